@@ -1,4 +1,4 @@
-# For `promtool test rules`. Each case has a series that must fire, beside one that must not.
+# Test cases for `promtool test rules`. Each has a series that must fire an alert, and one that must not.
 rule_files: [../../../infra/monitoring/alerts.yaml]
 evaluation_interval: 1m
 
@@ -49,7 +49,7 @@ tests:
           - exp_labels: { job: j, group: g, topic: t, partition: "1", severity: warning }
             exp_annotations: { summary: g is 20m 0s behind in t/1 }
 
-  - name: a stalled group is not one that is behind, or has read everything, or is seen by a new node
+  - name: a group is not stalled if it is only behind, has read everything, or is seen by a new node
     interval: 1m
     input_series:
       - { series: 'siltlog_group_partition_lag_records{job="j",instance="a",group="stuck",topic="t",partition="0"}', values: "9x40" }
@@ -69,7 +69,7 @@ tests:
           - { labels: '{alertname="SiltlogGroupStalled",group="stuck",alertstate="firing"}', value: 1 }
           - { labels: '{alertname="SiltlogGroupStalled",group="no-commit",alertstate="firing"}', value: 1 }
 
-  - name: what the lag cannot show
+  - name: offsets past the end and hidden groups, which lag does not show
     interval: 1m
     input_series:
       - { series: 'siltlog_group_partitions_past_end{job="j",group="ahead"}', values: "1x20" }

@@ -1,4 +1,4 @@
-//! The manual's way to back up, while writers are at work.
+//! Tests the manual's backup procedure while a writer is running, and `verify --copy-of`.
 
 use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
 
@@ -9,7 +9,7 @@ use crate::BINARY;
 use crate::wire::{Wire, batch};
 
 #[test]
-fn a_backup_beside_a_busy_writer_is_whole_and_can_be_brought_up_to_date_after_a_collection() {
+fn a_backup_taken_during_writes_is_complete_and_can_be_updated_after_garbage_collection() {
     if skipped_without(&[Tool::Minio, Tool::Mc]) {
         return;
     }
@@ -49,7 +49,7 @@ fn a_backup_beside_a_busy_writer_is_whole_and_can_be_brought_up_to_date_after_a_
 }
 
 #[test]
-fn a_copy_that_is_whole_but_has_gone_its_own_way_is_told_from_one_that_is_behind() {
+fn verify_tells_a_copy_that_has_diverged_from_one_that_is_only_behind() {
     let store = Store::directory();
     let siltlog = Siltlog::new(BINARY, &store);
     let script = r#"echo a | siltlog produce t; cp -R "$SILTLOG_STORE" behind; cp -R behind parted
@@ -63,7 +63,8 @@ fn a_copy_that_is_whole_but_has_gone_its_own_way_is_told_from_one_that_is_behind
         parse(report)["copy"]["is_up_to_date"].take()
     };
     assert_eq!(is_up_to_date(), true);
-    // First from the commits that the state remembers, and then from the bucket.
+    // The first round is decided from the recent commit ids in the state. After 300 more commits, `verify` must read
+    // the bucket.
     let node = siltlog.serve(&["--roles", "writer"]);
     let mut wire = Wire::connect(node.address());
     for commits in [0, 300] {
@@ -76,7 +77,7 @@ fn a_copy_that_is_whole_but_has_gone_its_own_way_is_told_from_one_that_is_behind
 }
 
 #[test]
-fn a_damaged_copy_is_to_be_copied_again_and_not_repaired() {
+fn verify_advises_copying_again_when_a_copy_is_damaged() {
     let store = Store::directory();
     let siltlog = Siltlog::new(BINARY, &store);
     let script =

@@ -1,5 +1,5 @@
-//! The chart and the Compose file. Each container's command runs as a process, with its variables and files, at a loopback
-//! address of its own.
+//! Tests the Helm chart and the Compose file. Each container's command runs as a local process, with the container's
+//! variables and files, at its own loopback address.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,27 +10,30 @@ use siltlog_rig::{
     unused_host, wait_until,
 };
 
-use super::{each, parse, text, yaml};
+use super::{elements, parse, text, yaml};
 use crate::BINARY;
 use crate::wire::{self, Wire};
 
 const VALUES: &str = "store=s3://bucket/logs/main,image.repository=siltlog";
-/// With all that is optional.
-const EVERYTHING: &str = "tlsSecret=tls,peerSecret=own,httpHosts={log.example.com},image.pullSecrets={pull},\
+/// Helm values that turn on the chart's optional features.
+const OPTIONAL_VALUES: &str = "tlsSecret=tls,peerSecret=own,httpHosts={log.example.com},image.pullSecrets={pull},\
     writer.credentialsSecret=keys,writer.env.SILTLOG_MAX_PRODUCERS=2000000,reader.cache.volume.hostPath.path=/mnt";
 
+/// A container's specification, which is run as a local process.
 #[derive(Default)]
 struct Container {
     host: String,
     pod_name: String,
-    /// With its entry point.
+    /// The command line, including the image's entry point.
     command: Vec<String>,
     env: BTreeMap<String, String>,
-    /// Pieces of its variables, and what stands for them here.
-    stand_ins: Vec<(String, String)>,
+    /// Replacements to make in the variables' values: the container's paths and host names, each with its local
+    /// equivalent.
+    substitutions: Vec<(String, String)>,
 }
 
 impl Container {
+    /// Starts the process. Panics if the container sets a variable that `siltlog` does not read.
     fn start(&self, siltlog: &Siltlog) -> Process {
         let help =
             siltlog.run(&[if self.command.join(" ").contains("serve") { "serve" } else { "init" }, "--help"]).success();
@@ -43,7 +46,10 @@ impl Container {
                 is_aws || name.starts_with("POD_") || help.contains(&format!("[env: {name}")),
                 "nothing reads {name}"
             );
-            let value = self.stand_ins.iter().fold(value.clone(), |value, (theirs, ours)| value.replace(theirs, ours));
+            let value = self
+                .substitutions
+                .iter()
+                .fold(value.clone(), |value, (original, local)| value.replace(original, local));
             let value = value.replace("$(POD_NAME)", &self.pod_name);
             command.env(name, value.replace("0.0.0.0", &self.host).replace("$(POD_IP)", &self.host));
         }
@@ -56,18 +62,22 @@ impl Container {
         process
     }
 
-    fn of_pod(pod: &Value, name: &str, store: &Store, secrets: &BTreeMap<&str, Vec<(&str, Vec<u8>)>>) -> Self {
+    /// Builds the first container of a pod spec, and writes the secrets that it mounts to local folders.
+    fn from_pod(pod: &Value, name: &str, store: &Store, secrets: &BTreeMap<&str, Vec<(&str, Vec<u8>)>>) -> Self {
         let (spec, host) = (&pod["containers"][0], unused_host());
-        let entry =
-            if spec["command"].is_null() { vec!["siltlog"] } else { each(&spec["command"]).iter().map(text).collect() };
-        let command = entry.into_iter().chain(each(&spec["args"]).iter().map(text)).map(str::to_owned).collect();
+        let entry = if spec["command"].is_null() {
+            vec!["siltlog"]
+        } else {
+            elements(&spec["command"]).iter().map(text).collect()
+        };
+        let command = entry.into_iter().chain(elements(&spec["args"]).iter().map(text)).map(str::to_owned).collect();
         let first = [0, 1].map(|at| text(&spec["env"][at]["name"]));
         assert_eq!(first, ["POD_IP", "POD_NAME"], "a variable can refer only to those before it");
-        let env = each(&spec["env"])
+        let env = elements(&spec["env"])
             .iter()
-            .map(|one| (text(&one["name"]).into(), one["value"].as_str().unwrap_or(&host).into()));
+            .map(|variable| (text(&variable["name"]).into(), variable["value"].as_str().unwrap_or(&host).into()));
         let mount = |mount: &Value| {
-            let volume = each(&pod["volumes"]).iter().find(|volume| volume["name"] == mount["name"]).unwrap();
+            let volume = elements(&pod["volumes"]).iter().find(|volume| volume["name"] == mount["name"]).unwrap();
             let folder = store.scratch().join(&host).join(text(&mount["name"]));
             std::fs::create_dir_all(&folder).unwrap();
             for (name, bytes) in volume["secret"]["secretName"].as_str().into_iter().flat_map(|name| &secrets[name]) {
@@ -75,22 +85,24 @@ impl Container {
             }
             (text(&mount["mountPath"]).to_owned(), folder.display().to_string())
         };
-        let (env, stand_ins) = (env.collect(), each(&spec["volumeMounts"]).iter().map(mount).collect());
-        Self { host, pod_name: format!("siltlog-{name}"), command, env, stand_ins }
+        let (env, substitutions) = (env.collect(), elements(&spec["volumeMounts"]).iter().map(mount).collect());
+        Self { host, pod_name: format!("siltlog-{name}"), command, env, substitutions }
     }
 }
 
+/// Renders the chart with these extra values, and returns its Kubernetes objects.
 fn render(siltlog: &Siltlog, values: &str) -> Vec<Value> {
     let chart = repository("infra/helm/siltlog");
     yaml(siltlog, &format!("helm template siltlog '{chart}' --namespace data --set '{VALUES},{values}'"))
 }
 
 fn find<'a>(objects: &'a [Value], kind: &str, name: &str) -> &'a Value {
-    let is_it = |object: &&Value| object["kind"] == kind && object["metadata"]["name"] == format!("siltlog-{name}");
-    objects.iter().find(is_it).unwrap_or_else(|| panic!("there is no {kind} {name}"))
+    let is_match = |object: &&Value| object["kind"] == kind && object["metadata"]["name"] == format!("siltlog-{name}");
+    objects.iter().find(is_match).unwrap_or_else(|| panic!("there is no {kind} {name}"))
 }
 
-fn advertised(address: &str) -> BTreeSet<String> {
+/// Returns the brokers' addresses in the Metadata response of the node at `address`.
+fn advertised_brokers(address: &str) -> BTreeSet<String> {
     let brokers = Wire::connect(address).call(&wire::metadata("t"), 12).brokers;
     brokers.iter().map(|broker| format!("{}:{}", broker.host.as_str(), broker.port)).collect()
 }
@@ -118,7 +130,7 @@ fn the_charts_pods_form_a_cluster_and_keep_their_names_through_a_rollout() {
         assert!(selectors.into_iter().flatten().all(|(name, value)| labels[name] == *value));
         find(&objects, "ServiceAccount", text(&pod["serviceAccountName"]).strip_prefix("siltlog-").unwrap());
 
-        let new_pod = |ordinal| Container::of_pod(pod, &format!("{role}-{ordinal}"), &store, &secrets);
+        let new_pod = |ordinal| Container::from_pod(pod, &format!("{role}-{ordinal}"), &store, &secrets);
         let mut pods = Vec::from_iter((0..set["replicas"].as_u64().unwrap() as usize).map(new_pod));
         let mut processes = Vec::from_iter(pods.iter().map(|pod| pod.serve(&siltlog)));
         // In a rollout each pod comes back under its name, at another address.
@@ -129,7 +141,7 @@ fn the_charts_pods_form_a_cluster_and_keep_their_names_through_a_rollout() {
         }
         running.extend(processes);
         let port = |name: &Value| {
-            &each(&pod["containers"][0]["ports"]).iter().find(|port| port["name"] == *name).unwrap()["containerPort"]
+            &elements(&pod["containers"][0]["ports"]).iter().find(|port| port["name"] == *name).unwrap()["containerPort"]
         };
         let http = |name: &Value| Http::new(&format!("{}:{}", pods[0].host, port(name)));
         for probe in
@@ -141,14 +153,14 @@ fn the_charts_pods_form_a_cluster_and_keep_their_names_through_a_rollout() {
         let addresses = BTreeSet::from_iter(pods.iter().map(|pod| format!("{}:{}", pod.host, port(&"kafka".into()))));
         let names = [0, 1].map(|ordinal| format!("siltlog-{role}-{ordinal}.siltlog-nodes.data.svc.cluster.local:9092"));
         let names = BTreeSet::from(names);
-        wait_until("each lists the pods of its role", || addresses.iter().all(|address| advertised(address) == names));
+        wait_until("each lists the pods of its role", || addresses.iter().all(|address| advertised_brokers(address) == names));
         (http(&"http".into()), text(&pod["containers"][0]["readinessProbe"]["httpGet"]["path"]))
     });
 
     // The pods' names resolve only in Kubernetes, so no Kafka client could follow them here.
     writer.0.post("/v1/topics/t/records", r#"{"value": "an order"}"#).ok();
     let job = &find(&objects, "CronJob", "compactor")["spec"]["jobTemplate"]["spec"]["template"]["spec"];
-    Container::of_pod(job, "compactor", &store, &secrets).start(&siltlog).finish().success();
+    Container::from_pod(job, "compactor", &store, &secrets).start(&siltlog).finish().success();
     assert!(!store.list("segments").is_empty());
     assert!(reader.0.get("/v1/topics/t/partitions/0/records").body.contains("an order"));
 
@@ -168,7 +180,7 @@ fn with_tls_a_pod_advertises_its_name_under_the_headless_service_and_asks_for_a_
     let (store, certificates) = (Store::minio(), Certificates::issue());
     let siltlog = Siltlog::new(BINARY, &store);
     let monitor = "podMonitor.enabled=true,podMonitor.loginSecret=login,podMonitor.labels.release=prometheus";
-    let objects = render(&siltlog, &format!("{EVERYTHING},{monitor},s3.instanceCredentials=true"));
+    let objects = render(&siltlog, &format!("{OPTIONAL_VALUES},{monitor},s3.instanceCredentials=true"));
     assert_eq!(find(&objects, "PodMonitor", "nodes")["spec"]["podMetricsEndpoints"][0]["scheme"], "https");
     let read = |name| std::fs::read(certificates.path(name)).unwrap();
     let secrets = BTreeMap::from([
@@ -176,7 +188,7 @@ fn with_tls_a_pod_advertises_its_name_under_the_headless_service_and_asks_for_a_
         ("tls", vec![("tls.crt", read("node.pem")), ("tls.key", read("node.key"))]),
     ]);
     let template = &find(&objects, "StatefulSet", "writer")["spec"]["template"]["spec"];
-    let pod = Container::of_pod(template, "writer-0", &store, &secrets);
+    let pod = Container::from_pod(template, "writer-0", &store, &secrets);
     let mut process = pod.serve(&siltlog);
     let name = "siltlog-writer-0.siltlog-nodes.data.svc.cluster.local:9092";
     wait_until("it is listed under its name", || siltlog.writers() == [name]);
@@ -190,7 +202,7 @@ fn with_tls_a_pod_advertises_its_name_under_the_headless_service_and_asks_for_a_
 }
 
 #[test]
-fn the_chart_refuses_slips_and_has_the_binarys_version() {
+fn the_chart_refuses_invalid_values_and_has_the_binarys_version() {
     if skipped_without(&[Tool::Helm]) {
         return;
     }
@@ -205,7 +217,7 @@ fn the_chart_refuses_slips_and_has_the_binarys_version() {
 
 #[test]
 #[ignore = "needs Kubernetes's API server"]
-fn kubernetes_takes_the_chart_and_an_upgrade_keeps_the_peer_secret() {
+fn kubernetes_accepts_the_chart_and_an_upgrade_keeps_the_peer_secret() {
     if skipped_without(&[Tool::Helm, Tool::Kubernetes, Tool::Curl]) {
         return;
     }
@@ -232,7 +244,7 @@ fn kubernetes_takes_the_chart_and_an_upgrade_keeps_the_peer_secret() {
     let chart = repository("infra/helm/siltlog");
     let script = format!(
         "kubectl create namespace data; kubectl label namespace data pod-security.kubernetes.io/warn=restricted
-        helm template siltlog '{chart}' -n data --set '{VALUES},{EVERYTHING}' --set reader.cache.volume.hostPath=null |
+        helm template siltlog '{chart}' -n data --set '{VALUES},{OPTIONAL_VALUES}' --set reader.cache.volume.hostPath=null |
             kubectl apply --dry-run=server --validate=strict --warnings-as-errors -f -
         secret() {{ kubectl -n data get secret siltlog-peer -o jsonpath='{{.data.secret}}'; }}
         helm install siltlog '{chart}' -n data --set {VALUES}; before=$(secret)
@@ -256,9 +268,10 @@ fn the_compose_files_services_form_a_cluster_for_clients_on_the_host() {
     let hosts = BTreeMap::from_iter(services.keys().map(|name| (&**name, unused_host())));
     let container = |name: &str| {
         let (service, host) = (&services[name], hosts[name].clone());
-        let words = each(&service["command"]).iter().map(|word| text(word).replace("/data", "data"));
-        let mut stand_ins = Vec::from_iter(hosts.iter().map(|(name, host)| (format!("{name}:"), format!("{host}:"))));
-        stand_ins.extend(each(&service["configs"]).iter().map(|config| {
+        let words = elements(&service["command"]).iter().map(|word| text(word).replace("/data", "data"));
+        let mut substitutions =
+            Vec::from_iter(hosts.iter().map(|(name, host)| (format!("{name}:"), format!("{host}:"))));
+        substitutions.extend(elements(&service["configs"]).iter().map(|config| {
             let contents = text(&file["configs"][text(&config["source"])]["content"]);
             (text(&config["target"]).to_owned(), store.scratch_file(&host, contents))
         }));
@@ -269,7 +282,7 @@ fn the_compose_files_services_form_a_cluster_for_clients_on_the_host() {
             pod_name: String::new(),
             command: ["siltlog".into()].into_iter().chain(words).collect(),
             env: env.collect(),
-            stand_ins,
+            substitutions,
         }
     };
 
@@ -277,7 +290,9 @@ fn the_compose_files_services_form_a_cluster_for_clients_on_the_host() {
     let mut command = siltlog.program("minio", &[]);
     command.args(&minio.command[1..]).args(["--address", &address]).envs(&minio.env).env("MINIO_BROWSER", "off");
     let mut minio = Process::spawn(&mut command);
-    let is_up = || Http::new(&address).try_send("GET", "/minio/health/cluster", "").is_ok_and(|one| one.status == 200);
+    let is_up = || {
+        Http::new(&address).try_send("GET", "/minio/health/cluster", "").is_ok_and(|response| response.status == 200)
+    };
     minio.wait_for("MinIO is up", |_| std::net::TcpStream::connect(&address).ok().filter(|_| is_up()));
     container("init").start(&siltlog).finish().success();
     let names = ["writer-1", "writer-2", "reader-1", "reader-2", "compactor"];
@@ -286,11 +301,16 @@ fn the_compose_files_services_form_a_cluster_for_clients_on_the_host() {
     let _running = names.map(|name| container(name).serve(&own_cache(name)));
 
     for role in names[..4].chunks(2) {
-        let kafka = |name: &&str| each(&services[*name]["ports"]).iter().find(|port| port["target"] == 9092).unwrap();
+        let kafka =
+            |name: &&str| elements(&services[*name]["ports"]).iter().find(|port| port["target"] == 9092).unwrap();
         let published =
             BTreeSet::from_iter(role.iter().map(|name| format!("localhost:{}", text(&kafka(name)["published"]))));
         let inside = |name: &&str| format!("{}:9092", hosts[name]);
-        wait_until("each lists the published ports", || role.iter().all(|name| advertised(&inside(name)) == published));
+        wait_until("each lists the published ports", || {
+            role.iter().all(|name| advertised_brokers(&inside(name)) == published)
+        });
     }
-    assert!(services.values().flat_map(|service| each(&service["ports"])).all(|port| port["host_ip"] == "127.0.0.1"));
+    assert!(
+        services.values().flat_map(|service| elements(&service["ports"])).all(|port| port["host_ip"] == "127.0.0.1")
+    );
 }

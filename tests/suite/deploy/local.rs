@@ -1,4 +1,4 @@
-//! `infra/local-cluster`.
+//! Tests the `infra/local-cluster` script.
 
 use std::net::TcpStream;
 
@@ -10,7 +10,7 @@ use siltlog_rig::{
 use crate::BINARY;
 
 #[test]
-fn the_local_cluster_takes_records_through_kills_and_serves_and_exports_them() {
+fn the_local_cluster_stores_serves_and_exports_records_while_its_nodes_are_killed() {
     if skipped_without(&[Tool::Minio, Tool::Python, Tool::Curl]) {
         return;
     }
@@ -29,7 +29,7 @@ fn the_local_cluster_takes_records_through_kills_and_serves_and_exports_them() {
     let mut producer = Client::Confluent.producer(&writers, "orders", &["enable.idempotence=true"]);
     producer.send(&records[..2000]);
     producer.wait_for_acknowledged(500);
-    let victims = ["writer-1", "reader-1", "compactor"].map(|name| (name, pid(name)));
+    let killed = ["writer-1", "reader-1", "compactor"].map(|name| (name, pid(name)));
     shell("cd 'my cluster'; kill -9 $(cat writer-1.pid reader-1.pid compactor.pid)");
     producer.send(&records[2000..]);
     let acknowledged = producer.finish();
@@ -38,7 +38,7 @@ fn the_local_cluster_takes_records_through_kills_and_serves_and_exports_them() {
     let count = "siltlog export orders --to orders
         duckdb -csv -noheader -c \"SELECT count(*), count(DISTINCT _value) FROM 'orders/*/*.parquet'\"";
     assert_eq!(shell(count), "3000,3000\n");
-    for (name, old) in victims {
+    for (name, old) in killed {
         wait_for("it has been started again", || pid(name).filter(|new| Some(new) != old.as_ref()));
     }
     wait_until("both writers are listed", || shell("siltlog inspect | jq '.writers | length'") == "2\n");

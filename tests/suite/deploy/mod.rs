@@ -1,4 +1,4 @@
-//! `siltlog init`, and what is in `infra/`.
+//! Tests `siltlog init` and the deployment files in `infra/`.
 
 mod backup;
 mod containers;
@@ -13,7 +13,7 @@ use siltlog_rig::{ACCESS_KEY, SECRET_KEY, Siltlog, Store};
 
 use crate::BINARY;
 
-/// Its scripts know the store's MinIO as `minio`.
+/// Returns a `siltlog` in whose scripts `mc` knows the store's MinIO by the alias `minio`.
 fn with_mc(store: &Store) -> Siltlog {
     let alias = format!("http://{ACCESS_KEY}:{SECRET_KEY}@{}", store.s3_address().unwrap());
     Siltlog::new(BINARY, store).with_env("MC_HOST_minio", &alias)
@@ -23,7 +23,8 @@ fn parse(text: String) -> Value {
     serde_json::from_str(&text).unwrap_or_else(|error| panic!("{error} in {text}"))
 }
 
-fn each(list: &Value) -> &[Value] {
+/// Returns the elements of a JSON array, or nothing if the value is not an array.
+fn elements(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
 }
 
@@ -31,9 +32,9 @@ fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_else(|| panic!("{value} is not text"))
 }
 
-/// The documents that `script` prints as YAML.
+/// Runs `script`, and returns the YAML documents that it prints.
 fn yaml(siltlog: &Siltlog, script: &str) -> Vec<Value> {
     let convert =
         "import json, sys, yaml; json.dump([one for one in yaml.safe_load_all(sys.stdin) if one], sys.stdout)";
-    each(&parse(siltlog.run_script(&format!("{script} | python -c '{convert}'")).success())).to_vec()
+    elements(&parse(siltlog.run_script(&format!("{script} | python -c '{convert}'")).success())).to_vec()
 }

@@ -1,11 +1,11 @@
-//! The alerts and the dashboard.
+//! Tests the Prometheus alerts and the dashboard in `infra/monitoring/`.
 
 use std::collections::BTreeSet;
 
 use serde_json::json;
 use siltlog_rig::{Certificates, Process, Siltlog, Store, Tool, repository, skipped_without, wait_for};
 
-use super::{each, parse, text};
+use super::{elements, parse, text};
 use crate::BINARY;
 
 const ALERTS: &str = include_str!("../../../infra/monitoring/alerts.yaml");
@@ -21,7 +21,7 @@ fn every_alert_fires_when_it_should_and_every_panels_query_parses() {
         assert!(cases.contains(name), "{name} has no case");
     }
     let (store, dashboard) = (Store::directory(), parse(DASHBOARD.replace("$__rate_interval", "1m")));
-    let targets = each(&dashboard["panels"]).iter().flat_map(|panel| each(&panel["targets"]));
+    let targets = elements(&dashboard["panels"]).iter().flat_map(|panel| elements(&panel["targets"]));
     let rules =
         targets.zip(0..).map(|(target, number)| json!({"record": format!("q{number}"), "expr": text(&target["expr"])}));
     let queries =
@@ -32,7 +32,7 @@ fn every_alert_fires_when_it_should_and_every_panels_query_parses() {
 }
 
 #[test]
-fn they_name_only_metrics_that_a_node_shows() {
+fn the_alerts_and_the_dashboard_name_only_metrics_that_a_node_exports() {
     if skipped_without(&[Tool::Curl]) {
         return;
     }
@@ -42,7 +42,7 @@ fn they_name_only_metrics_that_a_node_shows() {
         siltlog group reset g --topic t --to start --yes";
     siltlog.run_script(script).success();
     let node = siltlog.serve(&certificates.flags().each_ref().map(String::as_str));
-    let page = wait_for("it has looked at the groups", || {
+    let page = wait_for("the node reports on its groups", || {
         let page = Process::run(certificates.curl().arg(format!("https://{}/metrics", node.http_address())), []);
         Some(page.success()).filter(|page| page.contains("siltlog_groups_reported 1"))
     });

@@ -1,4 +1,4 @@
-//! Each role on MinIO, as a user who has the policy that `init` prints and nothing more.
+//! Runs each role on MinIO, as a user who has only the IAM policy that `init` prints for that role.
 
 use rand::prelude::*;
 use siltlog_rig::{Multipart, Process, Siltlog, Store, Tool, heavy_turn, skipped_without, wait_until};
@@ -6,6 +6,7 @@ use siltlog_rig::{Multipart, Process, Siltlog, Store, Tool, heavy_turn, skipped_
 use super::{parse, with_mc};
 use crate::wire::{Wire, batch};
 
+/// Creates a MinIO user with the role's policy, and returns a `siltlog` that has this user's credentials.
 fn as_role(root: &Siltlog, role: &str) -> Siltlog {
     let script = format!(
         "siltlog init --policy {role} >{role}.json
@@ -39,26 +40,27 @@ fn each_role_does_all_its_work_under_its_policy() {
     let mut wire = Wire::connect(nodes[0].address());
     (0..5).for_each(|_| assert_eq!(wire.produce("t", batch("small")).error_code, 0));
     let mut rng = StdRng::seed_from_u64(1);
-    let mut noise = |count| {
+    let mut random_lines = |count| {
         let line = |_| Vec::from_iter((0..100_000).map(|_| rng.random_range(32..=255u8)).chain([b'\n']));
         Vec::from_iter((0..count).map(line)).concat()
     };
-    // Enough that it rides in no commit, and is sealed in parts.
-    writer.run_with_input(&["produce", "large"], noise(400)).success();
+    // This is too much to be inlined in a commit, and its sealed segment needs a multipart upload.
+    writer.run_with_input(&["produce", "large"], random_lines(400)).success();
     assert_eq!(Wire::connect(nodes[1].address()).fetch("t", 0).high_watermark, 5);
 
-    // A command that is never first at a slot uses the inbox.
+    // A command that always loses the race for a slot uses the inbox.
     assert!(nodes[0].terminate().success());
     assert!(!store.list("manifest/checkpoints").is_empty());
     nodes[0] = writer.serve(&["--roles", "writer"]);
     let mut wire = Wire::connect(nodes[0].address());
     store.proxy().model_s3(1);
-    let has_put =
-        |folder: &str| store.proxy().requests().iter().any(|one| one.key.starts_with(folder) && one.bytes > 0);
+    let has_put = |folder: &str| {
+        store.proxy().requests().iter().any(|request| request.key.starts_with(folder) && request.bytes > 0)
+    };
     let slow = store.another_proxy();
     slow.model_slow_s3(1, 5);
     let mut late = Process::spawn(&mut writer.through(&slow).command(&["topic", "create", "late"]));
-    wait_until("the command has landed", || wire.produce("t", batch("small")).error_code == 0 && !late.is_running());
+    wait_until("the command has committed", || wire.produce("t", batch("small")).error_code == 0 && !late.is_running());
     late.finish().success();
     assert!(has_put("manifest/inbox/"));
 
@@ -66,18 +68,18 @@ fn each_role_does_all_its_work_under_its_policy() {
     let compactor = compactor.through(&fast);
     writer.run(&["topic", "alter", "t", "-c", "siltlog.storage.class=REDUCED_REDUNDANCY"]).success();
     assert!(nodes.iter_mut().all(|node| node.terminate().success()));
-    // In a class, each of these is a finished segment, and eight of those make a page.
+    // With a storage class set, each round makes a finished segment, and eight of those fill a page.
     for _ in 0..9 {
-        writer.through(&fast).run_with_input(&["produce", "t"], noise(2)).success();
+        writer.through(&fast).run_with_input(&["produce", "t"], random_lines(2)).success();
         compactor.run(&["compact", "--gc-grace", "0s"]).success();
     }
     assert!(!store.list("manifest/pages").is_empty());
     assert!(fast.requests().iter().any(|request| request.multipart == Some(Multipart::Complete)));
-    // What a compactor leaves if it is killed in mid-upload.
+    // A compactor leaves an object like this if it is killed during a multipart upload.
     store.write(&format!("uploads/segments/0000000000-{:032x}", 1), "gone");
-    let mut server = compactor.serve_compactor(&["--compact-interval", "100ms", "--gc-grace", "0s"]);
-    server.wait_for("it has aborted the upload", |_| store.list("uploads").is_empty().then_some(()));
-    assert!(server.terminate().success());
+    let mut node = compactor.serve_compactor(&["--compact-interval", "100ms", "--gc-grace", "0s"]);
+    node.wait_for("it has aborted the upload", |_| store.list("uploads").is_empty().then_some(()));
+    assert!(node.terminate().success());
     assert!(!store.list("manifest/retired").is_empty() && !store.list("manifest/spares").is_empty());
 
     let reads =
@@ -85,13 +87,16 @@ fn each_role_does_all_its_work_under_its_policy() {
     reader.through(&fast).run_script(reads).success();
     assert_eq!(reader.through(&fast).run_script("siltlog consume large | wc -l").success(), "400\n");
     let requests = [store.proxy(), &slow, &fast].into_iter().flat_map(|proxy| proxy.requests());
-    assert_eq!(Vec::from_iter(requests.filter(|one| one.status == Some(403)).map(|one| one.key)), [""; 0]);
+    assert_eq!(
+        Vec::from_iter(requests.filter(|request| request.status == Some(403)).map(|request| request.key)),
+        [""; 0]
+    );
     let left = store.list("probe");
     assert!(left.iter().all(|key| key.starts_with("probe/passed-")), "a denied delete is answered with 200: {left:?}");
 }
 
 #[test]
-fn a_reader_changes_nothing_a_writer_deletes_no_record_and_nobody_leaves_the_prefix() {
+fn a_reader_changes_nothing_a_writer_deletes_no_record_and_no_role_leaves_the_prefix() {
     if skipped_without(&[Tool::Minio, Tool::Mc]) {
         return;
     }
@@ -106,12 +111,12 @@ fn a_reader_changes_nothing_a_writer_deletes_no_record_and_nobody_leaves_the_pre
     reader.run_with_input(&["produce", "t"], "y").assert_fails(1, "AccessDenied");
     reader.serve_until_refused(&["--roles", "writer"]).assert_fails(1, "siltlog init");
     let report = parse(reader.run(&["init", "--json"]).stdout)["checks"].to_string();
-    for lack in ["s3:PutObject", "s3:DeleteObject", "s3:AbortMultipartUpload", "s3:GetLifecycleConfiguration"] {
-        assert!(report.contains(&format!("lack {lack}")), "{lack} in {report}");
+    for action in ["s3:PutObject", "s3:DeleteObject", "s3:AbortMultipartUpload", "s3:GetLifecycleConfiguration"] {
+        assert!(report.contains(&format!("lack {action}")), "{action} in {report}");
     }
     let [segment, commit, marker] =
         ["segments", "manifest/checkpoints", "manifest/retired"].map(|at| store.list(at).remove(0));
-    for (who, step) in [
+    for (user, command) in [
         (&reader, format!("cp x {log}/segments/new")),
         (&reader, format!("cp x {log}/manifest/inbox/new")),
         (&reader, format!("rm {log}/{segment}")),
@@ -121,7 +126,7 @@ fn a_reader_changes_nothing_a_writer_deletes_no_record_and_nobody_leaves_the_pre
         (&compactor, format!("cat {log}-2/x")),
         (&compactor, format!("cp x {log}-2/segments/new")),
     ] {
-        let outcome = who.run_script(&format!("mc {step}"));
+        let outcome = user.run_script(&format!("mc {command}"));
         let is_denied =
             ["Access Denied", "Insufficient permissions"].iter().any(|words| outcome.stderr.contains(words));
         assert!(!outcome.status.success() && is_denied, "{outcome:?}");

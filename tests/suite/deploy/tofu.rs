@@ -1,4 +1,4 @@
-//! The OpenTofu module, planned against the real provider's schema with no call to AWS.
+//! Plans the OpenTofu module against the real provider's schema, without calling AWS.
 
 use siltlog_rig::{Siltlog, Store, Tool, heavy_turn, repository, skipped_without};
 

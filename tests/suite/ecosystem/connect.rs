@@ -1,4 +1,4 @@
-//! Kafka Connect, in distributed mode.
+//! Tests Kafka Connect in distributed mode.
 
 use std::collections::HashSet;
 use std::fs::{self, File};
@@ -7,7 +7,7 @@ use std::io::Write;
 use serde_json::json;
 use siltlog_rig::{Siltlog, Store, Tool, Worker, flights_json, heavy_turn, skipped_without};
 
-use super::stored;
+use super::committed_records;
 use crate::BINARY;
 use crate::compaction::SCOUR;
 
@@ -28,7 +28,7 @@ const SETTINGS: &str = "
 
 #[test]
 #[ignore = "slow: tests/run --full"]
-fn connect_takes_a_file_in_exactly_once_and_out_again_across_a_kill_and_a_restart() {
+fn connect_sources_a_file_exactly_once_and_sinks_it_across_a_kill_and_a_restart() {
     if skipped_without(&[Tool::Connect, Tool::Flights]) {
         return;
     }
@@ -62,15 +62,15 @@ fn connect_takes_a_file_in_exactly_once_and_out_again_across_a_kill_and_a_restar
     worker.kill();
 
     // The next worker finds its connectors and their offsets in compacted topics.
-    let commits = stored(&siltlog, "connect-offsets").len();
+    let commits = committed_records(&siltlog, "connect-offsets").len();
     siltlog.run(SCOUR).success();
-    assert!(stored(&siltlog, "connect-offsets").len() < commits);
+    assert!(committed_records(&siltlog, "connect-offsets").len() < commits);
     worker.restart();
     append(&lines[60_000..80_000]);
     wait_for_sink(&mut worker, lines[79_999]);
     worker.terminate();
 
-    let sunk_bytes = fs::metadata(&sink).unwrap().len() as usize;
+    let sink_size_bytes = fs::metadata(&sink).unwrap().len() as usize;
     append(&lines[80_000..]);
     worker.restart();
     wait_for_sink(&mut worker, lines[89_999]);
@@ -83,8 +83,11 @@ fn connect_takes_a_file_in_exactly_once_and_out_again_across_a_kill_and_a_restar
 
     assert!(siltlog.run(&["consume", "lines"]).success().lines().eq(lines.iter().copied()), "the topic differs");
     // A sink repeats what it had not committed when it was killed, but nothing after a clean stop.
-    let (sunk, mut seen) = (fs::read_to_string(&sink).unwrap(), HashSet::new());
-    assert!(sunk.lines().filter(|line| seen.insert(*line)).eq(lines.iter().copied()), "the sink's file differs");
-    assert!(sunk[sunk_bytes..].lines().eq(lines[80_000..].iter().copied()), "the sink did not resume where it stopped");
+    let (sink_text, mut seen) = (fs::read_to_string(&sink).unwrap(), HashSet::new());
+    assert!(sink_text.lines().filter(|line| seen.insert(*line)).eq(lines.iter().copied()), "the sink's file differs");
+    assert!(
+        sink_text[sink_size_bytes..].lines().eq(lines[80_000..].iter().copied()),
+        "the sink did not resume where it stopped"
+    );
     siltlog.run(&["verify", "--deep"]).success();
 }

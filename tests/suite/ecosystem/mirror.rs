@@ -1,4 +1,4 @@
-//! Moving in from Kafka with MirrorMaker 2.
+//! Tests a migration from Kafka with MirrorMaker 2.
 
 use std::process::Command;
 
@@ -66,7 +66,7 @@ fn mirror_maker_moves_a_topic_and_its_groups_in_from_kafka() {
     let without_offset = |(position, record): &(Position, Record)| (position.partition, record.clone());
     assert!(copy.iter().map(without_offset).eq(source.iter().map(without_offset)), "the copy differs");
 
-    // What a group has still to read here, by the offsets that it has been given so far.
+    // Returns the indexes in `copy` of the records that a group has yet to read, once it has offsets in Siltlog.
     let unread = |group: &str| {
         let report = siltlog.run(&["group", "describe", group, "--json"]);
         let report: Value = serde_json::from_str(&report.stdout).ok()?;
@@ -76,12 +76,13 @@ fn mirror_maker_moves_a_topic_and_its_groups_in_from_kafka() {
         let offsets = [offset(0)?, offset(1)?, offset(2)?];
         Some(Vec::from_iter((0..copy.len()).filter(|at| copy[*at].0.offset >= offsets[copy[*at].0.partition as usize])))
     };
-    mirror.wait_for("the group that had read everything has here too", || unread("abreast").filter(Vec::is_empty));
+    mirror
+        .wait_for("the group that had no lag in Kafka has none in Siltlog", || unread("abreast").filter(Vec::is_empty));
     mirror.wait_for("the other group has offsets", || unread("behind"));
     mirror.terminate();
     drop(kafka);
 
-    // MirrorMaker keeps only some pairs of old offsets, so a group that lags goes back to the nearest.
+    // MirrorMaker keeps only some of the old offset syncs, so a group that lags is moved back to the nearest one.
     let backlog = unread("behind").unwrap();
     assert!(backlog.len() < copy.len(), "the group is at the start");
     let is_kept = |at: usize| source[at].0.offset < 15_000 || backlog.binary_search(&at).is_ok();
@@ -102,7 +103,8 @@ fn mirror_maker_moves_a_topic_and_its_groups_in_from_kafka() {
     assert_eq!(topic["config"]["max.message.bytes"], "2000000");
 }
 
-/// A command line as it would be typed, less `kafka-`, `.sh` and the address.
+/// Builds the command for one of Kafka's tools. `line` is what a user would type, without `kafka-`, `.sh` and the
+/// address.
 fn tool(address: &str, line: &str) -> Command {
     let mut words = line.split_whitespace();
     let mut command = kafka_tool(words.next().unwrap());

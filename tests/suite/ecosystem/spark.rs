@@ -1,4 +1,4 @@
-//! Spark's Kafka source.
+//! Tests Spark's Kafka source.
 
 use siltlog_rig::{Client, Siltlog, Store, Tool, flights, heavy_turn, skipped_without, spark_replay};
 

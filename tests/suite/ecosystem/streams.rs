@@ -1,4 +1,4 @@
-//! Kafka Streams.
+//! Tests a Kafka Streams application.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -10,7 +10,7 @@ use siltlog_rig::{
 };
 use tempfile::TempDir;
 
-use super::stored;
+use super::committed_records;
 use crate::BINARY;
 use crate::compaction::SCOUR;
 
@@ -40,7 +40,7 @@ fn streams_counts_exactly_once_through_a_kill_and_a_restore_from_a_compacted_cha
         let flags = ["produce", "flights", "--key-field", "tailnum", "--timestamp-field", "time_hour"];
         siltlog.run_with_input(&flags, lines.concat()).success();
     };
-    // Some are held back, so that the kill is mid-way however fast the rest go.
+    // Some records are held back, so that the application is killed before the end however fast it runs.
     let (early, late) = flights.split_at(300_000);
     produce(early);
     let nodes = [(); 2].map(|()| siltlog.serve(&["--roles", "writer,reader", "--group-initial-delay", "0s"]));
@@ -57,14 +57,14 @@ fn streams_counts_exactly_once_through_a_kill_and_a_restore_from_a_compacted_cha
     application.kill();
     state.close().unwrap();
 
-    let updates = stored(&siltlog, CHANGELOG).len();
-    // The application's last commit may still be on its way.
+    let updates = committed_records(&siltlog, CHANGELOG).len();
+    // The killed application's last commit may still be in flight, so compaction is repeated.
     wait_until("the changelog has one record for each key", || {
         siltlog.run(SCOUR).success();
-        let records = stored(&siltlog, CHANGELOG);
+        let records = committed_records(&siltlog, CHANGELOG);
         records.len() == BTreeSet::from_iter(records.iter().map(|record| record["key"].to_string())).len()
     });
-    let keys = stored(&siltlog, CHANGELOG).len();
+    let keys = committed_records(&siltlog, CHANGELOG).len();
     assert!(0 < keys && keys < updates, "{updates} updates were compacted to {keys}");
 
     produce(late);
@@ -79,19 +79,20 @@ fn streams_counts_exactly_once_through_a_kill_and_a_restore_from_a_compacted_cha
     let restored: usize = restores.lines().take(PARTITIONS).map(|records| records.parse::<usize>().unwrap()).sum();
     assert_eq!(restored, keys);
 
-    let answer = Process::run(python("destinations.py").arg(flights_json()), []).success();
-    let rows = answer.lines().map(|line| line.split_once(' ').unwrap());
+    let printed = Process::run(python("destinations.py").arg(flights_json()), []).success();
+    let rows = printed.lines().map(|line| line.split_once(' ').unwrap());
     let expected = BTreeMap::from_iter(rows.map(|(key, count)| (key.to_owned(), count.parse().unwrap())));
     assert_eq!(counts.latest, expected);
-    // A count that went too far could have come after the tail had its total.
+    // The tail stopped when it reached the total, so it could have missed a later count that is too high.
     let text = |field: &Value| field.as_str().unwrap().to_owned();
-    let last =
-        stored(&siltlog, "counts").into_iter().map(|one| (text(&one["key"]), text(&one["value"]).parse().unwrap()));
+    let last = committed_records(&siltlog, "counts")
+        .into_iter()
+        .map(|record| (text(&record["key"]), text(&record["value"]).parse().unwrap()));
     assert_eq!(BTreeMap::from_iter(last), expected);
     siltlog.run(&["verify", "--deep"]).success();
 }
 
-/// The application's output, as it is committed.
+/// The latest committed count for each key in the application's output.
 struct Counts {
     tail: Consumer,
     latest: BTreeMap<String, usize>,

@@ -1,11 +1,13 @@
-//! Runs the `sh` blocks of the README and the manual: each page's in order, in one shell, in an empty directory.
+//! Runs the `sh` blocks of the README and the manual. Each page's blocks run in order, in one shell, in an empty
+//! directory.
 
 use siltlog_rig::{Siltlog, Store, Tool, heavy_turn, repository, skipped_without, unused_host};
 
 use crate::BINARY;
 
-/// What a page takes for granted, as (page, the heading before whose blocks it is done, commands of `shell.sh`).
-const STAGING: &[(&str, &str, &str)] = &[
+/// The setup that each page assumes. An entry has the page, the start of the heading at which the setup runs, and the
+/// commands, which may call the functions in `shell.sh`.
+const SETUP: &[(&str, &str, &str)] = &[
     ("README.md", "# ", "with_minio"),
     (
         "cluster.md",
@@ -37,14 +39,16 @@ const STAGING: &[(&str, &str, &str)] = &[
     ("stores.md", "# ", "with_minio"),
     ("transactions.md", "# ", OPEN_A_TRANSACTION),
 ];
+/// A heading that is appended to every page, for commands that must run after its last block.
 const END: &str = "# The end";
 const OPEN_A_TRANSACTION: &str = r#"siltlog serve; python -c "import os, confluent_kafka
 producer = confluent_kafka.Producer({'bootstrap.servers': '$HOST', 'transactional.id': 'billing-3'})
 producer.init_transactions(); producer.begin_transaction(); producer.produce('orders', b'x'); producer.flush(); os._exit(0)""#;
 
-/// The page's commands, at a loopback address of their own; `None` if it has none.
+/// Returns a script of the page's commands, with its addresses replaced by `host`. Returns `None` if the page has no
+/// commands.
 fn script(name: &str, page: &str, host: &str) -> Option<String> {
-    let mut staging = Vec::from_iter(STAGING.iter().filter(|(page, ..)| *page == name));
+    let mut setup = Vec::from_iter(SETUP.iter().filter(|(page, ..)| *page == name));
     let (mut script, mut fence, mut has_commands) = (String::new(), None, false);
     for line in page.lines().chain([END]) {
         match (fence, line.strip_prefix("```")) {
@@ -58,15 +62,15 @@ fn script(name: &str, page: &str, host: &str) -> Option<String> {
             }
             (Some(language), None) => assert!(!["bash", "shell", "console"].contains(&language), "{name}: write sh"),
             (None, None) => {
-                let due = staging.extract_if(.., |(_, heading, _)| line.starts_with(heading));
+                let due = setup.extract_if(.., |(_, heading, _)| line.starts_with(heading));
                 due.for_each(|(.., commands)| script += &format!("{commands}\n"));
             }
         }
     }
-    assert!(staging.is_empty(), "{name} lacks the headings of {staging:?}");
+    assert!(setup.is_empty(), "{name} lacks the headings of {setup:?}");
     let hosts = ["127.0.0.1", "localhost", "log.example.com", "writer-1.example.com"];
     let script = script.replace("0.0.0.0:", "localhost:");
-    has_commands.then(|| hosts.iter().fold(script, |script, theirs| script.replace(theirs, host)))
+    has_commands.then(|| hosts.iter().fold(script, |script, original| script.replace(original, host)))
 }
 
 #[test]

@@ -1,6 +1,6 @@
 # shellcheck shell=bash
-# Stands in for the reader of a page: answers questions, gives servers terminals of their own, and stops them at the end.
-# What needs Docker, Kubernetes, AWS or a release build is checked as far as it can be without.
+# Does what the reader of a page would do: answers prompts, runs nodes in the background, and stops them at the end.
+# Commands that need Docker, Kubernetes, AWS or a release build are checked as far as possible without them.
 
 unset SILTLOG_STORE
 export SILTLOG_KAFKA_LISTEN=$HOST:9092 SILTLOG_HTTP_LISTEN=$HOST:8080 AWS_ENDPOINT_URL=http://$HOST:9000
@@ -15,11 +15,11 @@ stop_all() {
     kill "${started[index]}"
     wait "${started[index]}" || true
   done
-  started=() usual=
+  started=() default_node=
 }
 trap stop_all EXIT
 
-# Starts a command, and waits until it has printed a word: WORD COMMAND...
+# Usage: launch WORD COMMAND... Starts the command in the background, and waits until it has printed WORD.
 launch() {
   local output
   output=$(mktemp -p "$HOME")
@@ -34,13 +34,13 @@ launch() {
 siltlog() {
   case " $* " in
     " serve "*)
-      # Ctrl-C in the terminal of the server that has the port.
-      if [[ $* != *--http-listen* && -n ${usual:-} ]]; then
-        kill "$usual" && wait "$usual"
-        mapfile -t started < <(printf '%s\n' "${started[@]}" | grep -vx "$usual")
+      # Stops the node that has the default ports, as the reader would with Ctrl-C.
+      if [[ $* != *--http-listen* && -n ${default_node:-} ]]; then
+        kill "$default_node" && wait "$default_node"
+        mapfile -t started < <(printf '%s\n' "${started[@]}" | grep -vx "$default_node")
       fi
       launch 'http listening' "$binary" "$@"
-      [[ $* == *--http-listen* ]] || usual=${started[-1]}
+      [[ $* == *--http-listen* ]] || default_node=${started[-1]}
       ;;
     *" --follow "*) launch . "$binary" "$@" ;;
     " user add "* | " user alter "*) "$binary" "$@" <<<password ;;
@@ -78,7 +78,7 @@ helm() {
   command helm template "${@:3}" >/dev/null
 }
 
-# These tests are what they would run.
+# Checks only that a script exists, because running it would run these tests again.
 script() {
   test -x "$REPOSITORY/$1"
 }
@@ -98,7 +98,7 @@ with_certificate() {
   export CURL_CA_BUNDLE=$PWD/node.pem
 }
 
-# With an order on each of the last ten days, which the group `billing` has yet to read.
+# Creates the topic `orders` with one order for each of the last ten days. The group `billing` has read none of them.
 with_orders() {
   local age
   siltlog topic create orders -p 6 --if-not-exists

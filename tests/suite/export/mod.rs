@@ -1,6 +1,6 @@
-//! Exports as analysts meet them: read by DuckDB and pyarrow, run again, and killed.
+//! Tests exports as analysts use them: they are read by DuckDB and pyarrow, run again, and killed.
 
-mod answers;
+mod query_results;
 mod released;
 
 use std::fs;
@@ -17,7 +17,7 @@ use siltlog_rig::{
 use crate::BINARY;
 use crate::compaction::SCOUR;
 
-/// A copy on the local disk, of everything that is there.
+/// Copies every object of `lake` to a new local folder, and returns the folder.
 fn download(lake: &Store) -> PathBuf {
     let folder = tempfile::tempdir_in(lake.scratch()).unwrap().keep();
     for key in lake.list("") {
@@ -28,12 +28,13 @@ fn download(lake: &Store) -> PathBuf {
     folder
 }
 
-/// DuckDB's answer, as CSV.
+/// Runs a query in DuckDB, and returns the result as CSV.
 fn query(siltlog: &Siltlog, sql: &str) -> String {
     Process::run(&mut siltlog.program("duckdb", &["-csv", "-noheader", "-c", sql]), []).success()
 }
 
-/// Has pyarrow rebuild each record that `consume` prints. Returns how many there are, and how many are wholly typed.
+/// Asserts that pyarrow can rebuild from the export each record that `consume` prints. Returns the number of records,
+/// and the number whose fields are all in typed columns.
 pub fn assert_agrees(store: &Store, topic: &str, export: impl Into<PathBuf>, flags: &[&str]) -> [usize; 2] {
     let records = Siltlog::new(BINARY, store).run(&["consume", topic, "--format", "json"]).success();
     let records = store.scratch_file("records.jsonl", records);
@@ -42,53 +43,53 @@ pub fn assert_agrees(store: &Store, topic: &str, export: impl Into<PathBuf>, fla
 }
 
 #[test]
-fn flights_exported_to_a_directory_answer_as_their_source_does() {
+fn flights_exported_to_a_directory_give_the_sources_query_results() {
     if !skipped_without(&[Tool::Flights, Tool::Python]) {
         let _turn = heavy_turn();
-        flights_answer_as_their_source_does(&Store::directory(), &["--memory", "64MiB"]);
+        exported_flights_give_the_sources_query_results(&Store::directory(), &["--memory", "64MiB"]);
     }
 }
 
 #[test]
-fn flights_exported_to_minio_answer_as_their_source_does() {
+fn flights_exported_to_minio_give_the_sources_query_results() {
     if !skipped_without(&[Tool::Flights, Tool::Python, Tool::Minio]) {
         let _turn = heavy_turn();
-        flights_answer_as_their_source_does(&Store::minio(), &[]);
+        exported_flights_give_the_sources_query_results(&Store::minio(), &[]);
     }
 }
 
-fn flights_answer_as_their_source_does(store: &Store, flags: &[&str]) {
+fn exported_flights_give_the_sources_query_results(store: &Store, flags: &[&str]) {
     let (siltlog, source) = (Siltlog::new(BINARY, store), flights_json().display().to_string());
     siltlog.create_topic("flights", 6);
     siltlog.run(&["produce", "flights", &source, "--key-field", "tailnum", "--timestamp-field", "time_hour"]).success();
-    let answers = |args: &[&str]| Process::run(python("flight_answers.py").args(args), []).success();
+    let results = |args: &[&str]| Process::run(python("flight_answers.py").args(args), []).success();
     let export = |name: &str, range: &[&str]| {
         let lake = store.beside(name);
         let summary =
             siltlog.run(&[&["export", "flights", "--json", "--to", lake.url()], range, flags].concat()).success();
         let folder = download(&lake).display().to_string();
-        let [duckdb, pyarrow] = ["duckdb", "pyarrow"].map(|engine| answers(&[engine, &folder]));
+        let [duckdb, pyarrow] = ["duckdb", "pyarrow"].map(|engine| results(&[engine, &folder]));
         assert!(duckdb == pyarrow, "the engines differ on {name}");
         (serde_json::from_str::<Value>(&summary).unwrap(), duckdb)
     };
 
     let (summary, year) = export("year", &[]);
-    assert!(year.starts_with("count 336776\ndelay 9E 16.725769407\n") && year == answers(&["source", &source]));
+    assert!(year.starts_with("count 336776\ndelay 9E 16.725769407\n") && year == results(&["source", &source]));
     assert_eq!([&summary["records"], &summary["files"], &summary["columns"]], [336_776, 366, 19]);
 
     // In the file, and so in each partition, February comes after December.
     siltlog.run(SCOUR).success();
     let (summary, month) = export("february", &["--from", "2013-02-01", "--until", "2013-03-01"]);
-    assert!(summary["files"] == 28 && month == answers(&["source", &source, "2013-02-01", "2013-03-01"]));
+    assert!(summary["files"] == 28 && month == results(&["source", &source, "2013-02-01", "2013-03-01"]));
 
     let (summary, latest) = export("latest", &["--latest-per-key"]);
     assert_eq!([&summary["records"], &summary["keyless_records"]], [4043, 2512]);
-    let aircraft = |answers: &str| answers.split_once("latest ").unwrap().1.to_owned();
+    let aircraft = |results: &str| results.split_once("latest ").unwrap().1.to_owned();
     assert!(aircraft(&latest) == aircraft(&year));
 }
 
 #[test]
-fn killed_and_doubled_exports_to_a_directory_end_with_each_record_once() {
+fn killed_and_concurrent_exports_to_a_directory_end_with_each_record_once() {
     if !skipped_without(&[Tool::Java, Tool::Python]) {
         let _turn = heavy_turn();
         killed_exports_end_with_each_record_once(&Store::directory());
@@ -96,7 +97,7 @@ fn killed_and_doubled_exports_to_a_directory_end_with_each_record_once() {
 }
 
 #[test]
-fn killed_and_doubled_exports_to_minio_end_with_each_record_once() {
+fn killed_and_concurrent_exports_to_minio_end_with_each_record_once() {
     if !skipped_without(&[Tool::Java, Tool::Python, Tool::Minio]) {
         let _turn = heavy_turn();
         killed_exports_end_with_each_record_once(&Store::minio());
@@ -108,7 +109,8 @@ fn killed_exports_end_with_each_record_once(store: &Store) {
     siltlog.create_topic("events", 4);
     let node = siltlog.serve(&["--compact-interval", "200ms", "--gc-grace", "0s", "--flush-interval", "20ms"]);
     let settings = &["enable.idempotence=true"];
-    let mut producers = [Client::Java, Client::Confluent].map(|one| one.producer(node.address(), "events", settings));
+    let mut producers =
+        [Client::Java, Client::Confluent].map(|client| client.producer(node.address(), "events", settings));
     let (mut rng, export) = (StdRng::seed_from_u64(1), ["export", "events", "--to", lake.url()]);
     let mut produce = || {
         for producer in &mut producers {
@@ -143,7 +145,7 @@ fn killed_exports_end_with_each_record_once(store: &Store) {
 }
 
 #[test]
-fn a_file_in_parts_rides_out_faults_and_a_killed_runs_parts_are_thrown_away() {
+fn a_multipart_upload_survives_faults_and_a_killed_runs_upload_is_aborted() {
     if skipped_without(&[Tool::Minio, Tool::Python]) {
         return;
     }
@@ -158,9 +160,11 @@ fn a_file_in_parts_rides_out_faults_and_a_killed_runs_parts_are_thrown_away() {
         .success();
     let export = ["export", "bulk", "--to", lake.url(), "--memory", "64MiB"];
     proxy.model_s3(1);
-    let mut doomed = Process::spawn(&mut siltlog.command(&export));
-    wait_until("a part is stored", || proxy.requests().iter().any(|one| one.multipart == Some(Multipart::Part)));
-    doomed.kill();
+    let mut exporter = Process::spawn(&mut siltlog.command(&export));
+    wait_until("a part is stored", || {
+        proxy.requests().iter().any(|request| request.multipart == Some(Multipart::Part))
+    });
+    exporter.kill();
     assert_eq!(store.unfinished_uploads(), 1);
 
     proxy.inject(Faults { refuse_puts: 0.3, conflict_puts: 0.3, ..Faults::default() });
@@ -179,38 +183,38 @@ fn a_destination_that_holds_anything_else_is_refused_and_left_as_it_is() {
     lake.write("t/.DS_Store", "");
     lake.write("spark/date=2026-01-01/part-00000-1.parquet", "theirs");
     siltlog.run(&["export", "t", "--to", to]).success();
-    let refused = |args: &[&str], why: &str| {
+    let assert_refused = |args: &[&str], cause: &str| {
         let before = [store.sizes(""), lake.sizes("")];
-        siltlog.run(&[&["export"], args].concat()).assert_fails(1, why);
+        siltlog.run(&[&["export"], args].concat()).assert_fails(1, cause);
         assert_eq!([store.sizes(""), lake.sizes("")], before);
     };
-    refused(&["u", "--to", to], "holds an export of topic \"t\"");
-    refused(&["t", "--to", to, "--store", other.url()], "in another store");
-    refused(&["t", "--to", to, "--latest-per-key"], "made without --latest-per-key");
-    refused(&["t", "--to", to, "--values", "raw"], "made with --values auto");
-    refused(&["t", "--to", "lake/spark"], "no Siltlog export, such as \"date=2026-01-01/part-00000-1.parquet\"");
-    refused(&["u", "--to", "lake/t/date=2026-01-01/u"], "inside the export at");
+    assert_refused(&["u", "--to", to], "holds an export of topic \"t\"");
+    assert_refused(&["t", "--to", to, "--store", other.url()], "in another store");
+    assert_refused(&["t", "--to", to, "--latest-per-key"], "made without --latest-per-key");
+    assert_refused(&["t", "--to", to, "--values", "raw"], "made with --values auto");
+    assert_refused(&["t", "--to", "lake/spark"], "no Siltlog export, such as \"date=2026-01-01/part-00000-1.parquet\"");
+    assert_refused(&["u", "--to", "lake/t/date=2026-01-01/u"], "inside the export at");
     std::os::unix::fs::symlink(store.url(), store.scratch().join("link")).unwrap();
     for inside in [store.url(), "store/segments/t", "lake/none/../../store/t", "link/t"] {
-        refused(&["t", "--to", inside], "lies inside the store");
+        assert_refused(&["t", "--to", inside], "lies inside the store");
     }
     for shadowed in ["lake/A=eu/t", "lake/date=2026-01-01"] {
-        refused(&["t", "--to", shadowed], "DuckDB shows in place of the column");
+        assert_refused(&["t", "--to", shadowed], "DuckDB shows in place of the column");
     }
-    refused(&["t", "--to", ".", "--latest-per-key"], "the store lies inside");
+    assert_refused(&["t", "--to", ".", "--latest-per-key"], "the store lies inside");
     siltlog.run(&["export", "t", "--to", "lake/env=prod/t"]).success();
     siltlog.run(&["topic", "delete", "t", "--yes"]).success();
-    refused(&["t", "--to", to], "topic restore");
+    assert_refused(&["t", "--to", to], "topic restore");
     siltlog.create_topic("t", 1);
-    refused(&["t", "--to", to], "an earlier topic that was also named");
-    for (ledger, why) in [("{\"format\":3}", "upgrade"), ("{", "is damaged"), ("", "is empty")] {
+    assert_refused(&["t", "--to", to], "an earlier topic that was also named");
+    for (ledger, cause) in [("{\"format\":3}", "upgrade"), ("{", "is damaged"), ("", "is empty")] {
         lake.write("t/_siltlog/runs/0000000002.json", ledger);
-        refused(&["t", "--to", to], why);
+        assert_refused(&["t", "--to", to], cause);
     }
 }
 
 #[test]
-fn bad_usage_is_explained_before_anything_is_made() {
+fn bad_usage_is_explained_before_anything_is_created() {
     let store = Store::directory();
     let siltlog = Siltlog::new(BINARY, &store);
     let export = |args: &[&str]| siltlog.run(&[&["export", "t", "--to", "out"], args].concat());
@@ -229,7 +233,7 @@ fn bad_usage_is_explained_before_anything_is_made() {
 }
 
 #[test]
-fn records_that_retention_took_between_runs_fail_the_run_until_it_is_told_to_go_on() {
+fn records_that_retention_removed_between_runs_fail_the_run_unless_gaps_are_allowed() {
     let store = Store::directory();
     let siltlog = Siltlog::new(BINARY, &store);
     let produce = |time: &str| {

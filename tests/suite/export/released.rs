@@ -1,4 +1,4 @@
-//! Destinations that the released version wrote carry on.
+//! Tests that this version can continue the export destinations that the released version wrote.
 //!
 //! In the fixture, `store` has been exported twice to each destination, and `backup` is the store between the two runs.
 
@@ -9,6 +9,7 @@ use siltlog_rig::{Siltlog, Store, Tool, repository, skipped_without};
 use super::{assert_agrees, query};
 use crate::BINARY;
 
+/// Copies the fixture into a new scratch folder, and returns the store in it.
 fn fixture() -> (Store, Siltlog) {
     let store = Store::directory();
     let siltlog = Siltlog::new(BINARY, &store);
@@ -18,7 +19,7 @@ fn fixture() -> (Store, Siltlog) {
 }
 
 #[test]
-fn the_first_run_mends_the_values_that_were_left_out_and_keeps_the_pins() {
+fn the_first_run_fills_in_the_values_that_were_left_out_and_keeps_the_pinned_types() {
     if skipped_without(&[Tool::Python]) {
         return;
     }
@@ -27,21 +28,21 @@ fn the_first_run_mends_the_values_that_were_left_out_and_keeps_the_pins() {
         query(&siltlog, &format!("SELECT sum(amount)::DOUBLE::DECIMAL(9,2), count(id) FROM '{name}/*/*.parquet'"))
     };
     assert_eq!(totals("drifted"), "35.00,3\n");
-    // As if the second run had been killed before it put its file in place.
+    // This leaves the destination as if the second run had been killed before it moved its file into place.
     let unpublish = r#"
         file=$(echo added/date=2026-01-06/*); mkdir added/_siltlog/staged; mv $file added/_siltlog/staged/$(basename $file .parquet)
         sed -i 's/"is_published":true/"is_published":false/' added/_siltlog/runs/0000000002.json
     "#;
     siltlog.run_script(unpublish).success();
-    let sums = || siltlog.run_script("find drifted added -type f | sort | xargs cksum").success();
-    let before = sums();
+    let checksums = || siltlog.run_script("find drifted added -type f | sort | xargs cksum").success();
+    let before = checksums();
     let dry = siltlog.run(&["export", "orders", "--to", "drifted", "--dry-run"]);
     dry.assert_fails(
         0,
         r#"a run would rewrite 2 earlier files (6.0 KiB to read, and about as much to write): "amount" goes"#,
     );
     siltlog.run(&["export", "orders", "--to", "added", "--dry-run"]).success();
-    assert_eq!(sums(), before);
+    assert_eq!(checksums(), before);
     for name in ["drifted", "pinned", "added"] {
         siltlog.run(&["export", "orders", "--to", name]).assert_fails(0, "rewrote 2 earlier files");
         assert_eq!(totals(name), "55.99,4\n", "{name}");
@@ -59,18 +60,18 @@ fn the_first_run_mends_the_values_that_were_left_out_and_keeps_the_pins() {
 }
 
 #[test]
-fn files_that_fit_and_files_that_a_loader_watches_are_left_as_they_are() {
+fn earlier_files_are_not_rewritten_if_their_columns_fit_or_a_flag_forbids_it() {
     let (store, siltlog) = fixture();
     let pins = store.scratch_file("pins.json", r#"{"amount":"decimal(12,2)","at":"timestamp_ns"}"#);
-    let sums = || siltlog.run_script("cksum */date=2026-01-0[56]/*").success();
-    let before = sums();
+    let checksums = || siltlog.run_script("cksum */date=2026-01-0[56]/*").success();
+    let before = checksums();
     siltlog.run_with_input(&["produce", "orders"], r#"{"at":"2026-01-07T00:00:00.000000001Z","more":1}"#).success();
     siltlog.run(&["export", "steady", "--to", "steady"]).assert_fails(0, "nothing new");
     siltlog
         .run(&["export", "orders", "--to", "pinned", "--keep-columns", "--schema", &pins])
         .assert_fails(0, "\"more\" (1)");
     siltlog.run(&["export", "orders", "--to", "added", "--add-columns"]).assert_fails(0, "exported 1 record");
-    assert_eq!(sums(), before);
+    assert_eq!(checksums(), before);
     let ledgers = fs::read_dir(store.scratch().join("steady/_siltlog/runs")).unwrap();
     assert_eq!(Vec::from_iter(ledgers.map(|ledger| ledger.unwrap().metadata().unwrap().len())), [0; 3]);
 }
@@ -85,7 +86,7 @@ fn a_restored_store_is_noticed_from_the_files_alone() {
 }
 
 #[test]
-fn one_that_lies_where_no_new_one_may_goes_on_with_a_warning() {
+fn an_existing_destination_in_a_forbidden_location_continues_with_a_warning() {
     let (_store, siltlog) = fixture();
     siltlog.run_script("mkdir id=7; mv drifted id=7; mv steady store").success();
     siltlog.run(&["export", "orders", "--to", "id=7/drifted"]).assert_fails(0, "warning: the destination lies under");

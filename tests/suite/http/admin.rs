@@ -1,25 +1,25 @@
-//! Topics and groups, which must be as the commands show them.
+//! Tests the routes for topics and groups, whose responses must match what the commands show.
 
 use serde_json::json;
 
-use super::{RECORDS, Site, column, numbered};
+use super::{RECORDS, TestEnv, column, numbered};
 
 #[test]
 fn a_topic_is_created_altered_deleted_and_restored() {
-    let site = Site::new(1);
-    let (http, new) = (&site.http, json!({"name": "u", "partitions": 2, "config": {"retention.ms": 3_600_000}}));
+    let env = TestEnv::new(1);
+    let (http, new) = (&env.http, json!({"name": "u", "partitions": 2, "config": {"retention.ms": 3_600_000}}));
     let created = http.post("/v1/topics", new.to_string());
-    assert_eq!((created.expect(201), &*created.headers["location"]), (site.json("topic describe u"), "/v1/topics/u"));
+    assert_eq!((created.expect(201), &*created.headers["location"]), (env.json("topic describe u"), "/v1/topics/u"));
     http.post("/v1/topics", new.to_string()).assert_problem(409, "u");
     http.post("/v1/topics", r#"{"name": "v", "config": {"retention.mss": 1}}"#).assert_problem(422, "retention.mss");
     http.post("/v1/topics", r#"{"name": "v", "partition": 1}"#).assert_problem(400, "partition");
-    assert_eq!(http.get("/v1/topics").ok(), site.json("topic list"));
+    assert_eq!(http.get("/v1/topics").ok(), env.json("topic list"));
 
     let patch = |body: &str| http.send("PATCH", "/v1/topics/u", body);
     patch(r#"{"partitions": 1, "config": {"retention.ms": 5}}"#).assert_problem(422, "partitions");
-    assert_eq!(site.json("topic describe u")["config"]["retention.ms"], "3600000");
+    assert_eq!(env.json("topic describe u")["config"]["retention.ms"], "3600000");
     let altered = patch(r#"{"partitions": 3, "config": {"retention.ms": null, "cleanup.policy": "compact"}}"#).ok();
-    assert_eq!((&altered, column(&altered["partitions"], "partition").len()), (&site.json("topic describe u"), 3));
+    assert_eq!((&altered, column(&altered["partitions"], "partition").len()), (&env.json("topic describe u"), 3));
     assert!(altered["config"]["cleanup.policy"] == "compact" && altered["config"]["retention.ms"] != "3600000");
     http.post("/v1/topics/u/records", r#"{"value": "a"}"#).assert_problem(422, "key");
 
@@ -29,7 +29,7 @@ fn a_topic_is_created_altered_deleted_and_restored() {
     http.get("/v1/topics/t").assert_problem(404, "t");
     http.post("/v1/topics/t/restore", r#"{"as": "back"}"#).expect(204);
     http.post("/v1/topics/back/restore", "{}").assert_problem(409, "not been deleted");
-    assert_eq!(site.consume("back").len(), 5);
+    assert_eq!(env.consume("back").len(), 5);
     http.send("DELETE", "/v1/topics/back?purge=true", "").expect(204);
     http.post("/v1/topics/back/restore", "{}").assert_problem(404, "back");
 
@@ -40,10 +40,10 @@ fn a_topic_is_created_altered_deleted_and_restored() {
 
 #[test]
 fn a_group_of_any_name_is_reset_held_and_deleted() {
-    let site = Site::new(2);
-    let (http, group) = (&site.http, "/v1/groups/a%2Fb%3F%25");
+    let env = TestEnv::new(2);
+    let (http, group) = (&env.http, "/v1/groups/a%2Fb%3F%25");
     http.post(RECORDS, numbered(0..20, 2)).ok();
-    let reset = |form: serde_json::Value| http.post(&format!("{group}/offsets"), form.to_string());
+    let reset = |body: serde_json::Value| http.post(&format!("{group}/offsets"), body.to_string());
     reset(json!({"topic": "t", "to": 4, "dry_run": true})).ok();
     http.get(group).assert_problem(404, "a/b?%");
     reset(json!({"topic": "t", "to": 4.0})).ok();
@@ -51,7 +51,7 @@ fn a_group_of_any_name_is_reset_held_and_deleted() {
     reset(json!({"topic": "t", "to": 11})).assert_problem(422, "past the end");
     http.send("PUT", &format!("{group}/hold"), r#"{"max": "2d"}"#).expect(204);
 
-    let (by_http, by_command) = (http.get(group).ok(), site.json("group describe a/b?%"));
+    let (by_http, by_command) = (http.get(group).ok(), env.json("group describe a/b?%"));
     assert_eq!(
         (column(&by_http["partitions"], "lag").iter().filter_map(|lag| lag.as_u64()).sum(), &by_http["hold_seconds"]),
         (9_u64, &by_command["hold_seconds"])
@@ -64,5 +64,5 @@ fn a_group_of_any_name_is_reset_held_and_deleted() {
     http.send("DELETE", &format!("{group}/hold"), "").expect(204);
     assert!(by_http["hold_seconds"].is_number() && http.get(group).ok()["hold_seconds"].is_null());
     http.send("DELETE", group, "").expect(204);
-    assert_eq!(site.json("group list"), json!([]));
+    assert_eq!(env.json("group list"), json!([]));
 }

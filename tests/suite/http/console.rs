@@ -1,4 +1,4 @@
-//! The console in a real browser. The walks themselves are in `tests/clients/python/console.py`.
+//! Tests the console's main pages in a real browser. The scenarios are in `tests/clients/python/console.py`.
 
 use std::env;
 
@@ -6,11 +6,12 @@ use siltlog_rig::{Process, Siltlog, Store, Tool, chromium, flights_json, heavy_t
 
 use crate::BINARY;
 
-fn walk(name: &str, prepare: impl FnOnce(&Siltlog)) {
-    walk_with(&[], name, prepare);
+fn run_scenario(name: &str, prepare: impl FnOnce(&Siltlog)) {
+    run_scenario_with(&[], name, prepare);
 }
 
-fn walk_with(flags: &[&str], name: &str, prepare: impl FnOnce(&Siltlog)) {
+/// Fills a store with `prepare`, starts a node with `flags`, and runs the named browser scenario against it.
+fn run_scenario_with(flags: &[&str], name: &str, prepare: impl FnOnce(&Siltlog)) {
     if skipped_without(&[Tool::Python, Tool::Chromium, Tool::Flights]) {
         return;
     }
@@ -18,16 +19,16 @@ fn walk_with(flags: &[&str], name: &str, prepare: impl FnOnce(&Siltlog)) {
     let store = Store::directory();
     let siltlog = Siltlog::new(BINARY, &store);
     prepare(&siltlog);
-    // With no compactor, retention takes nothing from under a walk.
+    // The node has no compactor, so retention removes nothing during the scenario.
     let node = siltlog.serve(&[&["--roles", "writer,reader"], flags].concat());
-    let mut walk = python("console.py");
-    walk.arg(chromium()).args([node.http_address(), node.address(), name]).args(env::var_os("SILTLOG_SCREENSHOTS"));
-    Process::run(&mut walk, []).success();
+    let mut command = python("console.py");
+    command.arg(chromium()).args([node.http_address(), node.address(), name]).args(env::var_os("SILTLOG_SCREENSHOTS"));
+    Process::run(&mut command, []).success();
 }
 
 #[test]
 fn every_page_shows_the_flights_wide_and_narrow() {
-    walk("flights", |siltlog| {
+    run_scenario("flights", |siltlog| {
         let run = |line: &str| siltlog.run(&Vec::from_iter(line.split(' '))).success();
         siltlog.create_topic("flights", 12);
         let flights = flights_json();
@@ -44,22 +45,22 @@ fn every_page_shows_the_flights_wide_and_narrow() {
 
 #[test]
 fn an_empty_store_is_filled_and_changed_from_the_pages() {
-    walk("forms", |_| {});
+    run_scenario("forms", |_| {});
 }
 
 #[test]
-fn a_slip_of_the_hand_or_a_lost_answer_does_no_harm_unannounced() {
-    walk("mistakes_and_failures", |_| {});
+fn a_user_mistake_or_a_lost_response_does_no_harm_without_a_warning() {
+    run_scenario("mistakes_and_failures", |_| {});
 }
 
 #[test]
 fn markup_in_keys_values_headers_and_names_stays_text() {
-    walk("markup", |_| {});
+    run_scenario("markup", |_| {});
 }
 
 #[test]
-fn a_user_with_few_rights_is_told_what_is_hidden() {
-    walk_with(&["--auth"], "limited", |siltlog| {
+fn a_user_with_few_permissions_is_told_what_is_hidden() {
+    run_scenario_with(&["--auth"], "limited", |siltlog| {
         ["open", "secret"].into_iter().for_each(|topic| siltlog.create_topic(topic, 1));
         siltlog.run(&["group", "reset", "g", "--topic", "open", "--to", "start", "--yes"]).success();
         siltlog.run_with_input(&["user", "add", "<b>ann"], "<b>ann").success();
@@ -69,5 +70,5 @@ fn a_user_with_few_rights_is_told_what_is_hidden() {
 
 #[test]
 fn a_page_from_another_origin_reads_and_changes_nothing() {
-    walk("cross_origin", |_| {});
+    run_scenario("cross_origin", |_| {});
 }

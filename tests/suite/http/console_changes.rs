@@ -1,18 +1,18 @@
-//! The console's dialogs in a real browser. The walks themselves are in `tests/clients/python/console_changes.py`.
+//! Tests the console's dialogs in a real browser. The scenarios are in `tests/clients/python/console_changes.py`.
 
 use siltlog_rig::{Node, Process, Siltlog, Store, Tool, chromium, heavy_turn, python, skipped_without};
 
 use crate::BINARY;
 
-/// `prepare` gives the nodes, of which the walk opens the first.
-fn walk(name: &str, prepare: impl FnOnce(&Siltlog) -> Vec<Node>) {
+/// Runs the named browser scenario. `prepare` starts the nodes, and the browser opens the first of them.
+fn run_scenario(name: &str, prepare: impl FnOnce(&Siltlog) -> Vec<Node>) {
     if skipped_without(&[Tool::Python, Tool::Chromium]) {
         return;
     }
     let (_turn, store) = (heavy_turn(), Store::directory());
     let nodes = prepare(&Siltlog::new(BINARY, &store));
-    let mut walk = python("console_changes.py");
-    Process::run(walk.arg(chromium()).arg(name).args(nodes.iter().map(Node::http_address)), []).success();
+    let mut command = python("console_changes.py");
+    Process::run(command.arg(chromium()).arg(name).args(nodes.iter().map(Node::http_address)), []).success();
 }
 
 fn run(siltlog: &Siltlog, line: &str) {
@@ -20,8 +20,8 @@ fn run(siltlog: &Siltlog, line: &str) {
 }
 
 #[test]
-fn each_dialog_shows_what_goes_and_acts_on_what_was_shown() {
-    walk("losses", |siltlog| {
+fn each_dialog_shows_what_will_be_removed_and_acts_on_what_was_shown() {
+    run_scenario("losses", |siltlog| {
         siltlog.run_with_input(&["produce", "trimmed"], "a\nb\n").success();
         run(siltlog, "topic trim trimmed --before 1 --yes");
         run(siltlog, "group reset late --topic trimmed --to end --yes");
@@ -31,7 +31,7 @@ fn each_dialog_shows_what_goes_and_acts_on_what_was_shown() {
 
 #[test]
 fn what_the_user_or_the_node_cannot_do_is_not_offered() {
-    walk("permissions", |siltlog| {
+    run_scenario("permissions", |siltlog| {
         ["t", "gone"].into_iter().for_each(|topic| siltlog.create_topic(topic, 1));
         siltlog.run_with_input(&["user", "add", "ann"], "ann").success();
         siltlog.run_with_input(&["user", "add", "root", "--admin"], "root").success();

@@ -1,4 +1,5 @@
-//! The console's figures in a real browser. The walks themselves are in `tests/clients/python/console_figures.py`.
+//! Tests the console's bill, lag and warnings in a real browser. The scenarios are in
+//! `tests/clients/python/console_figures.py`.
 
 use std::env;
 
@@ -8,7 +9,8 @@ use crate::BINARY;
 
 const TOOLS: &[Tool] = &[Tool::Python, Tool::Chromium];
 
-struct Walk {
+/// A running browser scenario, which prints a line whenever it needs the test to do something.
+struct Scenario {
     browser: Process,
     steps: usize,
 }
@@ -19,21 +21,21 @@ struct Cluster {
     compactor: Process,
 }
 
-impl Walk {
-    fn begin(name: &str, kafka_address: &str, http_addresses: &[&str]) -> Self {
-        let mut walk = python("console_figures.py");
-        walk.arg(chromium()).args([name, kafka_address]).args(http_addresses);
-        walk.envs(env::var_os("SILTLOG_SCREENSHOTS").map(|directory| ("SCREENSHOTS", directory)));
-        Self { browser: Process::spawn(&mut walk), steps: 0 }
+impl Scenario {
+    fn start(name: &str, kafka_address: &str, http_addresses: &[&str]) -> Self {
+        let mut command = python("console_figures.py");
+        command.arg(chromium()).args([name, kafka_address]).args(http_addresses);
+        command.envs(env::var_os("SILTLOG_SCREENSHOTS").map(|directory| ("SCREENSHOTS", directory)));
+        Self { browser: Process::spawn(&mut command), steps: 0 }
     }
 
-    /// Waits until the walk asks for this step. It stands still until [`Self::go_on`].
+    /// Waits until the scenario asks for this step. The scenario then pauses until [`Self::resume`].
     fn wait_for(&mut self, step: &str) {
         assert_eq!(self.browser.wait_for_line(self.steps), step);
         self.steps += 1;
     }
 
-    fn go_on(&self) {
+    fn resume(&self) {
         self.browser.feed("\n");
     }
 
@@ -48,27 +50,27 @@ impl Cluster {
         Self { nodes: ["writer", "writer", "reader"].map(serve), compactor: siltlog.serve_compactor(&[]) }
     }
 
-    fn walk(&mut self, name: &str) -> Walk {
+    fn start_scenario(&mut self, name: &str) -> Scenario {
         let line = self.compactor.wait_for_line(0);
         let addresses = Vec::from_iter(self.nodes.iter().map(Node::http_address).chain(line.rsplit(' ').next()));
-        Walk::begin(name, self.nodes[0].address(), &addresses)
+        Scenario::start(name, self.nodes[0].address(), &addresses)
     }
 }
 
 #[test]
-fn every_node_shows_all_the_nodes_and_one_bill_and_says_whom_that_leaves_out() {
+fn every_node_shows_all_nodes_and_the_same_bill_and_says_which_nodes_it_leaves_out() {
     if skipped_without(TOOLS) {
         return;
     }
     let (_turn, store) = (heavy_turn(), Store::directory());
     let siltlog = Siltlog::new(BINARY, &store);
     let mut cluster = Cluster::start(&siltlog);
-    let mut walk = cluster.walk("bill");
-    walk.wait_for("add a writer with another secret");
+    let mut scenario = cluster.start_scenario("bill");
+    scenario.wait_for("add a writer with another secret");
     let secret = store.scratch_file("secret", "a secret of some length");
-    let _stranger = siltlog.serve(&["--roles", "writer", "--peer-secret-file", &secret]);
-    walk.go_on();
-    walk.finish();
+    let _unreachable_writer = siltlog.serve(&["--roles", "writer", "--peer-secret-file", &secret]);
+    scenario.resume();
+    scenario.finish();
 }
 
 #[test]
@@ -79,15 +81,15 @@ fn a_quiet_partition_a_total_loss_a_stalled_member_and_an_offset_past_the_end_ar
     let (_turn, store) = (heavy_turn(), Store::directory());
     let siltlog = Siltlog::new(BINARY, &store);
     let mut cluster = Cluster::start(&siltlog);
-    let mut walk = cluster.walk("groups");
-    walk.wait_for("trim the 80 records");
+    let mut scenario = cluster.start_scenario("groups");
+    scenario.wait_for("trim the 80 records");
     siltlog.run(&["topic", "trim", "t", "--partition", "1", "--before", "80", "--yes"]).success();
-    walk.go_on();
-    walk.finish();
+    scenario.resume();
+    scenario.finish();
 }
 
 #[test]
-fn a_limited_user_gets_a_first_page_and_is_never_told_that_what_is_hidden_is_well() {
+fn a_limited_user_gets_a_first_page_and_is_never_told_that_hidden_groups_are_healthy() {
     if skipped_without(TOOLS) {
         return;
     }
@@ -105,28 +107,28 @@ fn a_limited_user_gets_a_first_page_and_is_never_told_that_what_is_hidden_is_wel
         seq 50 | siltlog produce secret; siltlog acl add ann --group blind --allow delete";
     siltlog.run_script(script).success();
     let node = siltlog.serve(&["--roles", "writer,reader", "--auth"]);
-    Walk::begin("limited", node.address(), &[node.http_address()]).finish();
+    Scenario::start("limited", node.address(), &[node.http_address()]).finish();
 
-    // ann:ann
+    // The header has the login `ann:ann` in base64.
     let metrics = node.http().with("authorization", "Basic YW5uOmFubg==").get("/metrics").body;
     assert!(metrics.contains("\nsiltlog_groups_hidden 2\n") && !metrics.contains("lost_records{"), "{metrics}");
 }
 
 #[test]
-fn a_node_that_hangs_is_said_to_on_a_first_load_on_the_way_to_a_page_and_in_a_dialog() {
+fn a_hung_node_is_reported_on_first_load_during_navigation_and_in_a_dialog() {
     if skipped_without(TOOLS) {
         return;
     }
     let (_turn, store) = (heavy_turn(), Store::directory());
     let mut node = Siltlog::new(BINARY, &store).serve(&[]);
-    let mut walk = Walk::begin("hang", node.address(), &[node.http_address()]);
+    let mut scenario = Scenario::start("hang", node.address(), &[node.http_address()]);
     for _ in 0..2 {
-        walk.wait_for("pause");
+        scenario.wait_for("pause");
         node.pause_during(|| {
-            walk.go_on();
-            walk.wait_for("resume");
+            scenario.resume();
+            scenario.wait_for("resume");
         });
-        walk.go_on();
+        scenario.resume();
     }
-    walk.finish();
+    scenario.finish();
 }

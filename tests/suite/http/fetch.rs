@@ -1,19 +1,19 @@
-//! Reading a partition, and searching a topic.
+//! Tests the routes that read a partition and search a topic.
 
 use serde_json::{Value, json};
 
-use super::{RECORDS, Site, numbered, numbers_in};
+use super::{RECORDS, TestEnv, numbered, numbers_in};
 
 const FETCH: &str = "/v1/topics/t/partitions/0/records";
 
 #[test]
-fn a_fetch_begins_at_any_place_and_an_offset_out_of_range_is_told_the_range() {
-    let site = Site::new(1);
+fn a_fetch_starts_at_any_offset_or_time_and_an_out_of_range_error_gives_the_range() {
+    let env = TestEnv::new(1);
     for first in [0, 10, 20] {
-        site.http.post(RECORDS, numbered(first..first + 10, 1)).ok();
+        env.http.post(RECORDS, numbered(first..first + 10, 1)).ok();
     }
-    site.run("topic trim t --before 3 --yes");
-    let fetch = |query: &str| site.http.get(&format!("{FETCH}?{query}"));
+    env.run("topic trim t --before 3 --yes");
+    let fetch = |query: &str| env.http.get(&format!("{FETCH}?{query}"));
     for (query, numbers) in [
         ("", 3..30),
         ("from=8&limit=5", 8..13),
@@ -36,23 +36,23 @@ fn a_fetch_begins_at_any_place_and_an_offset_out_of_range_is_told_the_range() {
     fetch("wait=2m").assert_problem(422, "wait");
     fetch("limit=0").assert_problem(422, "limit");
     fetch("form=3").assert_problem(400, "form");
-    site.http.get("/v1/topics/t/partitions/1/records").assert_problem(404, "partition 1");
-    site.http.get("/v1/topics/u/partitions/0/records").assert_problem(404, "u");
+    env.http.get("/v1/topics/t/partitions/1/records").assert_problem(404, "partition 1");
+    env.http.get("/v1/topics/u/partitions/0/records").assert_problem(404, "u");
 }
 
 #[test]
 fn a_reader_has_a_record_as_soon_as_it_is_acknowledged_and_a_long_poll_gets_the_next() {
-    let site = Site::new(1);
-    let mut reader = site.siltlog.serve(&["--roles", "reader"]);
+    let env = TestEnv::new(1);
+    let mut reader = env.siltlog.serve(&["--roles", "reader"]);
     let http = reader.http();
     for n in 0..10 {
-        site.siltlog.run_with_input(&["produce", "t"], n.to_string()).success();
+        env.siltlog.run_with_input(&["produce", "t"], n.to_string()).success();
         assert_eq!(numbers_in(&http.get(&format!("{FETCH}?from={n}&wait={}ms", n % 2)).ok()), [n]);
     }
     let poll = |from: u64| http.begin("GET", &format!("{FETCH}?from={from}&wait=1m"), "").unwrap();
-    let (next, never) = (poll(10), site.http.begin("GET", &format!("{FETCH}?from=10&wait=1m"), "").unwrap());
-    site.http.post(RECORDS, numbered(10..11, 1)).ok();
-    for pending in [next, never] {
+    let (at_reader, at_writer) = (poll(10), env.http.begin("GET", &format!("{FETCH}?from=10&wait=1m"), "").unwrap());
+    env.http.post(RECORDS, numbered(10..11, 1)).ok();
+    for pending in [at_reader, at_writer] {
         assert_eq!(numbers_in(&pending.answer().unwrap().ok()), [10]);
     }
     let mut events = http.events("/v1/topics/t/tail");
@@ -62,30 +62,30 @@ fn a_reader_has_a_record_as_soon_as_it_is_acknowledged_and_a_long_poll_gets_the_
 
 #[test]
 fn a_large_partition_comes_in_pages_of_bounded_size_with_nothing_missed() {
-    let site = Site::new(1);
+    let env = TestEnv::new(1);
     let record = |n: u64| format!("{}\n", json!({"key": "x".repeat(300_000), "value": n.to_string()}));
-    site.http.post(RECORDS, String::from_iter((0..70).map(record))).ok();
+    env.http.post(RECORDS, String::from_iter((0..70).map(record))).ok();
     let mut read = Vec::new();
     while read.len() < 70 {
-        let answer = site.http.get(&format!("{FETCH}?from={}", read.len()));
-        read.extend(numbers_in(&answer.ok()));
-        assert!(answer.body.len() < 9 << 20 && answer.ok()["next_offset"] == read.len());
+        let response = env.http.get(&format!("{FETCH}?from={}", read.len()));
+        read.extend(numbers_in(&response.ok()));
+        assert!(response.body.len() < 9 << 20 && response.ok()["next_offset"] == read.len());
     }
     assert_eq!(read, Vec::from_iter(0..70));
 }
 
 #[test]
 fn a_search_pages_through_all_partitions_by_time_in_either_order() {
-    let site = Site::new(3);
+    let env = TestEnv::new(3);
     for first in (0..200).step_by(40) {
-        site.http.post(RECORDS, numbered(first..first + 40, 3)).ok();
+        env.http.post(RECORDS, numbered(first..first + 40, 3)).ok();
     }
-    let search = |mut form: Value| {
+    let search = |mut body: Value| {
         let mut found = Vec::new();
         loop {
-            let page = site.http.post("/v1/topics/t/search", form.to_string()).ok();
+            let page = env.http.post("/v1/topics/t/search", body.to_string()).ok();
             found.extend(numbers_in(&page));
-            form["cursor"] = page["cursor"].clone();
+            body["cursor"] = page["cursor"].clone();
             if page["cursor"].is_null() {
                 return found;
             }
@@ -98,7 +98,7 @@ fn a_search_pages_through_all_partitions_by_time_in_either_order() {
         assert_eq!(search(json!({"partition": 1, "from": 2})), [7, 4, 1]);
         assert_eq!(search(json!({"text": "77", "limit": 1})), [177, 77]);
         assert_eq!(search(json!({"key": "77"})), [0; 0]);
-        site.run("compact --gc-grace 0s");
+        env.run("compact --gc-grace 0s");
     }
-    site.http.post("/v1/topics/t/search", r#"{"cursor": "x"}"#).assert_problem(422, "cursor");
+    env.http.post("/v1/topics/t/search", r#"{"cursor": "x"}"#).assert_problem(422, "cursor");
 }

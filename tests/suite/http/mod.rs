@@ -1,13 +1,13 @@
-//! The HTTP door.
+//! Tests the HTTP API and the console.
 
+mod across_apis;
 mod admin;
 mod console;
 mod console_changes;
 mod console_figures;
 mod console_records;
-mod crossing;
+mod cross_origin;
 mod fetch;
-mod guard;
 mod operations;
 mod previews;
 mod produce;
@@ -22,15 +22,15 @@ use crate::BINARY;
 
 const RECORDS: &str = "/v1/topics/t/records";
 
-/// One node, and the topic `t`.
-struct Site {
+/// A running node, whose store has the topic `t`.
+struct TestEnv {
     http: Http,
     node: Node,
     siltlog: Siltlog,
     store: Store,
 }
 
-impl Site {
+impl TestEnv {
     fn new(partitions: u32) -> Self {
         Self::on(Store::directory(), partitions, &[])
     }
@@ -42,17 +42,19 @@ impl Site {
         Self { http: node.http(), node, siltlog, store }
     }
 
+    /// Runs a `siltlog` command line on the node's store, and returns its output.
     #[track_caller]
     fn run(&self, line: &str) -> String {
         self.siltlog.run(&Vec::from_iter(line.split(' '))).success()
     }
 
+    /// Runs a command line with `--json`, and parses its output.
     #[track_caller]
     fn json(&self, line: &str) -> Value {
         serde_json::from_str(&self.run(&format!("{line} --json"))).unwrap()
     }
 
-    /// What `siltlog consume` reads, by partition and offset.
+    /// Returns the records that `siltlog consume` reads, sorted by partition and offset.
     fn consume(&self, topic: &str) -> Vec<Value> {
         let text = self.run(&format!("consume {topic} --format json"));
         let mut records = Vec::from_iter(text.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()));
@@ -65,7 +67,8 @@ impl Site {
     }
 }
 
-/// Records whose values are the numbers as text, which are also their times in seconds, dealt round the partitions.
+/// Returns a JSON line for each number `n`. The record's value is `n` as text, its timestamp is `n` seconds into 2026,
+/// and its partition is `n % partitions`.
 fn numbered(numbers: std::ops::Range<u64>, partitions: u64) -> String {
     let record = |n: u64| json!({"partition": n % partitions, "timestamp": 1_767_225_600_000 + n * 1000, "value": n.to_string()});
     numbers.map(|n| format!("{}\n", record(n))).collect()
@@ -75,8 +78,8 @@ fn number_in(record: &Value) -> u64 {
     record["value"].as_str().unwrap().parse().unwrap()
 }
 
-fn numbers_in(answer: &Value) -> Vec<u64> {
-    answer["records"].as_array().unwrap().iter().map(number_in).collect()
+fn numbers_in(response: &Value) -> Vec<u64> {
+    response["records"].as_array().unwrap().iter().map(number_in).collect()
 }
 
 fn column(rows: &Value, name: &str) -> Vec<Value> {

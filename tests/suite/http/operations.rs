@@ -1,4 +1,4 @@
-//! Probes, metrics, logs and the OpenAPI document.
+//! Tests the health probes, the metrics, the logs and the OpenAPI document.
 
 use std::collections::BTreeMap;
 
@@ -7,10 +7,10 @@ use siltlog_rig::{
     Faults, Http, Kind, Process, Store, Tool, heavy_turn, python, skipped_without, wait_for, wait_until,
 };
 
-use super::{RECORDS, Site, numbered};
+use super::{RECORDS, TestEnv, numbered};
 use crate::wire::{Wire, batch};
 
-/// What Prometheus's own parser makes of `/metrics`, by `name{label=value,…}` without the `siltlog_`.
+/// Parses `/metrics` with Prometheus's own parser. The keys read `name{label=value,…}`, without the prefix `siltlog_`.
 fn scrape(http: &Http) -> BTreeMap<String, f64> {
     let page = http.get("/metrics");
     assert_eq!(page.status, 200);
@@ -23,13 +23,13 @@ fn metrics_count_what_was_done_and_store_requests_as_the_proxy_does() {
         return;
     }
     let store = Store::proxied();
-    let (own, siltlog) = (store.another_proxy(), siltlog_rig::Siltlog::new(crate::BINARY, &store));
+    let (node_proxy, siltlog) = (store.another_proxy(), siltlog_rig::Siltlog::new(crate::BINARY, &store));
     siltlog.create_topic("t", 2);
     siltlog.run_with_input(&["produce", "t", "-p", "1"], "before\n".repeat(10)).success();
-    let node = siltlog.through(&own).serve(&["--compact-interval", "200ms", "--gc-grace", "0s"]);
+    let node = siltlog.through(&node_proxy).serve(&["--compact-interval", "200ms", "--gc-grace", "0s"]);
     let http = node.http();
     http.post(RECORDS, numbered(0..6, 2)).ok();
-    // Too large to ride in a commit.
+    // This request is too large to be inlined in a commit.
     http.post(RECORDS, format!("{{\"partition\":0,\"value\":\"{}\"}}", "x".repeat(900_000)).repeat(4)).ok();
     http.post(RECORDS, "{").assert_problem(400, "");
     assert_eq!(Wire::connect(node.address()).produce("t", batch("by kafka")).error_code, 0);
@@ -42,7 +42,7 @@ fn metrics_count_what_was_done_and_store_requests_as_the_proxy_does() {
     let kinds =
         [("PUT", Kind::Put), ("GET", Kind::Get), ("HEAD", Kind::Head), ("LIST", Kind::List), ("DELETE", Kind::Delete)];
     let metrics = wait_for("the node has sealed, and has no request under way", || {
-        let before = kinds.map(|(_, kind)| own.tally(kind));
+        let before = kinds.map(|(_, kind)| node_proxy.tally(kind));
         let page = http.get("/metrics").body;
         let counted = |what: &str, name: &str| {
             let series = format!("siltlog_store_{what}_total{{kind=\"{name}\"}} ");
@@ -91,11 +91,11 @@ fn series_per_partition_stop_at_their_cap_and_say_how_many_are_left_out() {
     if skipped_without(&[Tool::Python]) {
         return;
     }
-    let site = Site::on(Store::directory(), 30, &["--metrics-partitions", "8"]);
-    site.http.post(RECORDS, numbered(0..30, 30)).ok();
-    site.run("group reset g --topic t --to start --yes");
+    let env = TestEnv::on(Store::directory(), 30, &["--metrics-partitions", "8"]);
+    env.http.post(RECORDS, numbered(0..30, 30)).ok();
+    env.run("group reset g --topic t --to start --yes");
     let metrics = wait_for("it knows the group", || {
-        Some(scrape(&site.http)).filter(|all| all.contains_key("group_members{group=g}"))
+        Some(scrape(&env.http)).filter(|all| all.contains_key("group_members{group=g}"))
     });
     let count = |name: &str| metrics.keys().filter(|series| series.starts_with(name)).count();
     assert_eq!((count("partition_end_offset{"), count("group_partition_lag_records{")), (8, 8));
@@ -111,26 +111,26 @@ fn readiness_follows_the_bucket_and_liveness_does_not() {
     if skipped_without(&[Tool::Minio]) {
         return;
     }
-    let site = Site::on(Store::proxied(), 1, &[]);
-    let status = |path: &str| site.http.get(path).status;
+    let env = TestEnv::on(Store::proxied(), 1, &[]);
+    let status = |path: &str| env.http.get(path).status;
     assert_eq!(status("/readyz"), 200);
-    site.store.proxy().inject(Faults { outage: true, ..Faults::default() });
-    site.http.get("/readyz").assert_problem(503, "store");
-    site.http.get("/v1/overview").assert_problem(503, "");
+    env.store.proxy().inject(Faults { outage: true, ..Faults::default() });
+    env.http.get("/readyz").assert_problem(503, "store");
+    env.http.get("/v1/overview").assert_problem(503, "");
     assert_eq!((status("/healthz"), status("/metrics")), (200, 200));
 
-    site.store.proxy().inject(Faults { deny_writes: true, ..Faults::default() });
-    let pending = site.http.begin("POST", RECORDS, numbered(0..1, 1)).unwrap();
-    wait_until("it says that it cannot write", || site.http.get("/readyz").body.contains("commits do not land"));
-    site.store.proxy().heal();
+    env.store.proxy().inject(Faults { deny_writes: true, ..Faults::default() });
+    let pending = env.http.begin("POST", RECORDS, numbered(0..1, 1)).unwrap();
+    wait_until("it says that it cannot write", || env.http.get("/readyz").body.contains("commits do not land"));
+    env.store.proxy().heal();
     wait_until("it is ready again", || status("/readyz") == 200);
     drop(pending);
 }
 
 #[test]
 fn a_compactor_alone_serves_probes_and_metrics() {
-    let site = Site::new(1);
-    let mut compactor = site.siltlog.serve_compactor(&[]);
+    let env = TestEnv::new(1);
+    let mut compactor = env.siltlog.serve_compactor(&[]);
     let http = Http::new(compactor.wait_for_line(0).rsplit(' ').next().unwrap());
     assert_eq!(http.get("/readyz").status, 200);
     wait_until("it has made a pass", || {
@@ -140,26 +140,26 @@ fn a_compactor_alone_serves_probes_and_metrics() {
 
 #[test]
 fn with_json_logs_every_line_is_an_object() {
-    let mut site = Site::on(Store::directory(), 1, &["--log-format", "json"]);
-    Wire::connect(site.node.address()).write(b"GET / HTTP/1.1\r\n\r\n");
-    wait_until("it has logged the stray request", || site.node.log().contains("WARN"));
-    assert!(site.node.terminate().success());
-    for line in site.node.log().lines() {
+    let mut env = TestEnv::on(Store::directory(), 1, &["--log-format", "json"]);
+    Wire::connect(env.node.address()).write(b"GET / HTTP/1.1\r\n\r\n");
+    wait_until("it has logged the stray request", || env.node.log().contains("WARN"));
+    assert!(env.node.terminate().success());
+    for line in env.node.log().lines() {
         let entry: Value = serde_json::from_str(line).unwrap();
         assert!(["timestamp", "level", "message"].iter().all(|field| entry[field].is_string()), "{line}");
     }
 }
 
 #[test]
-fn schemathesis_finds_no_server_error_and_no_answer_that_the_document_lacks() {
+fn schemathesis_finds_no_server_error_and_no_undocumented_response() {
     if skipped_without(&[Tool::Python]) {
         return;
     }
     let _turn = heavy_turn();
-    let site = Site::new(1);
+    let env = TestEnv::new(1);
     let mut check = python("conformance.py");
-    let outcome = Process::run(check.arg(site.node.http_address()).current_dir(site.store.scratch()), []);
+    let outcome = Process::run(check.arg(env.node.http_address()).current_dir(env.store.scratch()), []);
     assert!(outcome.status.success(), "{}{}", outcome.stdout, outcome.stderr);
-    assert!(!site.node.log().contains("panicked"));
-    site.run("verify --deep");
+    assert!(!env.node.log().contains("panicked"));
+    env.run("verify --deep");
 }

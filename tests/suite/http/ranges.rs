@@ -1,4 +1,4 @@
-//! Search and tail against `consume`, and all three against what was written, whatever its timestamps.
+//! Compares search and tail with `consume`, and all three with what was written, for timestamps in any order.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,13 +6,13 @@ use rand::prelude::*;
 use serde_json::{Value, json};
 use siltlog_segment::{BatchBuilder, BatchSequence, Codec, Record};
 
-use super::{RECORDS, Site, column, number_in, numbered, numbers_in};
+use super::{RECORDS, TestEnv, column, number_in, numbered, numbers_in};
 use crate::transactor::{Protocol, Transactor};
 use crate::wire::{self, Wire, text};
 
 const SEARCH: &str = "/v1/topics/t/search";
 const TAIL: &str = "/v1/topics/t/tail";
-/// 2026-01-01, at which [`numbered`] begins too.
+/// The start of 2026-01-01, which is also where the timestamps of [`numbered`] start.
 const MIDNIGHT_MS: i64 = 1_767_225_600_000;
 const NOON_MS: i64 = MIDNIGHT_MS + 12 * 3_600_000;
 
@@ -21,15 +21,16 @@ type Position = (u64, u64);
 
 /// A topic with a random history, and the records that a reader must find in it.
 struct History {
-    site: Site,
+    env: TestEnv,
     rng: StdRng,
     partitions: u64,
-    /// The committed records that are kept, as `consume` prints them.
+    /// The committed records that have not been removed, as `consume` prints them.
     records: BTreeMap<Position, Value>,
-    /// From here on, partition 0 waits for a transaction that is open.
+    /// The last stable offset of partition 0, or `u64::MAX` if no transaction is open.
     stable_offset: u64,
 }
 
+/// A random time bound and filters, which can be given to `consume`, a search or a tail.
 #[derive(Debug)]
 struct Query {
     time_ms: Option<i64>,
@@ -38,7 +39,7 @@ struct Query {
     text: Option<String>,
 }
 
-/// A time on the day of [`MIDNIGHT_MS`].
+/// Formats a time on the day of [`MIDNIGHT_MS`].
 fn iso(time_ms: i64) -> String {
     let ms = time_ms - MIDNIGHT_MS;
     format!("2026-01-01T{:02}:{:02}:{:02}.{:03}Z", ms / 3_600_000, ms / 60_000 % 60, ms / 1000 % 60, ms % 1000)
@@ -52,7 +53,7 @@ fn parse(json: &str) -> Value {
     serde_json::from_str(json).unwrap()
 }
 
-/// Each partition keeps the order in which its records came, so a comparison checks that order too.
+/// Sorts by partition only. The sort is stable, so a comparison still checks the order within each partition.
 fn by_partition(mut records: Vec<Value>) -> Vec<Value> {
     records.sort_by_key(|record| position(record).0);
     records
@@ -65,8 +66,8 @@ fn assert_same(found: &[Value], expected: &[Value], what: &str) {
     assert!(found == expected, "{what}: the positions agree, and the contents do not");
 }
 
-impl Site {
-    /// With no compactor, so that only the test removes records.
+impl TestEnv {
+    /// Starts a node with no compactor, so that only the test removes records.
     fn without_compactor(partitions: u32) -> Self {
         Self::on(siltlog_rig::Store::directory(), partitions, &["--roles", "writer,reader", "--flush-interval", "1ms"])
     }
@@ -75,20 +76,20 @@ impl Site {
         by_partition(self.run(format!("consume t --format json {flags}").trim_end()).lines().map(parse).collect())
     }
 
-    /// Every page's records, from the form's cursor if it has one.
-    fn search_all(&self, mut form: Value) -> Vec<Value> {
+    /// Returns the records of all the pages of a search. It starts from the cursor in `body`, if there is one.
+    fn search_all(&self, mut body: Value) -> Vec<Value> {
         let mut found = Vec::new();
         loop {
-            let mut page = self.http.post(SEARCH, form.to_string()).ok();
+            let mut page = self.http.post(SEARCH, body.to_string()).ok();
             found.append(page["records"].as_array_mut().unwrap());
-            form["cursor"] = page["cursor"].take();
-            if form["cursor"].is_null() {
+            body["cursor"] = page["cursor"].take();
+            if body["cursor"].is_null() {
                 return found;
             }
         }
     }
 
-    /// Takes `limit` records from each connection, and resumes from the last id, until there are no more.
+    /// Tails the topic to its end. It takes `limit` records from each connection, and resumes from the last event id.
     fn tail_all(&self, query: &str, limit: usize) -> Vec<Value> {
         let (mut found, mut last_id) = (Vec::new(), String::new());
         loop {
@@ -104,8 +105,8 @@ impl Site {
         }
     }
 
-    /// Asserts that `consume`, a search in each order and a tail divide the topic alike at a time. Returns how many
-    /// records lie before it, and how many from it on.
+    /// Asserts that `consume`, a search in each order and a tail all divide the topic in the same way at `time_ms`.
+    /// Returns the number of records before that time, and the number at or after it.
     fn count_around(&self, time_ms: i64) -> (usize, usize) {
         let time = iso(time_ms);
         let (before, after) =
@@ -122,11 +123,12 @@ impl History {
     fn new(seed: u64) -> Self {
         let mut rng = StdRng::seed_from_u64(seed);
         let partitions = rng.random_range(1..5);
-        let site = Site::without_compactor(partitions as u32);
-        Self { site, rng, partitions, records: BTreeMap::new(), stable_offset: u64::MAX }
+        let env = TestEnv::without_compactor(partitions as u32);
+        Self { env, rng, partitions, records: BTreeMap::new(), stable_offset: u64::MAX }
     }
 
-    /// Clocks that are seconds apart, backfills, repeats of one instant, and records with no time.
+    /// Returns the timestamps for one batch. They imitate clocks that are seconds apart, backfills, repeats of one
+    /// instant, and records with no timestamp.
     fn batch_times(&mut self, now_ms: i64) -> Vec<i64> {
         let (rng, kind) = (&mut self.rng, self.records.len() % 7);
         let base_ms = now_ms + [0, 0, 5000, -5000, -3_600_000].choose(rng).unwrap();
@@ -140,8 +142,9 @@ impl History {
         (0..count).map(time_ms).collect()
     }
 
-    /// Returns the records as they are read, if they turn out to be committed.
-    fn write_batch(&mut self, wire: &mut Wire, now_ms: i64, within: Option<(&Transactor, i32)>) -> Vec<Value> {
+    /// Writes a random batch, and returns its records as a reader will see them if they are committed. `transaction`
+    /// gives the producer and the base sequence of a transactional batch.
+    fn write_batch(&mut self, wire: &mut Wire, now_ms: i64, transaction: Option<(&Transactor, i32)>) -> Vec<Value> {
         let (mut builder, mut records) = (BatchBuilder::default(), Vec::new());
         for timestamp_ms in self.batch_times(now_ms) {
             let key = format!("k{}", self.rng.random_range(0..60));
@@ -152,7 +155,7 @@ impl History {
         }
         let (codec, partition) =
             (*Codec::ALL.choose(&mut self.rng).unwrap(), self.rng.random_range(0..self.partitions));
-        let (partition, batch) = match within {
+        let (partition, batch) = match transaction {
             None => (partition, builder.finish(codec, None)),
             Some((&Transactor { producer_id, epoch, .. }, first)) => (
                 0,
@@ -162,7 +165,7 @@ impl History {
                 ),
             ),
         };
-        let id = within.map(|(transactor, _)| text(&transactor.id).into());
+        let id = transaction.map(|(producer, _)| text(&producer.id).into());
         let request = wire::produce("t", &[(partition as i32, batch)]).with_transactional_id(id);
         let stored = wire.call(&request, 12).responses.remove(0).partition_responses.remove(0);
         assert_eq!(stored.error_code, 0, "{stored:?}");
@@ -172,20 +175,20 @@ impl History {
         records
     }
 
-    /// Plain batches among those of transactions, of which the last may be left open.
+    /// Writes a mix of plain and transactional batches. If `may_stay_open`, the last transaction may be left open.
     fn write(&mut self, from_ms: i64, may_stay_open: bool) {
-        let mut wire = Wire::connect(self.site.node.address());
-        let (mut transactor, mut open) = (Transactor::start(&mut wire, "x", Protocol::Kip890), Vec::new());
-        for turn in 0..30 {
-            let now_ms = from_ms + 500 * turn;
+        let mut wire = Wire::connect(self.env.node.address());
+        let (mut producer, mut open) = (Transactor::start(&mut wire, "x", Protocol::Kip890), Vec::new());
+        for step in 0..30 {
+            let now_ms = from_ms + 500 * step;
             let mut committed = Vec::new();
             match self.rng.random_range(0..8) {
-                0 | 1 => open.extend(self.write_batch(&mut wire, now_ms, Some((&transactor, open.len() as i32)))),
+                0 | 1 => open.extend(self.write_batch(&mut wire, now_ms, Some((&producer, open.len() as i32)))),
                 _ => committed = self.write_batch(&mut wire, now_ms, None),
             }
-            if !open.is_empty() && (self.rng.random_bool(0.3) || (turn == 29 && !may_stay_open)) {
+            if !open.is_empty() && (self.rng.random_bool(0.3) || (step == 29 && !may_stay_open)) {
                 let commits = self.rng.random();
-                assert_eq!(transactor.end(&mut wire, commits), 0);
+                assert_eq!(producer.end(&mut wire, commits), 0);
                 committed.extend(open.drain(..).filter(|_| commits));
             }
             self.records.extend(committed.into_iter().map(|record| (position(&record), record)));
@@ -193,19 +196,19 @@ impl History {
         self.stable_offset = open.first().map_or(u64::MAX, |first| position(first).1);
     }
 
-    /// Keeps the latest record of each key.
+    /// Runs key compaction, and keeps only the latest record of each key in the model.
     fn compact(&mut self) {
-        self.site.http.send("PATCH", "/v1/topics/t", r#"{"config": {"cleanup.policy": "compact,delete"}}"#).ok();
-        self.site.run("compact --gc-grace 0s");
+        self.env.http.send("PATCH", "/v1/topics/t", r#"{"config": {"cleanup.policy": "compact,delete"}}"#).ok();
+        self.env.run("compact --gc-grace 0s");
         let latest = self.records.iter().map(|(position, record)| ((position.0, record["key"].to_string()), *position));
         let kept = BTreeSet::from_iter(BTreeMap::from_iter(latest).into_values());
         self.records.retain(|position, _| kept.contains(position));
     }
 
-    /// Removes the records before one that is chosen at random, and returns its position.
+    /// Removes the records before a randomly chosen one in its partition, and returns that record's position.
     fn trim(&mut self) -> Position {
         let (partition, offset) = self.visible().map(position).choose(&mut self.rng.clone()).unwrap();
-        self.site.run(&format!("topic trim t --partition {partition} --before {offset} --yes"));
+        self.env.run(&format!("topic trim t --partition {partition} --before {offset} --yes"));
         self.records.retain(|position, _| !((partition, 0)..(partition, offset)).contains(position));
         (partition, offset)
     }
@@ -214,7 +217,7 @@ impl History {
         self.records.values().filter(|record| !matches!(position(record), (0, offset) if offset >= self.stable_offset))
     }
 
-    /// Its time is at or next to that of a record, where a mistake of one would show.
+    /// Returns a random query. Its time is within a millisecond of a record's, where an off-by-one error would show.
     fn query(&mut self) -> Query {
         let times = self.records.values().map(|record| record["timestamp"].as_i64().unwrap()).filter(|time| *time > 0);
         let rng = &mut self.rng;
@@ -241,26 +244,23 @@ impl History {
         for _ in 0..3 {
             let query = self.query();
             for is_newest in [false, true] {
-                let mut consumed = self.site.consume_with(&query.flags(is_newest));
+                let mut consumed = self.env.consume_with(&query.flags(is_newest));
                 assert_same(&consumed, &self.expected(&query, is_newest), &format!("consume, {query:?}"));
                 consumed.retain(|record| query.matches(record));
                 let limit = *[3, 17, 1000].choose(&mut self.rng).unwrap();
-                let mut found = self.site.search_all(query.form(is_newest, limit));
+                let mut found = self.env.search_all(query.body(is_newest, limit));
                 if is_newest {
                     found.reverse();
                 } else {
-                    assert_same(
-                        &self.site.tail_all(&query.parameters(), limit),
-                        &consumed,
-                        &format!("tail, {query:?}"),
-                    );
+                    assert_same(&self.env.tail_all(&query.parameters(), limit), &consumed, &format!("tail, {query:?}"));
                 }
                 assert_same(&by_partition(found), &consumed, &format!("search, newest {is_newest}, {query:?}"));
             }
         }
     }
 
-    /// A search goes on with exactly what is left, and going forward it names each partition in which it lost a record.
+    /// Trims the topic between two pages of a search. The search must continue with exactly the records that are left.
+    /// If it goes from oldest to newest, it must also name the partition in which it lost records.
     fn check_trim_between_pages(&mut self) {
         let (query, is_newest) = (self.query(), self.rng.random());
         let matching = |history: &Self| {
@@ -268,20 +268,20 @@ impl History {
             records.retain(|record| query.matches(record));
             records
         };
-        let (before, mut form) = (matching(self), query.form(is_newest, 5));
-        let first = self.site.http.post(SEARCH, form.to_string()).ok();
+        let (before, mut body) = (matching(self), query.body(is_newest, 5));
+        let first = self.env.http.post(SEARCH, body.to_string()).ok();
         let (partition, offset) = self.trim();
         if first["cursor"].is_null() {
             return;
         }
-        form["cursor"] = first["cursor"].clone();
+        body["cursor"] = first["cursor"].clone();
         let is_new = |record: &Value| !first["records"].as_array().unwrap().contains(record);
         let (mut found, left) =
-            (self.site.search_all(form.clone()), Vec::from_iter(matching(self).into_iter().filter(is_new)));
+            (self.env.search_all(body.clone()), Vec::from_iter(matching(self).into_iter().filter(is_new)));
         if is_newest {
             found.reverse();
         } else if before.into_iter().filter(is_new).count() > left.len() {
-            let removed = self.site.http.post(SEARCH, form.to_string()).ok()["removed"].take();
+            let removed = self.env.http.post(SEARCH, body.to_string()).ok()["removed"].take();
             assert_eq!(removed, json!([{"partition": partition, "start_offset": offset, "start_timestamp": null}]));
         }
         assert_same(&by_partition(found), &left, &format!("after a trim, newest {is_newest}, {query:?}"));
@@ -300,7 +300,7 @@ impl Query {
         time.into_iter().chain(self.partition.map(|partition| format!("-p {partition}"))).collect()
     }
 
-    fn form(&self, is_newest: bool, limit: usize) -> Value {
+    fn body(&self, is_newest: bool, limit: usize) -> Value {
         let (Self { partition, key, text, .. }, order) = (self, if is_newest { "newest" } else { "oldest" });
         let from = self.time_ms.map(iso);
         json!({"order": order, "from": from, "partition": partition, "key": key, "text": text, "limit": limit})
@@ -329,7 +329,7 @@ fn search_and_tail_find_what_consume_finds_for_any_timestamps() {
         if seed % 2 == 0 {
             history.compact();
         } else {
-            history.site.run("compact --gc-grace 0s");
+            history.env.run("compact --gc-grace 0s");
         }
         history.write(NOON_MS + 10_000, true);
         history.check_trim_between_pages();
@@ -339,47 +339,47 @@ fn search_and_tail_find_what_consume_finds_for_any_timestamps() {
 
 #[test]
 fn a_time_misses_no_record_when_two_clocks_are_five_seconds_apart() {
-    let site = Site::without_compactor(3);
+    let env = TestEnv::without_compactor(3);
     let record = |n: i64| json!({"partition": n % 3, "timestamp": NOON_MS + n * 100 - n % 2 * 5000}).to_string();
     for first in (0..1485).step_by(99) {
-        site.http.post(RECORDS, String::from_iter((first..first + 99).map(record))).ok();
+        env.http.post(RECORDS, String::from_iter((first..first + 99).map(record))).ok();
     }
-    assert_eq!(site.count_around(NOON_MS + 70_000), (725, 760));
+    assert_eq!(env.count_around(NOON_MS + 70_000), (725, 760));
 }
 
 #[test]
 fn a_time_misses_no_record_of_a_backfill_that_came_after_newer_ones() {
-    let site = Site::without_compactor(2);
+    let env = TestEnv::without_compactor(2);
     for numbers in [2000..3000, 0..2000, 3000..3100] {
-        site.http.post(RECORDS, numbered(numbers, 2)).ok();
+        env.http.post(RECORDS, numbered(numbers, 2)).ok();
     }
     for _ in ["fresh", "sealed"] {
-        assert_eq!(site.count_around(MIDNIGHT_MS + 2_500_000), (2500, 600));
-        site.run("compact --gc-grace 0s");
+        assert_eq!(env.count_around(MIDNIGHT_MS + 2_500_000), (2500, 600));
+        env.run("compact --gc-grace 0s");
     }
 }
 
 #[test]
-fn a_search_from_within_an_open_transaction_gives_nothing_before_its_place_after_the_commit() {
-    let site = Site::without_compactor(2);
-    let mut wire = Wire::connect(site.node.address());
-    let mut transactor = Transactor::start(&mut wire, "x", Protocol::Kip890);
-    ["k=0", "k=1", "k=2"].into_iter().for_each(|record| transactor.send(&mut wire, "t", record));
-    site.http.post(RECORDS, r#"{"partition": 1}"#.repeat(4)).ok();
-    let first = site.http.post(SEARCH, r#"{"order": "oldest", "from": 2, "limit": 1}"#).ok();
-    assert_eq!(transactor.end(&mut wire, true), 0);
-    let rest = site.search_all(json!({"order": "oldest", "cursor": first["cursor"]}));
+fn a_search_that_starts_inside_an_open_transaction_returns_nothing_earlier_after_the_commit() {
+    let env = TestEnv::without_compactor(2);
+    let mut wire = Wire::connect(env.node.address());
+    let mut producer = Transactor::start(&mut wire, "x", Protocol::Kip890);
+    ["k=0", "k=1", "k=2"].into_iter().for_each(|record| producer.send(&mut wire, "t", record));
+    env.http.post(RECORDS, r#"{"partition": 1}"#.repeat(4)).ok();
+    let first = env.http.post(SEARCH, r#"{"order": "oldest", "from": 2, "limit": 1}"#).ok();
+    assert_eq!(producer.end(&mut wire, true), 0);
+    let rest = env.search_all(json!({"order": "oldest", "cursor": first["cursor"]}));
     assert_eq!(Vec::from_iter(rest.iter().map(position)), [(0, 2), (1, 3)]);
 }
 
 #[test]
-fn a_place_that_has_been_removed_is_said_to_be() {
-    let site = Site::without_compactor(2);
-    site.http.post(RECORDS, numbered(0..20, 2)).ok();
-    let search = |form: Value| site.http.post(SEARCH, form.to_string()).ok();
+fn a_starting_position_that_has_been_removed_is_reported() {
+    let env = TestEnv::without_compactor(2);
+    env.http.post(RECORDS, numbered(0..20, 2)).ok();
+    let search = |body: Value| env.http.post(SEARCH, body.to_string()).ok();
     let oldest = search(json!({"order": "oldest", "limit": 2}))["cursor"].take();
     let newest = search(json!({"limit": 14}))["cursor"].take();
-    site.run("topic trim t --partition 1 --before 4 --yes");
+    env.run("topic trim t --partition 1 --before 4 --yes");
 
     let removed = |time: Value| json!([{"partition": 1, "start_offset": 4, "start_timestamp": time}]);
     let (early, late) = (iso(MIDNIGHT_MS + 3000), iso(MIDNIGHT_MS + 9000));
@@ -394,10 +394,10 @@ fn a_place_that_has_been_removed_is_said_to_be() {
             assert_eq!(search(json!({"order": order, "from": from}))["removed"], expected, "{order} from {from}");
         }
         let from = from.to_string().replace('"', "");
-        let event = site.http.events(&format!("{TAIL}?from={from}&wait=0s")).find(|event| event.name.is_some());
-        let said = event.filter(|event| event.name.as_deref() == Some("removed")).and_then(|event| event.data);
-        assert_eq!(said.as_deref().map_or(json!([]), parse), expected, "a tail from {from}");
-        let warned = site.siltlog.run(&["consume", "t", "--from", &from]).stderr;
+        let event = env.http.events(&format!("{TAIL}?from={from}&wait=0s")).find(|event| event.name.is_some());
+        let reported = event.filter(|event| event.name.as_deref() == Some("removed")).and_then(|event| event.data);
+        assert_eq!(reported.as_deref().map_or(json!([]), parse), expected, "a tail from {from}");
+        let warned = env.siltlog.run(&["consume", "t", "--from", &from]).stderr;
         assert_eq!(warned.contains("partition 1 now starts at offset 4"), expected != json!([]), "{from}: {warned}");
     }
     let page = search(json!({"order": "oldest", "cursor": oldest, "limit": 5}));
@@ -407,16 +407,16 @@ fn a_place_that_has_been_removed_is_said_to_be() {
 }
 
 #[test]
-fn what_the_console_shows_finds_its_record() {
-    let site = Site::without_compactor(1);
-    site.http.post(RECORDS, numbered(0..1490, 1)).ok();
-    site.http.post(RECORDS, r#"[{"value": {"name": "M\u00fcller"}}, {"key_base64": "/wBB"}, {"key": "A"}]"#).ok();
-    let offsets = |mut form: Value| {
-        (form["order"], form["limit"]) = ("oldest".into(), 2.into());
-        column(&site.http.post(SEARCH, form.to_string()).ok()["records"], "offset")
+fn a_value_copied_from_the_console_finds_its_record() {
+    let env = TestEnv::without_compactor(1);
+    env.http.post(RECORDS, numbered(0..1490, 1)).ok();
+    env.http.post(RECORDS, r#"[{"value": {"name": "M\u00fcller"}}, {"key_base64": "/wBB"}, {"key": "A"}]"#).ok();
+    let offsets = |mut body: Value| {
+        (body["order"], body["limit"]) = ("oldest".into(), 2.into());
+        column(&env.http.post(SEARCH, body.to_string()).ok()["records"], "offset")
     };
-    let tailed = |query: &str| column(&site.tail_all(&format!("&{query}"), 100).into(), "offset");
-    assert!(site.run("consume t --from 1,490 -n 1").contains(r"M\u00fcller"));
+    let tailed = |query: &str| column(&env.tail_all(&format!("&{query}"), 100).into(), "offset");
+    assert!(env.run("consume t --from 1,490 -n 1").contains(r"M\u00fcller"));
     assert_eq!(offsets(json!({"text": "Müller"})), [1490]);
     assert_eq!(tailed("from=start&text=M%C3%BCller"), [1490]);
     assert_eq!(offsets(json!({"key": "ff 00 41", "hex": true})), [1491]);
@@ -427,47 +427,47 @@ fn what_the_console_shows_finds_its_record() {
         assert_eq!(offsets(json!({"from": from})), [1485, 1486], "{from}");
         assert_eq!(tailed(&format!("from={}", from.replace(' ', "+")))[0], 1485, "{from}");
     }
-    assert_eq!(site.run("consume t --last 1,485 -n 1,000").lines().last(), Some("1007"));
+    assert_eq!(env.run("consume t --last 1,485 -n 1,000").lines().last(), Some("1007"));
 }
 
 #[test]
 fn batches_that_decompress_to_more_than_the_memory_are_read_whole_by_many_at_once() {
-    let site = Site::on(siltlog_rig::Store::directory(), 2, &["--roles", "writer,reader", "--memory", "16MiB"]);
-    let mut wire = Wire::connect(site.node.address());
+    let env = TestEnv::on(siltlog_rig::Store::directory(), 2, &["--roles", "writer,reader", "--memory", "16MiB"]);
+    let mut wire = Wire::connect(env.node.address());
     // The large record is more than the reader's whole budget can cover, and the zeros grow sixfold as JSON.
     let (large, zeros, small) = (vec![b'x'; 9 << 20], vec![0; 300_000], vec![b'y'; 200_000]);
     let values = [&small, &zeros, &large, &zeros].into_iter().chain([&small; 22]).map(|value| &value[..]);
     let batch = wire::batch_of(&Vec::from_iter((NOON_MS..).zip(values)), Codec::Zstd, None);
     let stored = wire.call(&wire::produce("t", &[(0, batch), (1, wire::batch("1"))]), wire::PRODUCE);
     assert!(stored.responses[0].partition_responses.iter().all(|partition| partition.error_code == 0));
-    let all = site.consume("t");
+    let all = env.consume("t");
     assert_eq!((all.len(), number_in(&all[26])), (27, 1));
     let fetch_all = || {
         let mut found = Vec::new();
         while found.len() < 26 {
-            let page = site.http.get(&format!("/v1/topics/t/partitions/0/records?from={}", found.len())).ok();
+            let page = env.http.get(&format!("/v1/topics/t/partitions/0/records?from={}", found.len())).ok();
             found.extend(page["records"].as_array().unwrap().clone());
         }
         found
     };
-    let search = |order: &str| site.search_all(json!({"order": order}));
+    let search = |order: &str| env.search_all(json!({"order": order}));
     std::thread::scope(|scope| {
         scope.spawn(|| assert_same(&by_partition(search("oldest")), &all, "oldest first"));
         scope.spawn(|| assert_same(&by_partition(search("newest").into_iter().rev().collect()), &all, "newest first"));
-        scope.spawn(|| assert_same(&site.tail_all("&from=start", 100), &all, "a tail"));
+        scope.spawn(|| assert_same(&env.tail_all("&from=start", 100), &all, "a tail"));
         assert_same(&fetch_all(), &all[..26], "a fetch");
     });
 }
 
 #[test]
-fn records_for_a_deleted_topic_make_no_new_one_when_they_name_its_id() {
-    let site = Site::without_compactor(1);
-    let id = site.http.get("/v1/topics/t").ok()["id"].take();
+fn a_request_that_names_a_deleted_topics_id_does_not_create_a_new_topic() {
+    let env = TestEnv::without_compactor(1);
+    let id = env.http.get("/v1/topics/t").ok()["id"].take();
     let path = format!("{RECORDS}?topic_id={}", id.as_str().unwrap());
-    site.http.post(&path, "{}").ok();
-    site.run("topic delete t --yes");
-    site.http.post(&path, "{}").assert_problem(404, "t");
-    site.siltlog.create_topic("t", 1);
-    site.http.post(&path, "{}").assert_problem(404, "does not have the id");
-    assert_eq!(site.end_offsets(), [0]);
+    env.http.post(&path, "{}").ok();
+    env.run("topic delete t --yes");
+    env.http.post(&path, "{}").assert_problem(404, "t");
+    env.siltlog.create_topic("t", 1);
+    env.http.post(&path, "{}").assert_problem(404, "does not have the id");
+    assert_eq!(env.end_offsets(), [0]);
 }

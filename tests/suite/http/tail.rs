@@ -1,8 +1,8 @@
-//! Server-sent events.
+//! Tests the tail route, which streams records as server-sent events.
 
 use siltlog_rig::Event;
 
-use super::{RECORDS, Site, number_in, numbered};
+use super::{RECORDS, TestEnv, number_in, numbered};
 
 const TAIL: &str = "/v1/topics/t/tail";
 
@@ -15,13 +15,13 @@ fn numbers(events: impl IntoIterator<Item = Event>) -> Vec<u64> {
 
 #[test]
 fn a_tail_resumes_after_any_event_at_another_node_with_nothing_missed_or_repeated() {
-    let site = Site::new(3);
-    let reader = site.siltlog.serve(&["--roles", "reader"]);
-    site.http.post(RECORDS, numbered(0..5, 3)).ok();
-    let live = site.http.events(&format!("{TAIL}?limit=20"));
-    site.http.post(RECORDS, numbered(5..15, 3)).ok();
-    site.run("topic alter t -p 5");
-    site.http.post(RECORDS, numbered(15..25, 5)).ok();
+    let env = TestEnv::new(3);
+    let reader = env.siltlog.serve(&["--roles", "reader"]);
+    env.http.post(RECORDS, numbered(0..5, 3)).ok();
+    let live = env.http.events(&format!("{TAIL}?limit=20"));
+    env.http.post(RECORDS, numbered(5..15, 3)).ok();
+    env.run("topic alter t -p 5");
+    env.http.post(RECORDS, numbered(15..25, 5)).ok();
     let events = Vec::from_iter(live);
     assert_eq!(numbers(events.clone()), Vec::from_iter(5..25));
     for (index, event) in events.iter().enumerate() {
@@ -33,29 +33,29 @@ fn a_tail_resumes_after_any_event_at_another_node_with_nothing_missed_or_repeate
 
 #[test]
 fn a_tail_of_many_partitions_resumes_from_the_last_id_that_it_gave() {
-    let site = Site::new(2000);
-    site.http.post(RECORDS, numbered(0..3000, 2000)).ok();
-    let first = Vec::from_iter(site.http.events(&format!("{TAIL}?from=start&limit=1234")));
-    let resumed = site.http.with("last-event-id", first.last().unwrap().id.as_ref().unwrap());
+    let env = TestEnv::new(2000);
+    env.http.post(RECORDS, numbered(0..3000, 2000)).ok();
+    let first = Vec::from_iter(env.http.events(&format!("{TAIL}?from=start&limit=1234")));
+    let resumed = env.http.with("last-event-id", first.last().unwrap().id.as_ref().unwrap());
     let rest = resumed.events(&format!("{TAIL}?wait=0s"));
     assert_eq!(numbers(first.into_iter().chain(rest)), Vec::from_iter(0..3000));
 }
 
 #[test]
-fn a_tail_filters_and_never_skips_in_silence() {
-    let site = Site::new(2);
-    let mut live = site.http.events(TAIL);
-    let resumed = site.http.with("last-event-id", &live.next().unwrap().id.unwrap());
-    site.http.post(RECORDS, numbered(0..20, 2)).ok();
-    assert_eq!(numbers(site.http.events(&format!("{TAIL}?from=start&partition=1&text=3&wait=0s"))), [3, 13]);
+fn a_tail_filters_and_never_skips_records_silently() {
+    let env = TestEnv::new(2);
+    let mut live = env.http.events(TAIL);
+    let resumed = env.http.with("last-event-id", &live.next().unwrap().id.unwrap());
+    env.http.post(RECORDS, numbered(0..20, 2)).ok();
+    assert_eq!(numbers(env.http.events(&format!("{TAIL}?from=start&partition=1&text=3&wait=0s"))), [3, 13]);
     assert_eq!(numbers(live.by_ref().filter(|event| event.data.is_some()).take(20)), Vec::from_iter(0..20));
 
-    site.run("topic trim t --before 4 --yes");
+    env.run("topic trim t --before 4 --yes");
     assert_eq!(resumed.get(TAIL).assert_problem(416, "")["start_offset"], 4);
-    site.run("topic delete t --yes");
+    env.run("topic delete t --yes");
     let last = live.last().unwrap();
     assert!(last.name.as_deref() == Some("problem") && last.data.unwrap().contains("no_such_topic"));
-    site.siltlog.create_topic("t", 2);
+    env.siltlog.create_topic("t", 2);
     resumed.get(TAIL).assert_problem(409, "earlier topic");
-    site.http.with("last-event-id", "17").get(TAIL).assert_problem(422, "Last-Event-ID");
+    env.http.with("last-event-id", "17").get(TAIL).assert_problem(422, "Last-Event-ID");
 }

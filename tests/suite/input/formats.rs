@@ -1,4 +1,4 @@
-//! Compressed files and JSON documents give their records, and what cannot be read is refused by name.
+//! Tests that `siltlog produce` reads compressed files and JSON documents, and names any format that it cannot read.
 
 use std::fs;
 
@@ -28,7 +28,7 @@ fn flights_give_the_same_records(count: usize) {
     }
     let (store, bucket) = (Store::directory(), Store::minio());
     let siltlog =
-        bucket.env().iter().fold(Siltlog::new(BINARY, &store), |one, (name, value)| one.with_env(name, value));
+        bucket.env().iter().fold(Siltlog::new(BINARY, &store), |siltlog, (name, value)| siltlog.with_env(name, value));
     let lines = String::from_iter(fs::read_to_string(flights_json()).unwrap().split_inclusive('\n').take(count));
     let read = |name: &str| fs::read(store.scratch().join(name)).unwrap();
     write_inputs(&store, &["flights", &store.scratch_file("plain.jsonl", &lines)]);
@@ -63,7 +63,7 @@ fn flights_give_the_same_records(count: usize) {
 }
 
 #[test]
-fn json_documents_are_taken_apart_and_lines_that_only_look_like_them_are_not() {
+fn json_documents_are_split_into_records_and_lines_that_only_look_like_them_are_not() {
     let store = Store::directory();
     let siltlog = Siltlog::new(BINARY, &store);
     let cases: [(&str, &[&str], &str, &str); 13] = [
@@ -117,7 +117,8 @@ fn an_object_that_is_replaced_between_two_reads_is_refused() {
     let (siltlog, lake) = (Siltlog::new(BINARY, &store), store.beside("lake"));
     siltlog.create_topic("t", 1);
     lake.write("events.txt", "old\n".repeat(100_000));
-    // It looks at the object's first bytes before it stores the pipe's line, and reads the rest once the pipe has ended.
+    // The command reads the object's first bytes before it stores the line from the pipe. It reads the rest only after
+    // the pipe has closed.
     let producer = Process::spawn(&mut siltlog.command(&["produce", "t", "-", &format!("{}/events.txt", lake.url())]));
     producer.feed("first\n");
     wait_until("the line is stored", || siltlog.run(&["consume", "t"]).success() == "first\n");
@@ -141,7 +142,7 @@ fn a_pretty_object_on_a_pipe_is_stored_without_waiting_for_the_next() {
 }
 
 #[test]
-fn what_cannot_be_read_is_refused_by_name_before_anything_is_stored() {
+fn an_unreadable_format_is_named_and_refused_before_anything_is_stored() {
     let store = Store::directory();
     let siltlog = Siltlog::new(BINARY, &store);
     siltlog.create_topic("other", 1);
@@ -200,7 +201,7 @@ fn a_pipe_that_is_cut_short_stores_only_whole_lines() {
 }
 
 #[test]
-fn the_recipe_in_the_refusal_of_csv_works() {
+fn the_command_that_the_csv_error_suggests_works() {
     if skipped_without(&[Tool::Python]) {
         return;
     }
@@ -208,9 +209,9 @@ fn the_recipe_in_the_refusal_of_csv_works() {
     let siltlog = Siltlog::new(BINARY, &store);
     store.scratch_file("it's $1.csv", "id;note\r\n7;\"a;\nb\"\r\n8;\r\n");
     let refusal = siltlog.run(&["produce", "t", "it's $1.csv"]).stderr;
-    let recipe = &refusal[refusal.find("duckdb -c").unwrap()..];
+    let suggestion = &refusal[refusal.find("duckdb -c").unwrap()..];
 
-    siltlog.run_script(&format!("{} --key-field id", recipe.trim_end())).success();
+    siltlog.run_script(&format!("{} --key-field id", suggestion.trim_end())).success();
 
     let stored = records(&siltlog, &["t"]);
     assert_eq!(column(&stored, "key"), json!(["7", "8"]));
@@ -221,7 +222,7 @@ fn the_recipe_in_the_refusal_of_csv_works() {
 fn a_decompression_bomb_is_refused() {
     let store = Store::directory();
     let siltlog = Siltlog::new(BINARY, &store);
-    // Each is 10 GiB once it is decompressed.
+    // Each bomb is 10 GiB once it is decompressed.
     let bomb = |compress: fn(Vec<u8>) -> Vec<u8>, start: &str, fill: &str| {
         [compress(start.into()), compress(fill.repeat((4 << 20) / fill.len()).into()).repeat(2560)].concat()
     };

@@ -1,4 +1,5 @@
-//! A key that no record has, and records that retention would remove at once, are caught before they are stored.
+//! Tests that `siltlog produce` catches two mistakes before it stores anything: a key field that no record has, and
+//! records that retention would remove at once.
 
 use serde_json::json;
 use siltlog_rig::{Process, Siltlog, Store};
@@ -7,7 +8,7 @@ use super::{column, records};
 use crate::BINARY;
 
 #[test]
-fn a_key_that_no_record_has_is_refused_with_the_near_name() {
+fn a_key_field_that_no_record_has_is_refused_and_a_similar_name_is_suggested() {
     let store = Store::directory();
     let siltlog = Siltlog::new(BINARY, &store);
     siltlog.create_topic("piped", 1);
@@ -62,7 +63,7 @@ fn keys_are_taken_from_the_json_that_encoders_really_write() {
 }
 
 #[test]
-fn records_older_than_the_retention_need_a_yes() {
+fn records_older_than_the_retention_need_confirmation() {
     let store = Store::directory();
     let siltlog = Siltlog::new(BINARY, &store);
     siltlog.run(&["topic", "create", "t", "-c", "retention.ms=86400000"]).success();

@@ -1,4 +1,4 @@
-//! `siltlog produce` takes files as people save them, and says exactly what it stored.
+//! Tests that `siltlog produce` accepts files as people save them, and reports exactly what it stored.
 
 mod formats;
 mod mistakes;
@@ -12,11 +12,13 @@ use siltlog_rig::{Client, Faults, Process, Record, Siltlog, Store, Tool, python,
 
 use crate::BINARY;
 
+/// Runs `siltlog consume` with these arguments, and returns the records as JSON.
 pub fn records(siltlog: &Siltlog, args: &[&str]) -> Vec<Value> {
     let printed = siltlog.run(&[&["consume", "--format", "json"], args].concat()).success();
     printed.lines().map(|line| line.parse().unwrap()).collect()
 }
 
+/// Returns one field of each record, as a JSON array.
 pub fn column(records: &[Value], field: &str) -> Value {
     records.iter().map(|record| record[field].clone()).collect()
 }
@@ -31,7 +33,7 @@ fn zstd(bytes: impl AsRef<[u8]>) -> Vec<u8> {
     zstd::encode_all(bytes.as_ref(), 1).unwrap()
 }
 
-/// Has pyarrow and DuckDB write files where the commands run.
+/// Has pyarrow and DuckDB write input files into the folder where the commands run.
 fn write_inputs(store: &Store, args: &[&str]) {
     Process::run(python("inputs.py").args(args).current_dir(store.scratch()), []).success();
 }
@@ -59,7 +61,7 @@ fn a_file_reads_the_same_however_it_was_saved() {
 }
 
 #[test]
-fn timestamps_are_iso_or_counts_in_any_unit_and_doubtful_ones_are_refused() {
+fn timestamps_are_iso_or_numbers_in_any_unit_and_ambiguous_ones_are_refused() {
     let store = Store::directory();
     let siltlog = Siltlog::new(BINARY, &store);
     let produce = |times: &[&str], flags: &[&str]| {
@@ -113,7 +115,7 @@ fn a_bad_line_is_named_and_exactly_the_lines_before_it_are_stored() {
 }
 
 #[test]
-fn a_line_on_a_pipe_is_stored_without_waiting_for_the_next_and_a_signal_gets_an_account() {
+fn a_piped_line_is_stored_without_waiting_for_the_next_and_sigterm_reports_what_was_stored() {
     let store = Store::directory();
     let siltlog = Siltlog::new(BINARY, &store);
     siltlog.create_topic("t", 1);
@@ -128,7 +130,7 @@ fn a_line_on_a_pipe_is_stored_without_waiting_for_the_next_and_a_signal_gets_an_
 }
 
 #[test]
-fn produce_rides_out_an_outage() {
+fn produce_survives_an_outage_of_the_store() {
     if skipped_without(&[Tool::Minio]) {
         return;
     }
@@ -150,7 +152,7 @@ fn json_out_and_json_in_copy_a_topic_exactly() {
     let store = Store::directory();
     let siltlog = Siltlog::new(BINARY, &store);
     ["a", "b"].into_iter().for_each(|topic| siltlog.create_topic(topic, 3));
-    let odd = [
+    let edge_cases = [
         json!({"topic":"a","partition":0,"offset":0,"timestamp":5,"key":null,"value":"","headers":[]}),
         json!({"topic":"a","partition":1,"offset":0,"timestamp":-1,"key":"","value":null,"headers":[{"key":"h","value":null},{"key":"h","value_base64":"/w=="}]}),
         json!({"topic":"a","partition":2,"offset":0,"timestamp":0,"key_base64":"/wA=","value":"line\n\"two\"\u{0}","headers":[]}),
@@ -158,12 +160,12 @@ fn json_out_and_json_in_copy_a_topic_exactly() {
     siltlog
         .run_with_input(
             &["produce", "a", "--format", "json"],
-            odd.iter().map(|record| format!("{record}\n")).collect::<String>(),
+            edge_cases.iter().map(|record| format!("{record}\n")).collect::<String>(),
         )
         .success();
     let printed = siltlog.run(&["consume", "a", "--format", "json"]).success();
     siltlog.run_with_input(&["produce", "b", "--format", "json"], printed).success();
-    for (partition, mut record) in odd.into_iter().enumerate() {
+    for (partition, mut record) in edge_cases.into_iter().enumerate() {
         record["topic"] = "b".into();
         assert_eq!(records(&siltlog, &["b", "-p", &partition.to_string()]), [record]);
     }

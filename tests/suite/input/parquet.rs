@@ -1,4 +1,4 @@
-//! Rows of Parquet become JSON objects with nothing lost, and our own exports give back their records.
+//! Tests that Parquet rows become JSON objects with nothing lost, and that producing an export restores its records.
 
 use serde_json::json;
 use siltlog_rig::{Siltlog, Store, Tool, skipped_without};
@@ -83,10 +83,10 @@ fn an_export_gives_back_its_records_in_their_partitions() {
     siltlog.create_topic("source", 3);
     siltlog.run_with_input(&["produce", "source", "--format", "json"], json!(originals).to_string()).success();
     let in_bucket = store.url().rsplit_once('/').unwrap().0.to_owned() + "/läke #1";
-    for (topic, place) in [("folder", "lake"), ("prefix", &in_bucket)] {
-        siltlog.run(&["export", "source", "--to", place]).success();
+    for (topic, location) in [("folder", "lake"), ("prefix", &in_bucket)] {
+        siltlog.run(&["export", "source", "--to", location]).success();
         siltlog.create_topic(topic, 3);
-        siltlog.run(&["produce", topic, place]).success();
+        siltlog.run(&["produce", topic, location]).success();
         assert_eq!(stored(topic), stored("source"));
     }
     siltlog.run_script("siltlog topic create files -p 3; siltlog produce files lake/*/*.parquet").success();

@@ -1,4 +1,4 @@
-//! `--resume` stores exactly what is missing, or refuses.
+//! Tests that `siltlog produce --resume` either stores exactly the missing records or refuses.
 
 use std::ops::Range;
 
@@ -20,14 +20,16 @@ use crate::BINARY;
 
 const KEYED: [&str; 6] = ["produce", "t", "a", "--key-field", "k", "--resume"];
 
-/// Every third has a null key, and so goes wherever the run puts it.
+/// Returns numbered JSON lines with `width` bytes of padding. Every third has a null key, so its partition is the run's
+/// choice.
 fn lines(numbers: Range<usize>, width: usize) -> String {
     let key = |n: usize| if n.is_multiple_of(3) { "null".into() } else { (n % 50).to_string() };
     numbers.map(|n| format!("{{\"n\":\"{n:07}\",\"k\":{},\"pad\":\"{:width$}\"}}\n", key(n), "")).collect()
 }
 
+/// Asserts that the topic `t` has exactly these lines, in any order.
 #[track_caller]
-fn assert_holds(siltlog: &Siltlog, expected: &str) {
+fn assert_topic_has(siltlog: &Siltlog, expected: &str) {
     let stored = siltlog.run(&["consume", "t"]).success();
     let [stored, expected] = [&*stored, expected].map(|text| {
         let mut lines = Vec::from_iter(text.lines());
@@ -37,12 +39,13 @@ fn assert_holds(siltlog: &Siltlog, expected: &str) {
     assert!(stored == expected, "it holds {} records for {}", stored.len(), expected.len());
 }
 
-/// Works on a directory as another process would, with a clock that is `ahead_ms` fast.
+/// Opens a directory store's manifest as another process would, with a clock that is `ahead_ms` fast, and runs `work`
+/// on it.
 fn with_manifest<T>(store: &Store, ahead_ms: i64, work: impl AsyncFnOnce(&Manifest) -> T) -> T {
     tokio::runtime::Runtime::new().unwrap().block_on(async {
         let system = Host::system();
         let host = Host::simulated(system.random() as u64, move || system.now_ms() + ahead_ms);
-        // Opened for reading, the store leaves the host its own clock.
+        // The store is opened for reading, because it then leaves the host's clock as it is.
         let options = OpenOptions { access: Access::Read, instance_credentials: false };
         let opened = siltlog_store::Store::open(&Location::Directory(store.url().into()), options, host).await.unwrap();
         let manifest = Manifest::open(opened, ManifestOptions::new(Access::Write)).await.unwrap();
@@ -52,7 +55,8 @@ fn with_manifest<T>(store: &Store, ahead_ms: i64, work: impl AsyncFnOnce(&Manife
     })
 }
 
-fn forget_producers(store: &Store) {
+/// Makes the state expire every idempotent producer, by advancing the epoch two days in the future.
+fn expire_producers(store: &Store) {
     with_manifest(store, 2 * 86_400_000, async |manifest| {
         for _ in 0..3 {
             manifest.submit(Request::AdvanceEpoch(())).await.unwrap();
@@ -61,7 +65,8 @@ fn forget_producers(store: &Store) {
     });
 }
 
-/// The batch for each of three partitions that a run of the file `a` sends. They are got by running it on another topic.
+/// Returns the batch that a run on the file `a` sends to each of three partitions. It gets them by producing the file
+/// to another topic.
 fn batches_of_a_run(siltlog: &Siltlog, store: &Store) -> Vec<Batch> {
     siltlog.create_topic("model", 3);
     siltlog.run(&["produce", "model", "a", "--key-field", "k"]).success();
@@ -75,8 +80,8 @@ fn batches_of_a_run(siltlog: &Siltlog, store: &Store) -> Vec<Batch> {
     })
 }
 
-/// Lets one of a dead run's batches reach the topic `t`, which may refuse it.
-fn land(store: &Store, partition: u32, batch: &Batch) -> bool {
+/// Appends a killed run's batch to the topic `t`, as if it had arrived late. Returns whether it was accepted.
+fn append_late_batch(store: &Store, partition: u32, batch: &Batch) -> bool {
     with_manifest(store, 0, async |manifest| {
         let writer = Writer::start(manifest.clone(), WriterOptions::new(Default::default(), 16 << 20));
         let incoming = IncomingBatch { topic: TopicRef::Name("t".into()), partition, batch: batch.bytes().clone() };
@@ -86,7 +91,7 @@ fn land(store: &Store, partition: u32, batch: &Batch) -> bool {
 }
 
 #[test]
-fn a_mended_file_is_resumed_among_other_producers_and_only_once() {
+fn a_corrected_file_is_resumed_once_despite_other_producers() {
     let store = Store::directory();
     let siltlog = Siltlog::new(BINARY, &store);
     siltlog.create_topic("t", 5);
@@ -94,7 +99,7 @@ fn a_mended_file_is_resumed_among_other_producers_and_only_once() {
     store.scratch_file("b", lines(3000..3100, 0) + "{\"n\":\n" + &lines(3101..3200, 0));
     let command = ["produce", "t", "a", "b", "--key-field", "k", "--resume"];
     siltlog.run(&command[..6]).assert_fails(1, "repeat the command with --resume");
-    // These are the very records that are missing, and must not be taken for the run's own.
+    // Another producer stores exactly the records that are missing. They must not be mistaken for the run's own.
     siltlog.run_with_input(&["produce", "t", "--key-field", "k"], lines(3100..3200, 0)).success();
     siltlog.run(&["compact", "--gc-grace", "0s"]).success();
     siltlog.run(&command).assert_fails(1, "line 101 of b");
@@ -106,7 +111,7 @@ fn a_mended_file_is_resumed_among_other_producers_and_only_once() {
     }
 
     let first = lines(0..3000, 1000).replace("      ", " a bc ");
-    assert_holds(&siltlog, &(first + &lines(3000..3200, 0) + &lines(3100..3200, 0)));
+    assert_topic_has(&siltlog, &(first + &lines(3000..3200, 0) + &lines(3100..3200, 0)));
     siltlog.run(&["verify", "--deep"]).success();
 }
 
@@ -118,14 +123,14 @@ fn runs_that_are_killed_again_and_again_store_each_record_once() {
     let all = lines(0..12_000, 1000);
     store.scratch_file("a", &all);
     let commit_count = || store.list("manifest/commits").len();
-    for commits_to_live in [0, 1, 2, 2, 3, 2] {
-        let enough = commit_count() + commits_to_live;
+    for commits_before_kill in [0, 1, 2, 2, 3, 2] {
+        let enough = commit_count() + commits_before_kill;
         let mut producer = Process::spawn(siltlog.command(&KEYED).args(["--memory", "64MiB"]));
         wait_until("it has made some commits", || commit_count() >= enough || !producer.is_running());
         producer.kill();
     }
     siltlog.run(&KEYED).success();
-    assert_holds(&siltlog, &all);
+    assert_topic_has(&siltlog, &all);
 }
 
 #[test]
@@ -148,7 +153,7 @@ fn a_commit_whose_reply_was_lost_is_not_stored_again() {
 
     siltlog.run_with_input(&command, lines(0..30, 0)).success();
 
-    assert_holds(&siltlog, &lines(0..30, 0));
+    assert_topic_has(&siltlog, &lines(0..30, 0));
 }
 
 #[test]
@@ -170,17 +175,17 @@ fn an_input_whose_stored_part_has_changed_is_refused() {
     }
     store.scratch_file("a", &all);
     siltlog.run(&["produce", "t", "a", "--key-field", "n", "--resume"]).assert_fails(1, "cannot resume");
-    assert_holds(&siltlog, &lines(0..100, 0));
+    assert_topic_has(&siltlog, &lines(0..100, 0));
 
     store.scratch_file("mended copy", &all);
     siltlog.run(&["produce", "t", "mended copy", "--key-field", "k", "--resume"]).success();
-    assert_holds(&siltlog, &all);
+    assert_topic_has(&siltlog, &all);
     siltlog.run(&KEYED[..5]).success();
-    assert_holds(&siltlog, &all.repeat(2));
+    assert_topic_has(&siltlog, &all.repeat(2));
 }
 
 #[test]
-fn a_later_trial_of_the_first_lines_is_not_taken_for_the_run_to_resume() {
+fn a_later_run_of_only_the_first_lines_is_not_mistaken_for_the_run_to_resume() {
     let store = Store::directory();
     let siltlog = Siltlog::new(BINARY, &store);
     store.scratch_file("a", lines(0..3, 0) + "bad\n");
@@ -191,7 +196,7 @@ fn a_later_trial_of_the_first_lines_is_not_taken_for_the_run_to_resume() {
         .assert_fails(1, "several runs");
     store.scratch_file("a", lines(0..4, 0));
     siltlog.run(&KEYED).success();
-    assert_holds(&siltlog, &(lines(0..4, 0) + &lines(0..1, 0)));
+    assert_topic_has(&siltlog, &(lines(0..4, 0) + &lines(0..1, 0)));
 }
 
 #[test]
@@ -204,12 +209,12 @@ fn a_run_is_resumed_after_key_compaction_and_a_trim() {
     resume(100).success();
     siltlog.run(&["compact", "--gc-grace", "0s"]).success();
     assert!(resume(101).stderr.contains("no longer has 90 of those"));
-    assert_holds(&siltlog, &String::from_iter((90..101).map(|n| format!("{n}\n"))));
+    assert_topic_has(&siltlog, &String::from_iter((90..101).map(|n| format!("{n}\n"))));
 
     siltlog.run(&["topic", "trim", "t", "--before", "end", "--yes"]).success();
     resume(102).assert_fails(1, "has none of them left to compare");
     siltlog.run_with_input(&["produce", "t", "-K", ":", "--resume", "--yes"], pairs(0..102)).success();
-    assert_holds(&siltlog, "101\n");
+    assert_topic_has(&siltlog, "101\n");
     let renamed = store.scratch_file("a", pairs(0..103));
     siltlog.run(&["produce", "t", &renamed, "-K", ":", "--resume"]).assert_fails(1, "an input of another name");
     let other = siltlog.run_with_input(&["produce", "t", "-K", ":", "--resume"], "k:other\n");
@@ -227,15 +232,16 @@ fn a_run_that_the_manifest_has_forgotten_is_found_in_the_topic_unless_that_has_l
         if is_trimmed {
             siltlog.run(&["topic", "trim", "t", "--partition", "1", "--before", "end", "--yes"]).success();
         }
-        forget_producers(&store);
-        // The first of these adds to one partition only, which is then the only one that remembers the run.
+        expire_producers(&store);
+        // The first of these two runs writes to one partition only, which is then the only one that has the run's
+        // producer state.
         for count in [101, 200] {
             store.scratch_file("a", lines(0..count, 0));
             if is_trimmed {
                 siltlog.run(&KEYED).assert_fails(1, "partition 1 has since lost records");
             } else {
                 siltlog.run(&KEYED).success();
-                assert_holds(&siltlog, &lines(0..count, 0));
+                assert_topic_has(&siltlog, &lines(0..count, 0));
             }
         }
     }
@@ -247,19 +253,19 @@ fn a_commit_that_was_stored_in_part_is_completed() {
     let siltlog = Siltlog::new(BINARY, &store);
     siltlog.create_topic("t", 3);
     store.scratch_file("a", lines(0..100, 0));
-    assert!(land(&store, 1, &batches_of_a_run(&siltlog, &store)[1]));
+    assert!(append_late_batch(&store, 1, &batches_of_a_run(&siltlog, &store)[1]));
     siltlog.run(&KEYED).success();
-    assert_holds(&siltlog, &lines(0..100, 0));
+    assert_topic_has(&siltlog, &lines(0..100, 0));
 }
 
 #[test]
-fn what_a_killed_run_left_in_the_inbox_is_not_stored_again_when_it_lands_late() {
+fn a_batch_that_a_killed_run_left_in_the_inbox_is_not_stored_twice_when_it_arrives_late() {
     let store = Store::directory();
     let siltlog = Siltlog::new(BINARY, &store);
     siltlog.create_topic("t", 3);
     store.scratch_file("a", lines(0..100, 0));
     let batches = batches_of_a_run(&siltlog, &store);
-    let (key, letter) = with_manifest(&store, 0, async |manifest| {
+    let (key, inbox_object) = with_manifest(&store, 0, async |manifest| {
         let (state, host, batch) = (manifest.snapshot(), manifest.host(), &batches[0]);
         let BatchSequence { producer_id, producer_epoch, base_sequence: first } = batch.sequence().unwrap();
         let info = BatchInfo {
@@ -286,14 +292,14 @@ fn what_a_killed_run_left_in_the_inbox_is_not_stored_again_when_it_lands_late() 
         .into();
         let session = Session { id: SessionId::from_random(host.random()), epoch: state.epoch() };
         let submission = Submission { session, number: 0, request, inline_at: None, in_doubt: false };
-        let parcel = SubmissionBatch::pack(&[ForwardedSubmission { submission, records: Bytes::new() }]);
-        (keys::inbox_object(state.epoch(), 1), envelope::encode(envelope::SUBMISSION_BATCH_MAGIC, 1, &parcel))
+        let submission_batch = SubmissionBatch::pack(&[ForwardedSubmission { submission, records: Bytes::new() }]);
+        (keys::inbox_object(state.epoch(), 1), envelope::encode(envelope::SUBMISSION_BATCH_MAGIC, 1, &submission_batch))
     });
-    store.write(&key, letter);
+    store.write(&key, inbox_object);
     store.scratch_file("a", lines(0..200, 0));
 
     siltlog.run(&KEYED).success();
-    assert!(!land(&store, 0, &batches[0]));
+    assert!(!append_late_batch(&store, 0, &batches[0]));
 
-    assert_holds(&siltlog, &lines(0..200, 0));
+    assert_topic_has(&siltlog, &lines(0..200, 0));
 }

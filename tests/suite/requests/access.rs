@@ -1,4 +1,4 @@
-//! The tour's calls about users and ACLs. Each is about a user who is named as its topic is.
+//! Checks the APIs for logins, users, ACLs and quotas. Each check has its own user, named after its topic.
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError as Code;
@@ -12,7 +12,7 @@ use siltlog_metadata::access::{AclOperation, ResourceType};
 use super::Tour;
 use crate::wire::text;
 
-/// It allows, from any host.
+/// Returns an ACL that allows `user` the operation on a literal resource name, from any host.
 pub fn acl(user: &str, kind: ResourceType, name: &str, operation: AclOperation) -> AclCreation {
     AclCreation::default()
         .with_principal(text(&format!("User:{user}")))
@@ -25,8 +25,8 @@ pub fn acl(user: &str, kind: ResourceType, name: &str, operation: AclOperation) 
 }
 
 impl Tour {
-    /// At a node without logins.
-    pub(super) fn visit_disabled_acls(&mut self, key: ApiKey, user: &str) {
+    /// Checks that a node without logins answers the ACL APIs with SECURITY_DISABLED.
+    pub(super) fn check_disabled_acls(&mut self, key: ApiKey, user: &str) {
         let code = match key {
             ApiKey::DescribeAcls => self.call(DescribeAclsRequest::default()).error_code,
             ApiKey::CreateAcls => {
@@ -41,7 +41,7 @@ impl Tour {
         assert_eq!(code, Code::SecurityDisabled.code());
     }
 
-    pub(super) fn visit_access(&mut self, key: ApiKey, user: &str) {
+    pub(super) fn check_access(&mut self, key: ApiKey, user: &str) {
         let grant = |name| {
             CreateAclsRequest::default().with_creations(vec![acl(user, ResourceType::Topic, name, AclOperation::Read)])
         };
@@ -52,13 +52,13 @@ impl Tour {
         };
         self.wire.call(&AlterUserScramCredentialsRequest::default().with_upsertions(vec![credential(1, 32)]), 0);
         let principal = Some(text(&format!("User:{user}")));
-        let applying =
+        let describe_acls =
             DescribeAclsRequest::default().with_resource_type_filter(2).with_resource_name_filter(Some(text("x")));
-        let applying =
-            applying.with_pattern_type_filter(2).with_principal_filter(principal.clone()).with_host_filter(None);
-        let applying = applying.with_operation(1).with_permission_type(1);
-        let asked = describe_user_scram_credentials_request::UserName::default().with_name(text(user));
-        let describe = DescribeUserScramCredentialsRequest::default().with_users(Some(vec![asked]));
+        let describe_acls =
+            describe_acls.with_pattern_type_filter(2).with_principal_filter(principal.clone()).with_host_filter(None);
+        let describe_acls = describe_acls.with_operation(1).with_permission_type(1);
+        let user_name = describe_user_scram_credentials_request::UserName::default().with_name(text(user));
+        let describe = DescribeUserScramCredentialsRequest::default().with_users(Some(vec![user_name]));
         match key {
             ApiKey::SaslHandshake => {
                 let again = self.call(SaslHandshakeRequest::default().with_mechanism(text("PLAIN")));
@@ -67,13 +67,13 @@ impl Tour {
             ApiKey::SaslAuthenticate => {
                 assert_eq!(self.call(SaslAuthenticateRequest::default()).error_code, Code::IllegalSaslState.code());
             }
-            ApiKey::DescribeAcls => assert_eq!(self.call(applying).resources[0].resource_name, text("*")),
+            ApiKey::DescribeAcls => assert_eq!(self.call(describe_acls).resources[0].resource_name, text("*")),
             ApiKey::CreateAcls => {
                 let mut request = grant("x");
                 request.creations.push(request.creations[0].clone().with_principal(text("Group:x")));
-                let codes = Vec::from_iter(self.call(request).results.iter().map(|one| one.error_code));
+                let codes = Vec::from_iter(self.call(request).results.iter().map(|result| result.error_code));
                 assert_eq!(
-                    (codes, self.wire.call(&applying, 3).resources.len()),
+                    (codes, self.wire.call(&describe_acls, 3).resources.len()),
                     (vec![0, Code::InvalidRequest.code()], 2)
                 );
             }
@@ -83,7 +83,7 @@ impl Tour {
                     filter.with_resource_type_filter(1).with_resource_name_filter(None).with_pattern_type_filter(1);
                 let filter = filter.with_host_filter(None).with_operation(3).with_permission_type(3);
                 let deleted = self.call(DeleteAclsRequest::default().with_filters(vec![filter])).filter_results;
-                assert_eq!((deleted[0].matching_acls.len(), self.wire.call(&applying, 3).resources.len()), (1, 0));
+                assert_eq!((deleted[0].matching_acls.len(), self.wire.call(&describe_acls, 3).resources.len()), (1, 0));
             }
             ApiKey::DescribeUserScramCredentials => {
                 assert_eq!(self.call(describe).results[0].credential_infos[0].iterations, 5000)
@@ -95,7 +95,7 @@ impl Tour {
                 assert_eq!(short.results[0].error_code, Code::UnacceptableCredential.code());
                 assert_eq!(self.call(swap.with_upsertions(vec![credential(2, 64)])).results[0].error_code, 0);
                 let left = self.wire.call(&describe, 0).results.remove(0).credential_infos;
-                assert_eq!(Vec::from_iter(left.iter().map(|one| one.mechanism)), [2]);
+                assert_eq!(Vec::from_iter(left.iter().map(|info| info.mechanism)), [2]);
             }
             _ => {
                 let of_user = describe_client_quotas_request::ComponentData::default().with_entity_type(text("user"));

@@ -1,4 +1,4 @@
-//! The tour's calls about groups. Each has a group of its own, named as its topic is.
+//! Checks the APIs for consumer groups and their offsets. Each check has its own group, named after its topic.
 
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::*;
@@ -8,7 +8,7 @@ use crate::groups::{Seat, commit, heartbeat, join, sync};
 use crate::wire::{name, text};
 
 impl Tour {
-    pub(super) fn visit_offsets(&mut self, key: ApiKey, topic: &str) {
+    pub(super) fn check_offsets(&mut self, key: ApiKey, topic: &str) {
         let (group, version) = (GroupId(text(topic)), self.version);
         let mut first = commit(topic, None, topic, 7);
         first.topics[0].partitions[0].committed_leader_epoch = 0;
@@ -19,33 +19,38 @@ impl Tour {
                 8
             }
             ApiKey::OffsetFetch if version < 8 => {
-                let asked = offset_fetch_request::OffsetFetchRequestTopic::default().with_name(name(topic));
+                let requested = offset_fetch_request::OffsetFetchRequestTopic::default().with_name(name(topic));
                 let request = OffsetFetchRequest::default().with_group_id(group);
-                let found = self.call(request.with_topics(Some(vec![asked.with_partition_indexes(vec![0, 1])])));
-                let found = found.topics[0].partitions.iter().map(|one| (one.committed_offset, one.metadata.clone()));
+                let found = self.call(request.with_topics(Some(vec![requested.with_partition_indexes(vec![0, 1])])));
+                let found = found.topics[0]
+                    .partitions
+                    .iter()
+                    .map(|partition| (partition.committed_offset, partition.metadata.clone()));
                 assert_eq!(Vec::from_iter(found), [(7, Some(text("m"))), (-1, Some(text("")))]);
                 7
             }
             ApiKey::OffsetFetch => {
-                let asked = offset_fetch_request::OffsetFetchRequestTopics::default().with_name(name(topic));
+                let requested = offset_fetch_request::OffsetFetchRequestTopics::default().with_name(name(topic));
                 let all =
                     offset_fetch_request::OffsetFetchRequestGroup::default().with_group_id(group).with_topics(None);
                 let none = all
                     .clone()
                     .with_group_id(text("none").into())
-                    .with_topics(Some(vec![asked.with_partition_indexes(vec![0])]));
+                    .with_topics(Some(vec![requested.with_partition_indexes(vec![0])]));
                 let found = self.call(OffsetFetchRequest::default().with_groups(vec![all, none])).groups;
                 let found = found.iter().map(|group| &group.topics[0].partitions[0]);
                 assert_eq!(
-                    Vec::from_iter(found.map(|one| (one.committed_offset, one.committed_leader_epoch))),
+                    Vec::from_iter(
+                        found.map(|partition| (partition.committed_offset, partition.committed_leader_epoch))
+                    ),
                     [(7, 0), (-1, -1)]
                 );
                 7
             }
             ApiKey::OffsetDelete => {
-                let doomed = offset_delete_request::OffsetDeleteRequestTopic::default().with_name(name(topic));
+                let to_delete = offset_delete_request::OffsetDeleteRequestTopic::default().with_name(name(topic));
                 let request = OffsetDeleteRequest::default().with_group_id(group);
-                let deleted = self.call(request.with_topics(vec![doomed.with_partitions(vec![Default::default()])]));
+                let deleted = self.call(request.with_topics(vec![to_delete.with_partitions(vec![Default::default()])]));
                 assert_eq!((deleted.error_code, deleted.topics[0].partitions[0].error_code), (0, 0));
                 -1
             }
@@ -53,7 +58,7 @@ impl Tour {
                 let deleted =
                     self.call(DeleteGroupsRequest::default().with_groups_names(vec![group, text("none").into()]));
                 assert_eq!(
-                    Vec::from_iter(deleted.results.iter().map(|one| one.error_code)),
+                    Vec::from_iter(deleted.results.iter().map(|result| result.error_code)),
                     [0, Code::GroupIdNotFound.code()]
                 );
                 -1
@@ -62,39 +67,44 @@ impl Tour {
         assert_eq!(self.wire.committed(topic, topic), expected);
     }
 
-    /// Its member is static, so that an answer which has no place for that is seen to do without.
-    pub(super) fn visit_classic_group(&mut self, key: ApiKey, topic: &str) {
+    /// The group's member is static, to check that old versions still work although they have no field for an instance
+    /// id.
+    pub(super) fn check_classic_group(&mut self, key: ApiKey, topic: &str) {
         let (group, version, instance) = (GroupId(text(topic)), self.version, Some(text("instance")));
         let joined = self.wire.call(&join(topic, &text("")).with_group_instance_id(instance.clone()), 9);
-        let seat = Seat(joined.member_id, joined.generation_id);
+        let member_identity = Seat(joined.member_id, joined.generation_id);
         if key == ApiKey::SyncGroup {
-            return assert_eq!(self.call(sync(topic, &seat)).assignment, "task");
+            return assert_eq!(self.call(sync(topic, &member_identity)).assignment, "task");
         }
-        self.wire.call(&sync(topic, &seat), 5);
+        self.wire.call(&sync(topic, &member_identity), 5);
         match key {
             ApiKey::JoinGroup => {
-                let request = join(topic, &seat.0).with_rebalance_timeout_ms(if version > 0 { 600_000 } else { -1 });
+                let request =
+                    join(topic, &member_identity.0).with_rebalance_timeout_ms(if version > 0 { 600_000 } else { -1 });
                 let again = self.call(request);
                 assert_eq!(
                     (again.generation_id, &again.leader, &again.members[0].metadata[..]),
-                    (seat.1 + 1, &seat.0, &b"wish"[..])
+                    (member_identity.1 + 1, &member_identity.0, &b"wish"[..])
                 );
                 assert_eq!(
                     self.call(join(topic, &text("nobody")).with_rebalance_timeout_ms(-1)).error_code,
                     Code::UnknownMemberId.code()
                 );
             }
-            ApiKey::Heartbeat => assert_eq!(self.call(heartbeat(topic, &seat)).error_code, 0),
+            ApiKey::Heartbeat => assert_eq!(self.call(heartbeat(topic, &member_identity)).error_code, 0),
             ApiKey::LeaveGroup => {
                 let request = LeaveGroupRequest::default().with_group_id(group);
                 let leaver = leave_group_request::MemberIdentity::default().with_group_instance_id(instance);
                 let request = if version < 3 {
-                    request.with_member_id(seat.0.clone())
+                    request.with_member_id(member_identity.0.clone())
                 } else {
                     request.with_members(vec![leaver])
                 };
                 assert_eq!(self.call(request).error_code, 0);
-                assert_eq!(self.wire.call(&heartbeat(topic, &seat), 4).error_code, Code::UnknownMemberId.code());
+                assert_eq!(
+                    self.wire.call(&heartbeat(topic, &member_identity), 4).error_code,
+                    Code::UnknownMemberId.code()
+                );
             }
             ApiKey::ListGroups => {
                 let filter = |since, word| Vec::from_iter((version >= since).then(|| text(word)));
@@ -102,8 +112,8 @@ impl Tour {
                     .with_states_filter(filter(4, "stable"))
                     .with_types_filter(filter(5, "Classic"));
                 let listed = self.call(request).groups;
-                assert!(listed.iter().any(|one| one.group_id == group && one.protocol_type == text("opaque")));
-                assert!(version < 4 || listed.iter().all(|one| one.group_state == text("Stable")));
+                assert!(listed.iter().any(|entry| entry.group_id == group && entry.protocol_type == text("opaque")));
+                assert!(version < 4 || listed.iter().all(|entry| entry.group_state == text("Stable")));
             }
             _ => {
                 let found =
@@ -117,19 +127,20 @@ impl Tour {
         }
     }
 
-    pub(super) fn visit_consumer_group(&mut self, key: ApiKey, topic: &str, id: uuid::Uuid) {
-        let beat = ConsumerGroupHeartbeatRequest::default().with_group_id(text(topic).into()).with_member_id(text("m"));
+    pub(super) fn check_consumer_group(&mut self, key: ApiKey, topic: &str, id: uuid::Uuid) {
+        let request =
+            ConsumerGroupHeartbeatRequest::default().with_group_id(text(topic).into()).with_member_id(text("m"));
         let first =
-            beat.clone().with_rebalance_timeout_ms(600_000).with_subscribed_topic_names(Some(vec![name(topic)]));
+            request.clone().with_rebalance_timeout_ms(600_000).with_subscribed_topic_names(Some(vec![name(topic)]));
         let joined = self.wire.call(&first.with_topic_partitions(Some(Vec::new())), 1);
         assert_eq!(joined.assignment.unwrap().topic_partitions[0].partitions, [0, 1, 2]);
         if key == ApiKey::ConsumerGroupHeartbeat {
             let owned = consumer_group_heartbeat_request::TopicPartitions::default()
                 .with_topic_id(id)
                 .with_partitions(vec![0, 1, 2]);
-            let next = beat.with_member_epoch(joined.member_epoch).with_topic_partitions(Some(vec![owned]));
-            let answer = self.call(next.with_subscribed_topic_names(Some(vec![name("none")])));
-            assert_eq!((answer.error_code, answer.assignment.unwrap().topic_partitions.len()), (0, 0));
+            let next = request.with_member_epoch(joined.member_epoch).with_topic_partitions(Some(vec![owned]));
+            let response = self.call(next.with_subscribed_topic_names(Some(vec![name("none")])));
+            assert_eq!((response.error_code, response.assignment.unwrap().topic_partitions.len()), (0, 0));
         } else {
             let found =
                 self.call(ConsumerGroupDescribeRequest::default().with_group_ids(vec![text(topic).into()])).groups;

@@ -1,4 +1,5 @@
-//! Every advertised version of every API, with a request that fills each of its arrays.
+//! Sends every advertised version of every Kafka API, in a request that fills each of its arrays, and checks the
+//! response. Other tests replay the recorded requests.
 
 mod access;
 mod groups;
@@ -18,30 +19,32 @@ use crate::differential::tree;
 use crate::replicas::reassignment;
 use crate::wire::{self, Wire, batch, name, text};
 
-/// Makes each call, and keeps the frames that it sent.
+/// Calls every version of every API in turn, and records the requests that it sent.
 pub struct Tour {
     wire: Wire,
+    /// The API version that is being checked.
     version: i16,
     has_logins: bool,
     pub sent: Vec<Sent>,
-    /// Of the topics that it has made, and the groups and users that are named after them.
+    /// The names of the topics that the sweep has created. Its groups, transactional ids and users have the same names.
     pub names: BTreeSet<String>,
 }
 
+/// A request as it was sent, so that it can be replayed.
 pub struct Sent {
     pub key: ApiKey,
     pub version: i16,
     pub frame: Vec<u8>,
-    read: fn(&mut bytes::Bytes, i16) -> Value,
+    decode_response: fn(&mut bytes::Bytes, i16) -> Value,
 }
 
 impl Sent {
-    /// `None` if the connection is closed instead.
-    pub fn again(&self, wire: &mut Wire) -> Option<Value> {
+    /// Sends the request again. Returns the response as a JSON tree, or `None` if the connection is closed instead.
+    pub fn replay(&self, wire: &mut Wire) -> Option<Value> {
         wire.write_frame(&self.frame);
-        let mut answer = wire.read_frame()?;
-        ResponseHeader::decode(&mut answer, self.key.response_header_version(self.version)).unwrap();
-        Some((self.read)(&mut answer, self.version))
+        let mut response = wire.read_frame()?;
+        ResponseHeader::decode(&mut response, self.key.response_header_version(self.version)).unwrap();
+        Some((self.decode_response)(&mut response, self.version))
     }
 }
 
@@ -53,38 +56,42 @@ fn every_advertised_version_of_every_api_works() {
 }
 
 impl Tour {
-    /// The node must give new topics three partitions, and had best not delay new groups.
+    /// Runs the sweep. The node must give new topics three partitions, and the sweep is slow unless the node's initial
+    /// rebalance delay is zero.
     pub fn take(address: &str) -> Self {
-        Self::take_on(Wire::connect(address))
+        Self::run_on(Wire::connect(address))
     }
 
-    pub fn take_on(wire: Wire) -> Self {
-        let mut tour = Self { wire, version: 0, has_logins: false, sent: Vec::new(), names: BTreeSet::new() };
-        let apis = tour.call(ApiVersionsRequest::default()).api_keys;
-        tour.has_logins = apis.iter().any(|api| api.api_key == ApiKey::SaslHandshake as i16);
+    /// Runs the sweep on an open connection, which may have logged in.
+    pub fn run_on(wire: Wire) -> Self {
+        let mut sweep = Self { wire, version: 0, has_logins: false, sent: Vec::new(), names: BTreeSet::new() };
+        let apis = sweep.call(ApiVersionsRequest::default()).api_keys;
+        sweep.has_logins = apis.iter().any(|api| api.api_key == ApiKey::SaslHandshake as i16);
         for api in apis {
             let key = ApiKey::try_from(api.api_key).unwrap();
             let first = if key == ApiKey::Produce { 3 } else { api.min_version };
             for version in first..=api.max_version {
                 println!("{key:?} v{version}");
-                tour.version = version;
-                tour.names.insert(format!("{key:?}{version}"));
-                tour.visit(key, &format!("{key:?}{version}"));
+                sweep.version = version;
+                sweep.names.insert(format!("{key:?}{version}"));
+                sweep.check_api(key, &format!("{key:?}{version}"));
             }
         }
-        tour
+        sweep
     }
 
+    /// Sends a request in the version that is being checked, and records it.
     fn call<R: Request<Response: Debug>>(&mut self, request: R) -> R::Response {
         let (key, frame) = (ApiKey::try_from(R::KEY).unwrap(), wire::frame(&request, self.version, 1));
-        let read = |answer: &mut _, version| tree::of(&R::Response::decode(answer, version).unwrap());
-        self.sent.push(Sent { key, version: self.version, frame, read });
+        let decode_response = |response: &mut _, version| tree::of(&R::Response::decode(response, version).unwrap());
+        self.sent.push(Sent { key, version: self.version, frame, decode_response });
         self.wire.call(&request, self.version)
     }
 
-    fn visit(&mut self, key: ApiKey, topic: &str) {
-        let known = self.wire.call(&wire::metadata(topic), 12);
-        let (id, broker, version) = (known.topics[0].topic_id, known.controller_id, self.version);
+    /// Creates `topic` with a record in partitions 0 and 2, and checks one version of the API `key` against it.
+    fn check_api(&mut self, key: ApiKey, topic: &str) {
+        let metadata = self.wire.call(&wire::metadata(topic), 12);
+        let (id, broker, version) = (metadata.topics[0].topic_id, metadata.controller_id, self.version);
         self.wire.call(&wire::produce(topic, &[(0, batch("zero")), (2, batch("two"))]), wire::PRODUCE);
         match key {
             ApiKey::ApiVersions => assert_eq!(self.call(wire::hello()).error_code, 0),
@@ -101,9 +108,12 @@ impl Tour {
             ApiKey::Produce => {
                 let mut request = wire::produce(topic, &[(2, batch("a")), (1, batch("b")), (3, batch("c"))]);
                 request.topic_data[0].topic_id = id;
-                let answers = self.call(request).responses.remove(0).partition_responses;
+                let responses = self.call(request).responses.remove(0).partition_responses;
                 assert_eq!(
-                    answers.iter().map(|one| (one.index, one.error_code, one.base_offset)).collect::<Vec<_>>(),
+                    responses
+                        .iter()
+                        .map(|partition| (partition.index, partition.error_code, partition.base_offset))
+                        .collect::<Vec<_>>(),
                     [(2, 0, 1), (1, 0, 0), (3, 3, -1)]
                 );
             }
@@ -115,23 +125,29 @@ impl Tour {
                         .forgotten_topics_data
                         .push(fetch_request::ForgottenTopic::default().with_partitions(vec![1, 2]));
                 }
-                let parts = self.call(request).responses.remove(0).partitions;
-                let seen = parts.iter().map(|one| {
-                    (one.error_code, one.high_watermark, one.last_stable_offset, one.records.clone().unwrap())
+                let partitions = self.call(request).responses.remove(0).partitions;
+                let seen = partitions.iter().map(|partition| {
+                    (
+                        partition.error_code,
+                        partition.high_watermark,
+                        partition.last_stable_offset,
+                        partition.records.clone().unwrap(),
+                    )
                 });
                 assert_eq!(
                     seen.collect::<Vec<_>>(),
                     [(0, 1, 1, batch("zero")), (0, 0, 0, "".into()), (0, 1, 1, batch("two")), (3, -1, -1, "".into())]
                 );
-                assert!(parts.iter().all(|one| one.preferred_read_replica == -1));
+                assert!(partitions.iter().all(|partition| partition.preferred_read_replica == -1));
             }
             ApiKey::ListOffsets => {
                 assert_eq!(self.call(wire::list_offsets(topic, 1)).topics[0].partitions[0].timestamp, 1000)
             }
             ApiKey::OffsetForLeaderEpoch => {
-                let asked = offset_for_leader_epoch_request::OffsetForLeaderTopic::default().with_topic(name(topic));
+                let requested =
+                    offset_for_leader_epoch_request::OffsetForLeaderTopic::default().with_topic(name(topic));
                 let request = OffsetForLeaderEpochRequest::default()
-                    .with_topics(vec![asked.with_partitions(vec![Default::default()])]);
+                    .with_topics(vec![requested.with_partitions(vec![Default::default()])]);
                 assert_eq!(self.call(request).topics[0].partitions[0].end_offset, 1);
             }
             ApiKey::InitProducerId => {
@@ -150,15 +166,15 @@ impl Tour {
                 );
             }
             ApiKey::OffsetCommit | ApiKey::OffsetFetch | ApiKey::OffsetDelete | ApiKey::DeleteGroups => {
-                self.visit_offsets(key, topic)
+                self.check_offsets(key, topic)
             }
             ApiKey::JoinGroup
             | ApiKey::SyncGroup
             | ApiKey::Heartbeat
             | ApiKey::LeaveGroup
             | ApiKey::ListGroups
-            | ApiKey::DescribeGroups => self.visit_classic_group(key, topic),
-            ApiKey::ConsumerGroupHeartbeat | ApiKey::ConsumerGroupDescribe => self.visit_consumer_group(key, topic, id),
+            | ApiKey::DescribeGroups => self.check_classic_group(key, topic),
+            ApiKey::ConsumerGroupHeartbeat | ApiKey::ConsumerGroupDescribe => self.check_consumer_group(key, topic, id),
             ApiKey::AddPartitionsToTxn
             | ApiKey::AddOffsetsToTxn
             | ApiKey::TxnOffsetCommit
@@ -166,9 +182,9 @@ impl Tour {
             | ApiKey::WriteTxnMarkers
             | ApiKey::DescribeProducers
             | ApiKey::DescribeTransactions
-            | ApiKey::ListTransactions => self.visit_transaction(key, topic),
+            | ApiKey::ListTransactions => self.check_transaction(key, topic),
             ApiKey::DescribeAcls | ApiKey::CreateAcls | ApiKey::DeleteAcls if !self.has_logins => {
-                self.visit_disabled_acls(key, topic)
+                self.check_disabled_acls(key, topic)
             }
             ApiKey::SaslHandshake
             | ApiKey::SaslAuthenticate
@@ -177,15 +193,15 @@ impl Tour {
             | ApiKey::DeleteAcls
             | ApiKey::DescribeUserScramCredentials
             | ApiKey::AlterUserScramCredentials
-            | ApiKey::DescribeClientQuotas => self.visit_access(key, topic),
+            | ApiKey::DescribeClientQuotas => self.check_access(key, topic),
             ApiKey::DescribeCluster => {
-                assert_eq!(Some(self.call(DescribeClusterRequest::default()).cluster_id), known.cluster_id)
+                assert_eq!(Some(self.call(DescribeClusterRequest::default()).cluster_id), metadata.cluster_id)
             }
             ApiKey::DescribeLogDirs => {
-                let asked = describe_log_dirs_request::DescribableLogDirTopic::default()
+                let requested = describe_log_dirs_request::DescribableLogDirTopic::default()
                     .with_topic(name(topic))
                     .with_partitions(vec![0]);
-                let response = self.call(DescribeLogDirsRequest::default().with_topics(Some(vec![asked])));
+                let response = self.call(DescribeLogDirsRequest::default().with_topics(Some(vec![requested])));
                 assert_eq!(response.results[0].topics[0].partitions[0].partition_size, batch("zero").len() as i64);
             }
             ApiKey::DescribeTopicPartitions => {
@@ -205,14 +221,14 @@ impl Tour {
                     (1, 2)
                 );
             }
-            _ => self.visit_admin(key, topic, id),
+            _ => self.check_admin(key, topic, id),
         }
     }
 
-    fn visit_admin(&mut self, key: ApiKey, topic: &str, id: uuid::Uuid) {
+    fn check_admin(&mut self, key: ApiKey, topic: &str, id: uuid::Uuid) {
         let (setting, value) = (text("retention.ms"), Some(text("5")));
-        let partition_count = |tour: &mut Self, topic: &str| {
-            tour.wire.call(&wire::metadata(topic).with_allow_auto_topic_creation(false), 12).topics[0].partitions.len()
+        let partition_count = |sweep: &mut Self, topic: &str| {
+            sweep.wire.call(&wire::metadata(topic).with_allow_auto_topic_creation(false), 12).topics[0].partitions.len()
         };
         let resource = describe_configs_request::DescribeConfigsResource::default()
             .with_resource_type(2)
@@ -244,12 +260,13 @@ impl Tour {
                 assert_eq!(partition_count(self, topic), 0);
             }
             ApiKey::CreatePartitions => {
-                let placed =
+                let assignment =
                     create_partitions_request::CreatePartitionsAssignment::default().with_broker_ids(vec![1.into()]);
                 let grown =
                     create_partitions_request::CreatePartitionsTopic::default().with_name(name(topic)).with_count(4);
                 self.call(
-                    CreatePartitionsRequest::default().with_topics(vec![grown.with_assignments(Some(vec![placed]))]),
+                    CreatePartitionsRequest::default()
+                        .with_topics(vec![grown.with_assignments(Some(vec![assignment]))]),
                 );
                 assert_eq!(partition_count(self, topic), 4);
             }
@@ -259,18 +276,18 @@ impl Tour {
                 assert_eq!(self.wire.replicas(topic), leaders);
             }
             ApiKey::ListPartitionReassignments => {
-                let asked = list_partition_reassignments_request::ListPartitionReassignmentsTopics::default();
-                let asked = asked.with_name(name(topic)).with_partition_indexes(vec![0]);
-                let listed = self.call(ListPartitionReassignmentsRequest::default().with_topics(Some(vec![asked])));
+                let requested = list_partition_reassignments_request::ListPartitionReassignmentsTopics::default();
+                let requested = requested.with_name(name(topic)).with_partition_indexes(vec![0]);
+                let listed = self.call(ListPartitionReassignmentsRequest::default().with_topics(Some(vec![requested])));
                 assert_eq!((listed.error_code, listed.topics.len()), (0, 0));
             }
             ApiKey::DeleteRecords => {
                 let all = delete_records_request::DeleteRecordsPartition::default().with_offset(-1);
-                let asked = delete_records_request::DeleteRecordsTopic::default()
+                let requested = delete_records_request::DeleteRecordsTopic::default()
                     .with_name(name(topic))
                     .with_partitions(vec![all]);
                 assert_eq!(
-                    self.call(DeleteRecordsRequest::default().with_topics(vec![asked])).topics[0].partitions[0]
+                    self.call(DeleteRecordsRequest::default().with_topics(vec![requested])).topics[0].partitions[0]
                         .low_watermark,
                     1
                 );
@@ -304,7 +321,7 @@ impl Tour {
                 let kinds = if self.version == 0 { Vec::new() } else { vec![2] };
                 let listed =
                     self.call(ListConfigResourcesRequest::default().with_resource_types(kinds)).config_resources;
-                assert_eq!(listed.iter().any(|one| one.resource_name == text(topic)), self.version > 0);
+                assert_eq!(listed.iter().any(|resource| resource.resource_name == text(topic)), self.version > 0);
             }
             _ => panic!("{key:?} is advertised, so it needs a call here"),
         }

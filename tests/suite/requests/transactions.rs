@@ -1,4 +1,4 @@
-//! The tour's calls about transactions. Each has a transactional id and a group of its own, named as its topic is.
+//! Checks the APIs for transactions. Each check has its own transactional id and group, named after its topic.
 
 use kafka_protocol::messages::*;
 
@@ -7,7 +7,7 @@ use crate::transactor::{Protocol, Transactor};
 use crate::wire::{name, text};
 
 impl Tour {
-    pub(super) fn visit_transaction(&mut self, key: ApiKey, topic: &str) {
+    pub(super) fn check_transaction(&mut self, key: ApiKey, topic: &str) {
         let (mut producer, version) = (Transactor::start(&mut self.wire, topic, Protocol::Old), self.version);
         if key == ApiKey::AddPartitionsToTxn {
             self.call(producer.add_partition(topic));
@@ -38,9 +38,10 @@ impl Tour {
                 assert_eq!(self.wire.stage_of(topic), "CompleteAbort");
             }
             ApiKey::DescribeProducers => {
-                let asked = describe_producers_request::TopicRequest::default().with_name(name(topic));
-                let found = self
-                    .call(DescribeProducersRequest::default().with_topics(vec![asked.with_partition_indexes(vec![0])]));
+                let requested = describe_producers_request::TopicRequest::default().with_name(name(topic));
+                let found = self.call(
+                    DescribeProducersRequest::default().with_topics(vec![requested.with_partition_indexes(vec![0])]),
+                );
                 let found = &found.topics[0].partitions[0].active_producers[0];
                 assert_eq!((found.producer_id.0, found.current_txn_start_offset), (producer.producer_id, 1));
             }

@@ -1,18 +1,19 @@
-//! Real clients and Kafka's tools, over TLS and with each login.
+//! Tests real clients and Kafka's tools over TLS, with each SASL mechanism.
 
 use serde_json::{Value, json};
 use siltlog_rig::{
     Certificates, Client, Node, Outcome, Process, Record, Tool, heavy_turn, kafka_tool, skipped_without,
 };
 
-use super::{PASSWORD, Realm};
+use super::{PASSWORD, SecuredStore};
 
 const MECHANISMS: [&str; 3] = ["SCRAM-SHA-256", "SCRAM-SHA-512", "PLAIN"];
 
+/// Returns the client's settings for a SASL login over TLS.
 fn settings(client: Client, tls: &Certificates, mechanism: &str, user: &str, password: &str) -> Vec<String> {
     let authority = tls.path("authority.pem");
     let module = if mechanism == "PLAIN" { "plain.PlainLoginModule" } else { "scram.ScramLoginModule" };
-    let own = match client {
+    let client_specific = match client {
         Client::Java => [
             format!("ssl.truststore.location={authority}"),
             "ssl.truststore.type=PEM".into(),
@@ -32,23 +33,26 @@ fn settings(client: Client, tls: &Certificates, mechanism: &str, user: &str, pas
         ],
         Client::Sarama => panic!("the sarama program takes no settings"),
     };
-    own.into_iter().chain(["security.protocol=SASL_SSL".into(), format!("sasl.mechanism={mechanism}")]).collect()
+    client_specific
+        .into_iter()
+        .chain(["security.protocol=SASL_SSL".into(), format!("sasl.mechanism={mechanism}")])
+        .collect()
 }
 
-fn serve(realm: &Realm, tls: &Certificates, role: &str) -> Node {
+fn serve(secured: &SecuredStore, tls: &Certificates, role: &str) -> Node {
     let [certificate, key] = tls.flags();
-    realm.serve(&[&certificate, &key, "--roles", role])
+    secured.serve(&[&certificate, &key, "--roles", role])
 }
 
 #[test]
-fn every_client_writes_and_reads_over_tls_with_each_login_and_only_the_rights_that_it_needs() {
+fn every_client_writes_and_reads_over_tls_with_each_mechanism_and_minimal_permissions() {
     if skipped_without(&[Tool::Java, Tool::Python, Tool::Kcat, Tool::Curl]) {
         return;
     }
-    let (_turn, realm, tls) = (heavy_turn(), Realm::new(), Certificates::issue());
-    // Fetches are relayed, so the peer channel is under TLS too.
-    let (writer, reader) = (serve(&realm, &tls, "writer"), serve(&realm, &tls, "reader"));
-    realm.run("acl add ann --topic ann.* --group unused --allow read,write,create");
+    let (_turn, secured, tls) = (heavy_turn(), SecuredStore::new(), Certificates::issue());
+    // The writer relays fetches to the reader, so this also tests the peer channel under TLS.
+    let (writer, reader) = (serve(&secured, &tls, "writer"), serve(&secured, &tls, "reader"));
+    secured.run("acl add ann --topic ann.* --group unused --allow read,write,create");
     for client in Client::ALL {
         for mechanism in MECHANISMS {
             let (topic, settings) =
@@ -82,16 +86,16 @@ fn every_client_writes_and_reads_over_tls_with_each_login_and_only_the_rights_th
 }
 
 #[test]
-fn kafkas_tools_manage_users_and_rights() {
+fn kafkas_tools_manage_users_and_acls() {
     if skipped_without(&[Tool::Java, Tool::Curl]) {
         return;
     }
-    let (_turn, realm, tls) = (heavy_turn(), Realm::new(), Certificates::issue());
-    let node = serve(&realm, &tls, "writer,reader");
+    let (_turn, secured, tls) = (heavy_turn(), SecuredStore::new(), Certificates::issue());
+    let node = serve(&secured, &tls, "writer,reader");
     let run_as = |user: &str, password: &str, line: &str| -> Outcome {
-        // A properties file is not read as UTF-8.
+        // Java does not read a properties file as UTF-8, so the password's umlaut is escaped.
         let settings = settings(Client::Java, &tls, "SCRAM-SHA-512", user, password).join("\n").replace('ö', "\\u00f6");
-        let (file, (tool, rest)) = (realm.store.scratch_file(user, settings), line.split_once(' ').unwrap());
+        let (file, (tool, rest)) = (secured.store.scratch_file(user, settings), line.split_once(' ').unwrap());
         let mut command = kafka_tool(tool);
         Process::run(
             command.args(["--bootstrap-server", node.address(), "--command-config", &file]).args(rest.split(' ')),
@@ -99,7 +103,7 @@ fn kafkas_tools_manage_users_and_rights() {
         )
     };
     let run = |line: &str| run_as("root", PASSWORD, line).success();
-    let listed = |what: &str| serde_json::from_str::<Value>(&realm.run(&format!("{what} list --json"))).unwrap();
+    let listed = |what: &str| serde_json::from_str::<Value>(&secured.run(&format!("{what} list --json"))).unwrap();
 
     let bob = "configs --entity-type users --entity-name bob";
     run(&format!("{bob} --alter --add-config SCRAM-SHA-512=[iterations=8192,password=bobs]"));
@@ -117,7 +121,7 @@ fn kafkas_tools_manage_users_and_rights() {
         listed("acl")[0],
         json!({"user": "bob", "permission": "allow", "operation": "read", "resource": "topic", "name": "t", "pattern": "prefixed", "host": "*"})
     );
-    realm.run("acl add * --topic t --deny all --host 10.0.0.0/8");
+    secured.run("acl add * --topic t --deny all --host 10.0.0.0/8");
     let acls = run("acls --list --topic t --resource-pattern-type match");
     assert!(acls.contains("principal=User:bob, host=*, operation=READ, permissionType=ALLOW"), "{acls}");
     assert!(acls.contains("principal=User:*, host=10.0.0.0/8, operation=ALL, permissionType=DENY"), "{acls}");
@@ -125,7 +129,7 @@ fn kafkas_tools_manage_users_and_rights() {
     assert!(!refused.status.success() && format!("{refused:?}").contains("ClusterAuthorizationException"));
 
     run("acls --remove --force --topic t --resource-pattern-type prefixed");
-    assert_eq!(listed("acl").as_array().unwrap().len(), 2, "the group's and the denial are left");
+    assert_eq!(listed("acl").as_array().unwrap().len(), 2, "the group's ACL and the deny ACL are left");
     run("configs --entity-type users --entity-name ann --alter --add-config SCRAM-SHA-512=[password=new]");
     assert_eq!(listed("user")[0]["mechanisms"], json!(["SCRAM-SHA-512"]), "the old password still has a verifier");
     run(&format!("{bob} --alter --delete-config SCRAM-SHA-512"));

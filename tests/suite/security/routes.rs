@@ -1,10 +1,11 @@
-//! Every route of the OpenAPI document, called by strangers and by users who lack rights.
+//! Calls every route of the OpenAPI document without a login, and as users who lack permissions.
 
 use serde_json::Value;
 
-use super::{Realm, http_as, with_login};
+use super::{SecuredStore, http_as, with_login};
 
-/// A body for each route, and what it needs as terms of `siltlog acl add`. A listing needs nothing, and shows nothing.
+/// Returns a request body for the route, and the permissions that it needs, as flags of `siltlog acl add`. A listing
+/// needs no permission, and is empty for a user who has none.
 fn needs(route: &str) -> (&'static str, &'static [&'static str]) {
     const READ: &[&str] = &["--topic t --allow read"];
     const ALTER: &[&str] = &["--topic t --allow alter", "--topic t --allow alter-configs"];
@@ -30,26 +31,26 @@ fn needs(route: &str) -> (&'static str, &'static [&'static str]) {
         }
         "put /v1/groups/{group}/hold" => (r#"{"max": "1d"}"#, HOLD),
         "delete /v1/groups/{group}/hold" => ("", HOLD),
-        _ => panic!("{route} is in the document, so it needs rights here"),
+        _ => panic!("{route} is in the document, so its permissions must be listed here"),
     }
 }
 
 #[test]
-fn every_route_refuses_a_stranger_and_needs_each_of_its_rights_and_no_other() {
-    let realm = Realm::new();
-    realm.run("group reset g --topic t --to start --yes");
-    let node = realm.serve(&["--roles", "writer,reader"]);
-    let (stranger, ann) = (node.http(), http_as("ann", &node));
+fn every_route_requires_a_login_and_needs_each_of_its_permissions_and_no_other() {
+    let secured = SecuredStore::new();
+    secured.run("group reset g --topic t --to start --yes");
+    let node = secured.serve(&["--roles", "writer,reader"]);
+    let (anonymous, ann) = (node.http(), http_as("ann", &node));
     for path in ["/", "/console/main.js", "/openapi.json", "/no/such/route"] {
-        let refusal = stranger.get(path);
+        let refusal = anonymous.get(path);
         assert_eq!(refusal.assert_problem(401, "log in")["code"], "login_needed");
         assert!(refusal.headers["www-authenticate"].starts_with("Basic "));
     }
-    with_login(&stranger, "ann", "guess").get("/v1/topics").assert_problem(401, "wrong");
-    stranger.with("authorization", "Bearer ann").get("/v1/topics").assert_problem(401, "Basic");
+    with_login(&anonymous, "ann", "guess").get("/v1/topics").assert_problem(401, "wrong");
+    anonymous.with("authorization", "Bearer ann").get("/v1/topics").assert_problem(401, "Basic");
 
     let document = ann.get("/openapi.json").ok();
-    let head = || serde_json::from_str::<Value>(&realm.run("inspect")).unwrap()["head"].clone();
+    let head = || serde_json::from_str::<Value>(&secured.run("inspect")).unwrap()["head"].clone();
     let mut open = Vec::new();
     for (pattern, methods) in document["paths"].as_object().unwrap() {
         for (method, operation) in methods.as_object().unwrap() {
@@ -59,41 +60,41 @@ fn every_route_refuses_a_stranger_and_needs_each_of_its_rights_and_no_other() {
                 .replace("{partition}", "0")
                 .replace("/tail", "/tail?wait=0s");
             if operation["security"].is_null() {
-                open.push((pattern.as_str(), stranger.get(&path).status));
+                open.push((pattern.as_str(), anonymous.get(&path).status));
                 continue;
             }
             let (route, verb) = (format!("{method} {pattern}"), method.to_uppercase());
             let ((body, needs), before) = (needs(&route), head());
-            stranger.send(&verb, &path, body).assert_problem(401, "");
-            // A new user each time, since a right that is granted counts at once and one that is taken need not.
+            anonymous.send(&verb, &path, body).assert_problem(401, "");
+            // Each attempt has a new user, because a grant applies at once but a revocation may take a moment.
             let attempt = |lacking: Option<usize>| {
                 let user = format!("{method}{pattern}{lacking:?}");
-                realm.run(&format!("user add {user}"));
-                let granted = needs.iter().enumerate().filter(|(place, _)| Some(*place) != lacking);
-                granted.for_each(|(_, terms)| drop(realm.run(&format!("acl add {user} {terms}"))));
+                secured.run(&format!("user add {user}"));
+                let granted = needs.iter().enumerate().filter(|(index, _)| Some(*index) != lacking);
+                granted.for_each(|(_, flags)| drop(secured.run(&format!("acl add {user} {flags}"))));
                 http_as(&user, &node).send(&verb, &path, body)
             };
-            let nothing = ann.send(&verb, &path, body);
+            let unprivileged = ann.send(&verb, &path, body);
             match route.as_str() {
-                "get /v1/settings" => assert_eq!(nothing.status, 200),
-                "get /v1/user" => assert!(nothing.body.starts_with(r#"{"name":"ann","limited":true,"#)),
-                _ if needs.is_empty() => assert_eq!(nothing.body, "[]", "{route}"),
-                _ => assert_eq!(nothing.assert_problem(403, "\"ann\" lacks the right")["code"], "denied"),
+                "get /v1/settings" => assert_eq!(unprivileged.status, 200),
+                "get /v1/user" => assert!(unprivileged.body.starts_with(r#"{"name":"ann","limited":true,"#)),
+                _ if needs.is_empty() => assert_eq!(unprivileged.body, "[]", "{route}"),
+                _ => assert_eq!(unprivileged.assert_problem(403, "\"ann\" lacks the right")["code"], "denied"),
             }
             assert_eq!(head(), before, "{route} has committed something");
             (0..needs.len())
                 .filter(|_| needs.len() > 1)
-                .for_each(|place| drop(attempt(Some(place)).assert_problem(403, "lacks")));
+                .for_each(|index| drop(attempt(Some(index)).assert_problem(403, "lacks")));
             let allowed = attempt(None);
             assert!(allowed.status < 300, "{route}: {allowed:?}");
             if route == "delete /v1/topics/{topic}" {
-                realm.siltlog.create_topic("t", 1);
+                secured.siltlog.create_topic("t", 1);
             }
-            realm.run("group reset g --topic t --to start --yes");
+            secured.run("group reset g --topic t --to start --yes");
         }
     }
     open.sort();
     assert_eq!(open, [("/healthz", 200), ("/readyz", 200)]);
-    realm.run("acl add ann --topic fresh --allow write");
+    secured.run("acl add ann --topic fresh --allow write");
     ann.post("/v1/topics/fresh/records", "{}").assert_problem(403, "create");
 }

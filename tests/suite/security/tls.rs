@@ -1,4 +1,4 @@
-//! Certificates, and the peer channel.
+//! Tests TLS certificates, and authentication on the peer channel.
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
@@ -6,7 +6,7 @@ use std::net::TcpStream;
 use serde_json::Value;
 use siltlog_rig::{Certificates, Node, Process, Siltlog, Store, Tool, skipped_without, wait_until};
 
-use super::{Realm, http_as, wire_as};
+use super::{SecuredStore, http_as, wire_as};
 use crate::BINARY;
 use crate::wire::{self, Wire, batch};
 
@@ -44,7 +44,7 @@ fn a_new_certificate_is_served_without_a_restart_and_a_broken_one_is_not() {
     old.replace("node.pem", &new);
     wait_until("the node complains", || node.log().contains("node.pem has expired"));
     assert!(is_trusted(&new, &node));
-    assert_eq!(tail.finish().success().matches("data:").count(), 2, "an open connection carries on");
+    assert_eq!(tail.finish().success().matches("data:").count(), 2, "an open connection keeps working");
 }
 
 #[test]
@@ -77,48 +77,48 @@ fn files_that_cannot_be_used_and_clients_that_speak_plain_text_are_told_so() {
     wait_until("the log says why", || node.log().contains("it spoke plain text, and this port speaks TLS"));
 }
 
-fn peer_address(realm: &Realm) -> String {
-    let report: Value = serde_json::from_str(&realm.run("inspect")).unwrap();
+fn peer_address(secured: &SecuredStore) -> String {
+    let report: Value = serde_json::from_str(&secured.run("inspect")).unwrap();
     report["writers"][0]["peer_address"].as_str().unwrap().to_owned()
 }
 
 #[test]
-fn the_peer_channel_refuses_a_caller_without_the_secret_with_tls_and_without() {
+fn the_peer_channel_refuses_a_client_without_the_secret_with_or_without_tls() {
     if skipped_without(&[Tool::Curl]) {
         return;
     }
-    let (realm, tls) = (Realm::new(), Certificates::issue());
-    let mut plain = realm.serve(&[]);
-    let report: Value = serde_json::from_str(&realm.run("inspect")).unwrap();
+    let (secured, tls) = (SecuredStore::new(), Certificates::issue());
+    let mut plain = secured.serve(&[]);
+    let report: Value = serde_json::from_str(&secured.run("inspect")).unwrap();
     let id = u128::from_str_radix(report["writers"][0]["id"].as_str().unwrap(), 16).unwrap();
-    // A guess at the proof, and straight after it a call.
+    // This is a handshake with a wrong proof, followed at once by a request.
     let call = [&b"SLPEER01"[..], &id.to_be_bytes(), &[7; 16 + 32], &[1, 0, 0, 0, 0]].concat();
-    let answer_at = |address: String| {
-        let (mut socket, mut answer) = (TcpStream::connect(address).unwrap(), Vec::new());
-        let _ = socket.write_all(&call).and_then(|()| socket.read_to_end(&mut answer));
-        answer
+    let response_from = |address: String| {
+        let (mut socket, mut response) = (TcpStream::connect(address).unwrap(), Vec::new());
+        let _ = socket.write_all(&call).and_then(|()| socket.read_to_end(&mut response));
+        response
     };
-    assert!(answer_at(peer_address(&realm)).get(24..).is_none_or(|verdict| [&[3][..], &[]].contains(&verdict)));
+    assert!(response_from(peer_address(&secured)).get(24..).is_none_or(|status| [&[3][..], &[]].contains(&status)));
     plain.terminate();
 
     let [certificate, key] = tls.flags();
-    let _secure = realm.serve(&[&certificate, &key]);
-    assert_eq!(answer_at(peer_address(&realm)), [0; 0]);
-    let other = realm.store.scratch_file("other", "another secret altogether");
-    let outsider = realm.siltlog.serve(&["--roles", "reader", "--peer-secret-file", &other]);
+    let _secure = secured.serve(&[&certificate, &key]);
+    assert_eq!(response_from(peer_address(&secured)), [0; 0]);
+    let other = secured.store.scratch_file("other", "another secret altogether");
+    let outsider = secured.siltlog.serve(&["--roles", "reader", "--peer-secret-file", &other]);
     wait_until("it is refused", || outsider.log().contains("--peer-secret-file differs"));
-    // So TLS can be turned on one node at a time.
-    let friend = realm.serve(&["--roles", "reader"]);
-    wait_until("the two have met", || {
-        http_as("root", &friend).get("/v1/overview").ok()["nodes"][1]["is_reachable"] == true
+    // A node without TLS can still reach one that has it, so TLS can be turned on one node at a time.
+    let peer = secured.serve(&["--roles", "reader"]);
+    wait_until("the nodes reach each other", || {
+        http_as("root", &peer).get("/v1/overview").ok()["nodes"][1]["is_reachable"] == true
     });
 }
 
 #[test]
 fn with_logins_and_no_secret_there_is_no_peer_channel_and_a_restart_needs_none() {
-    let realm = Realm::new();
-    let mut node = realm.siltlog.serve(&["--auth"]);
-    assert_eq!(peer_address(&realm), "");
+    let secured = SecuredStore::new();
+    let mut node = secured.siltlog.serve(&["--auth"]);
+    assert_eq!(peer_address(&secured), "");
     node.kill();
     node.restart();
     let mut root = wire_as("root", &node);

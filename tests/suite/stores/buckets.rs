@@ -1,4 +1,4 @@
-//! Buckets that are busy, elsewhere, versioned, not there yet, or particular about uploads.
+//! Tests buckets that are overloaded, in another region, versioned, not yet created, or strict about uploads.
 
 use base64::prelude::*;
 use rand::prelude::*;
@@ -10,7 +10,7 @@ use super::{CustomMinio, spawn_node};
 use crate::BINARY;
 
 #[test]
-fn an_export_keeps_every_file_when_copies_are_answered_with_success_and_not_made() {
+fn an_export_keeps_every_file_when_the_store_acknowledges_copies_that_it_does_not_make() {
     if skipped_without(&[Tool::Minio]) {
         return;
     }
@@ -23,7 +23,7 @@ fn an_export_keeps_every_file_when_copies_are_answered_with_success_and_not_made
 
     let lake = store.beside("lake");
     siltlog.run(&["export", "t", "--to", lake.url()]).success();
-    // Here a copy that is lost leaves the old file under the name.
+    // This run rewrites existing files, so a lost copy leaves the old file under the same key.
     siltlog.run_with_input(&["produce", "t", "--format", "json"], r#"{"timestamp":0,"value":{"a":1}}"#).success();
     let rewritten = siltlog.run(&["export", "t", "--to", lake.url()]);
 
@@ -34,7 +34,7 @@ fn an_export_keeps_every_file_when_copies_are_answered_with_success_and_not_made
 }
 
 #[test]
-fn a_listing_goes_on_from_the_page_that_failed() {
+fn a_listing_resumes_from_the_page_that_failed() {
     if skipped_without(&[Tool::Minio]) {
         return;
     }
@@ -50,8 +50,8 @@ fn a_listing_goes_on_from_the_page_that_failed() {
     let report: serde_json::Value = serde_json::from_str(&cost.finish().success()).unwrap();
 
     assert_eq!(report["total"]["objects"], store.list("").len());
-    let first_pages = proxy.requests().into_iter().filter(|one| one.query.ends_with("prefix=logs%2Fmain%2F"));
-    assert_eq!(first_pages.filter(|one| !one.query.contains("continuation-token")).count(), 1);
+    let first_pages = proxy.requests().into_iter().filter(|request| request.query.ends_with("prefix=logs%2Fmain%2F"));
+    assert_eq!(first_pages.filter(|request| !request.query.contains("continuation-token")).count(), 1);
 }
 
 #[test]
@@ -117,7 +117,7 @@ fn a_bucket_that_demands_an_encryption_header_and_a_checksum_gets_them() {
     proxy.clear();
     siltlog.run(&["export", "t", "--to", "s3://bucket/lake", "--memory", "64MiB"]).success();
 
-    assert!(proxy.requests().iter().any(|one| one.multipart == Some(Multipart::Complete)));
+    assert!(proxy.requests().iter().any(|request| request.multipart == Some(Multipart::Complete)));
     assert!(proxy.injected(Fault::Denied) > 0 && proxy.injected(Fault::NoChecksum) > 0);
     assert_eq!(siltlog.run_script("mc find minio/bucket/lake --name 'part-*.parquet' | wc -l").success(), "1\n");
     siltlog.run(&["verify", "--deep"]).success();
@@ -132,7 +132,7 @@ fn with_versions_the_collector_does_not_list_past_the_commits_that_it_has_delete
     let alias = format!("http://{ACCESS_KEY}:{SECRET_KEY}@{}", store.s3_address().unwrap());
     let siltlog = Siltlog::new(BINARY, &store).with_env("MC_HOST_minio", &alias);
     siltlog.run_script("mc version enable minio/bucket").success();
-    // The first run of each pair seals and begins a cycle, and the second ends it.
+    // The first `compact` seals and begins a cycle of garbage collection, and the second finishes the cycle.
     let cycle = "echo x | siltlog produce t; siltlog compact --gc-grace 1ms; siltlog compact --gc-grace 1ms";
     siltlog.run_script(&[cycle; 2].join("; ")).success();
     store.proxy().clear();
@@ -140,7 +140,7 @@ fn with_versions_the_collector_does_not_list_past_the_commits_that_it_has_delete
     siltlog.run_script(cycle).success();
 
     let requests = store.proxy().requests();
-    let listings = requests.iter().filter(|one| one.kind == Kind::List && one.query.contains("commits"));
+    let listings = requests.iter().filter(|request| request.kind == Kind::List && request.query.contains("commits"));
     for listing in listings {
         assert!(listing.query.contains("start-after") && !listing.query.contains("0000000000"), "{listing:?}");
     }
@@ -171,14 +171,14 @@ fn a_reader_waits_for_its_directory_or_bucket_and_then_for_the_log_in_it() {
         [("later", &["init"][..]), (store.url(), &["init"]), ("s3://later/log", &["init", "--create-bucket"])]
     {
         let siltlog = Siltlog::new(BINARY, &store).with_env("SILTLOG_STORE", url);
-        let [mut patient, mut stopped] = [(); 2].map(|()| spawn_node(&siltlog, &["--roles", "reader"]));
-        for reader in [&mut patient, &mut stopped] {
+        let [mut waiting, mut stopped] = [(); 2].map(|()| spawn_node(&siltlog, &["--roles", "reader"]));
+        for reader in [&mut waiting, &mut stopped] {
             reader.wait_for("it says so", |reader| reader.stderr().contains("waiting until the store").then_some(()));
         }
         assert!(stopped.terminate().success());
 
         siltlog.run(init).success();
 
-        assert!(patient.wait_for_line(0).starts_with("kafka listening"));
+        assert!(waiting.wait_for_line(0).starts_with("kafka listening"));
     }
 }

@@ -1,4 +1,4 @@
-//! Credentials that change under a running node, and the AWS tools' settings.
+//! Tests credentials that change while a node is running, and the settings that Siltlog shares with the AWS tools.
 
 use std::fs;
 
@@ -38,7 +38,7 @@ fn keys_that_are_rotated_in_their_file_are_used_once_the_old_ones_are_refused() 
 }
 
 #[test]
-fn a_renewal_that_hangs_holds_up_no_request_while_the_keys_in_hand_are_valid() {
+fn a_renewal_that_hangs_delays_no_request_while_the_current_keys_are_valid() {
     if skipped_without(&[Tool::Minio]) {
         return;
     }

@@ -1,4 +1,4 @@
-//! A directory store that a producer has filled frees itself, or lets its operator free it.
+//! Tests that a directory store on a full disk frees space by itself, or lets its operator free it.
 
 use std::fs;
 
@@ -10,13 +10,13 @@ use siltlog_segment::Codec;
 use crate::BINARY;
 use crate::wire::{self, Wire, batch_of};
 
-const COMPACTS: [&str; 4] = ["--compact-interval", "200ms", "--gc-grace", "1s"];
+const FAST_COMPACTION: [&str; 4] = ["--compact-interval", "200ms", "--gc-grace", "1s"];
 
-/// A store on a disk of 24 MiB that outlasts the processes which use it. It has one record in the topic `kept`.
+/// A store on a 24 MiB disk that outlives the processes which use it. It has one record, in the topic `kept`.
 struct SmallDisk {
     siltlog: Siltlog,
-    /// The disk as this process reaches it.
-    view: String,
+    /// The path by which the test's own process reaches the disk, from outside its mount namespace.
+    outside_path: String,
     _mount: Process,
     _store: Store,
 }
@@ -34,15 +34,15 @@ impl SmallDisk {
         shell.run_script(&format!("install {} on-disk", store.scratch_file("enter", enter))).success();
         let siltlog = Siltlog::new(store.scratch().join("on-disk"), &store);
         siltlog.run_with_input(&["produce", "kept"], "precious\n").success();
-        Self { siltlog, view: format!("/proc/{id}/root{}", store.url()), _mount: mount, _store: store }
+        Self { siltlog, outside_path: format!("/proc/{id}/root{}", store.url()), _mount: mount, _store: store }
     }
 
-    /// Produces to `bulk` until it is refused, and then has another program take whatever is left.
+    /// Produces to `bulk` until the node refuses, and then fills the remaining space as another program might.
     fn fill(&self, node: &Node) {
-        let refusal = (0..200).map(|_| produce(node)).find(|answer| answer.status != 200).expect("the disk fills");
+        let refusal = (0..200).map(|_| produce(node)).find(|response| response.status != 200).expect("the disk fills");
         refusal.assert_problem(503, "free some space");
         assert!(refusal.body.contains("nothing was stored"), "{}", refusal.body);
-        let failure = fs::write(format!("{}/ballast", self.view), vec![1; 32 << 20]).unwrap_err();
+        let failure = fs::write(format!("{}/ballast", self.outside_path), vec![1; 32 << 20]).unwrap_err();
         assert_eq!(failure.kind(), std::io::ErrorKind::StorageFull);
     }
 
@@ -53,22 +53,23 @@ impl SmallDisk {
     fn assert_recovers(&self, node: &Node) {
         // The producer keeps trying meanwhile, and must not take the space that the compactor needs.
         for _ in 0..5 {
-            wait_until("records are taken again", || produce(node).status == 200);
+            wait_until("records are accepted again", || produce(node).status == 200);
         }
         assert_eq!(self.siltlog.run(&["consume", "kept"]).success(), "precious\n");
         self.siltlog.run(&["verify", "--deep"]).success();
     }
 }
 
-/// A value that does not compress, and is small enough to be stored inside its commit.
-fn noise() -> Vec<u8> {
+/// Returns a value that does not compress, and is small enough to be inlined in its commit.
+fn random_value() -> Vec<u8> {
     let mut value = vec![0; 400_000];
     StdRng::from_os_rng().fill_bytes(&mut value);
     value
 }
 
 fn produce(node: &Node) -> Answer {
-    node.http().post("/v1/topics/bulk/records", format!(r#"{{"value_base64": "{}"}}"#, BASE64_STANDARD.encode(noise())))
+    node.http()
+        .post("/v1/topics/bulk/records", format!(r#"{{"value_base64": "{}"}}"#, BASE64_STANDARD.encode(random_value())))
 }
 
 #[test]
@@ -77,7 +78,7 @@ fn a_running_node_frees_a_full_store_by_retention() {
         return;
     }
     let disk = SmallDisk::new();
-    let node = disk.siltlog.serve(&COMPACTS);
+    let node = disk.siltlog.serve(&FAST_COMPACTION);
     disk.fill(&node);
 
     disk.expire_bulk();
@@ -95,7 +96,7 @@ fn a_node_restarts_on_a_full_store_and_frees_it_by_retention() {
     disk.fill(&writer);
     writer.kill();
 
-    let node = disk.siltlog.serve(&COMPACTS);
+    let node = disk.siltlog.serve(&FAST_COMPACTION);
     disk.expire_bulk();
 
     disk.assert_recovers(&node);
@@ -131,9 +132,9 @@ fn a_full_store_is_freed_even_if_every_object_also_holds_live_records() {
     disk.siltlog.create_topic("bulk", 1);
     disk.siltlog.create_topic("mixed", 1);
     let node = disk.siltlog.serve(&["--roles", "writer"]);
-    let mut request = wire::produce("bulk", &[(0, batch_of(&[(1000, &noise())], Codec::None, None))]);
+    let mut request = wire::produce("bulk", &[(0, batch_of(&[(1000, &random_value())], Codec::None, None))]);
     // Together the live records are far more than the reserve.
-    let live = batch_of(&[(1000, &noise()[..300_000])], Codec::None, None);
+    let live = batch_of(&[(1000, &random_value()[..300_000])], Codec::None, None);
     request.topic_data.extend(wire::produce("mixed", &[(0, live)]).topic_data);
     let mut wire = Wire::connect(node.address());
     let mut is_stored = || {
@@ -151,13 +152,13 @@ fn a_full_store_is_freed_even_if_every_object_also_holds_live_records() {
 }
 
 #[test]
-fn a_node_on_a_store_that_is_full_of_live_records_says_so_and_comes_to_rest() {
+fn a_node_on_a_store_that_is_full_of_live_records_is_not_ready_and_stops_writing() {
     if skipped_without_disks() {
         return;
     }
     let disk = SmallDisk::new();
     disk.fill(&disk.siltlog.serve(&["--roles", "writer"]));
-    let node = disk.siltlog.serve(&[&COMPACTS[..], &["--log", "debug"]].concat());
+    let node = disk.siltlog.serve(&[&FAST_COMPACTION[..], &["--log", "debug"]].concat());
     let passes =
         || ["made a pass", "will try again"].map(|words| node.log().matches(words).count()).iter().sum::<usize>();
     let head = || {
@@ -179,12 +180,12 @@ fn a_seal_that_does_not_fit_keeps_neither_a_node_nor_a_command_from_freeing_a_fu
     }
     let disk = SmallDisk::new();
     let writer = disk.siltlog.serve(&["--roles", "writer"]);
-    // These are more than the half of the reserve that a seal may use.
+    // These records need more than half of the reserve, which is all that a seal may use.
     let mut wire = Wire::connect(writer.address());
     let mut add_live_records = |topic: &str| {
         disk.siltlog.create_topic(topic, 1);
         for _ in 0..10 {
-            assert_eq!(wire.produce(topic, batch_of(&[(1000, &noise())], Codec::None, None)).error_code, 0);
+            assert_eq!(wire.produce(topic, batch_of(&[(1000, &random_value())], Codec::None, None)).error_code, 0);
         }
     };
     add_live_records("first");
@@ -198,5 +199,5 @@ fn a_seal_that_does_not_fit_keeps_neither_a_node_nor_a_command_from_freeing_a_fu
     disk.fill(&writer);
     disk.expire_bulk();
 
-    disk.assert_recovers(&disk.siltlog.serve(&COMPACTS));
+    disk.assert_recovers(&disk.siltlog.serve(&FAST_COMPACTION));
 }

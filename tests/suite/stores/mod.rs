@@ -1,4 +1,4 @@
-//! Siltlog against what real buckets, credentials and disks do.
+//! Tests Siltlog against the behaviour of real buckets, credentials and disks.
 
 mod buckets;
 mod credentials;
@@ -12,7 +12,7 @@ use siltlog_rig::{ACCESS_KEY, Process, SECRET_KEY, Siltlog, Store, unused_host};
 
 use crate::BINARY;
 
-/// A MinIO with other drives or settings than the rig's, and no bucket yet.
+/// A MinIO with other drives or settings than the rig's. It starts with no bucket.
 struct CustomMinio {
     siltlog: Siltlog,
     address: String,
@@ -21,7 +21,8 @@ struct CustomMinio {
 }
 
 impl CustomMinio {
-    /// `prepare` is a script that runs first in MinIO's directory. With `certs/public.crt` there, it speaks TLS.
+    /// Starts MinIO after running the script `prepare` in its directory. If that creates `certs/public.crt`, MinIO uses
+    /// TLS.
     fn start(drives: &str, env: &[(&str, &str)], prepare: &str) -> Self {
         let home = Store::directory();
         let shell = Siltlog::new(BINARY, &home);
@@ -35,7 +36,7 @@ impl CustomMinio {
         let mut command =
             shell.program("minio", &["server", drives, "--quiet", "--address", &address, "--certs-dir", "certs"]);
         command.envs([("MINIO_ROOT_USER", ACCESS_KEY), ("MINIO_ROOT_PASSWORD", SECRET_KEY)]);
-        // The last lets drives be folders on the root disk.
+        // `MINIO_CI_CD` lets the drives be folders on the root disk.
         command.envs([("MINIO_UPDATE", "off"), ("MINIO_BROWSER", "off"), ("MINIO_CI_CD", "1")]);
         let mut process = Process::spawn(command.envs(env.iter().copied()));
         let url = format!("{}://{address}", if has_tls { "https" } else { "http" });

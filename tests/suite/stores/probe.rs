@@ -1,4 +1,4 @@
-//! Stores that would lose or hide acknowledged records are refused.
+//! Tests that Siltlog refuses a store that would lose or hide acknowledged records.
 
 use siltlog_rig::{Faults, Kind, Siltlog, Store, Tool, skipped_without};
 
@@ -6,7 +6,7 @@ use super::CustomMinio;
 use crate::BINARY;
 
 #[test]
-fn no_log_is_made_on_minio_with_several_drives_unless_init_is_told() {
+fn no_log_is_created_on_minio_with_several_drives_unless_init_allows_it() {
     if skipped_without(&[Tool::Minio, Tool::Curl, Tool::Mc]) {
         return;
     }
@@ -23,12 +23,12 @@ fn no_log_is_made_on_minio_with_several_drives_unless_init_is_told() {
     siltlog.run(&["init", "--allow-multi-drive-minio"]).success();
     assert!(!siltlog.run(&["topic", "create", "t"]).stderr.contains("drives"));
 
-    // A log that is there without anyone having been asked, as an earlier release's is, still opens.
+    // A log that has no record of that permission, such as one from an earlier release, still opens.
     siltlog.run_script("mc rm --recursive --force minio/bucket/logs/main/probe").success();
     let opened = siltlog.run(&["topic", "create", "u"]);
     assert!(opened.status.success() && opened.stderr.contains("several drives"), "{opened:?}");
     let mut node = super::spawn_node(siltlog, &[]);
-    node.wait_for("a server says so too", |node| node.stderr().contains("several drives").then_some(()));
+    node.wait_for("a node warns too", |node| node.stderr().contains("several drives").then_some(()));
 }
 
 #[test]

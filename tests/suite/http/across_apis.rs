@@ -1,13 +1,14 @@
-//! Records between the doors.
+//! Tests that records are the same whether they are written and read through the HTTP API, the Kafka API or the
+//! commands.
 
 use std::fs;
 
 use serde_json::{Value, json};
 use siltlog_rig::{Client, Process, Record, Tool, flights_json, heavy_turn, python, skipped_without};
 
-use super::{RECORDS, Site, column};
+use super::{RECORDS, TestEnv, column};
 
-fn awkward_records() -> Vec<Value> {
+fn edge_case_records() -> Vec<Value> {
     let header = |key: &str, value: Value| json!({"key": key, "value": value});
     let mut records = vec![
         json!({"key": null, "value": null, "headers": []}),
@@ -31,47 +32,47 @@ fn without(mut records: Vec<Value>, fields: &[&str]) -> Vec<Value> {
 }
 
 #[test]
-fn any_bytes_go_in_by_each_door_and_come_out_of_each_unchanged() {
+fn any_bytes_written_through_any_api_are_read_unchanged_through_every_api() {
     if skipped_without(&[Tool::Python]) {
         return;
     }
-    let site = Site::new(1);
-    let records = awkward_records();
+    let env = TestEnv::new(1);
+    let records = edge_case_records();
     let lines = String::from_iter(records.iter().map(|record| format!("{record}\n")));
     let kafka = |verb: &str, input: &str| {
-        Process::run(python("forms.py").args([verb, site.node.address(), "t"]), input).success()
+        Process::run(python("forms.py").args([verb, env.node.address(), "t"]), input).success()
     };
-    site.http.post(RECORDS, &lines).ok();
-    site.siltlog.run_with_input(&["produce", "t", "--format", "json"], lines.clone()).success();
+    env.http.post(RECORDS, &lines).ok();
+    env.siltlog.run_with_input(&["produce", "t", "--format", "json"], lines.clone()).success();
     kafka("produce", &lines);
 
     let parse = |text: &str| serde_json::from_str::<Value>(text).unwrap();
-    let fetched = site.http.get("/v1/topics/t/partitions/0/records").ok()["records"].as_array().unwrap().clone();
-    let tailed = site.http.events("/v1/topics/t/tail?from=start&limit=15").filter_map(|event| event.data);
+    let fetched = env.http.get("/v1/topics/t/partitions/0/records").ok()["records"].as_array().unwrap().clone();
+    let tailed = env.http.events("/v1/topics/t/tail?from=start&limit=15").filter_map(|event| event.data);
     let tailed = Vec::from_iter(tailed.map(|data| parse(&data)));
     let by_kafka = Vec::from_iter(kafka("consume", "").lines().map(parse));
     let expected = [&records[..]; 3].concat();
-    for (door, read) in [("fetch", fetched), ("tail", tailed), ("consume", site.consume("t")), ("kafka", by_kafka)] {
-        assert!(without(read, &["topic", "offset"]) == expected, "{door} changed a record");
+    for (api, read) in [("fetch", fetched), ("tail", tailed), ("consume", env.consume("t")), ("kafka", by_kafka)] {
+        assert!(without(read, &["topic", "offset"]) == expected, "{api} changed a record");
     }
 }
 
 #[test]
-fn keys_land_where_the_java_client_puts_them_by_every_door() {
+fn every_api_partitions_keys_as_the_java_client_does() {
     if skipped_without(&[Tool::Java]) {
         return;
     }
-    let site = Site::new(7);
+    let env = TestEnv::new(7);
     let keys = Vec::from_iter((0..300).map(|n| format!("{}{n}", ["", "k", "ключ-", "🌊"][n % 4].repeat(n % 5))));
     let record = |key: &String| Record { timestamp_ms: 1, key: Some(key.clone()), headers: String::new(), value: None };
-    let mut producer = Client::Java.producer(site.node.address(), "t", &[]);
+    let mut producer = Client::Java.producer(env.node.address(), "t", &[]);
     producer.send(&Vec::from_iter(keys.iter().map(record)));
     let by_java = Vec::from_iter(producer.finish().iter().map(|(position, _)| json!(position.partition)));
 
     let lines = String::from_iter(keys.iter().map(|key| format!("{}\n", json!({"key": key, "value": "v"}))));
-    assert_eq!(column(&site.http.post(RECORDS, &lines).ok()["offsets"], "partition"), by_java);
-    site.siltlog.run_with_input(&["produce", "t", "--format", "json"], lines).success();
-    let stored = site.consume("t");
+    assert_eq!(column(&env.http.post(RECORDS, &lines).ok()["offsets"], "partition"), by_java);
+    env.siltlog.run_with_input(&["produce", "t", "--format", "json"], lines).success();
+    let stored = env.consume("t");
     assert_eq!(stored.len(), 900);
     for record in stored {
         assert_eq!(record["partition"], by_java[keys.iter().position(|key| record["key"] == **key).unwrap()]);
@@ -79,26 +80,27 @@ fn keys_land_where_the_java_client_puts_them_by_every_door() {
 }
 
 #[test]
-fn the_flights_posted_in_bulk_are_read_by_java_at_the_offsets_that_were_answered() {
+fn flights_posted_in_bulk_are_read_by_java_at_the_acknowledged_offsets() {
     if skipped_without(&[Tool::Java, Tool::Flights]) {
         return;
     }
     let _turn = heavy_turn();
-    let site = Site::new(6);
+    let env = TestEnv::new(6);
     let flights = fs::read_to_string(flights_json()).unwrap();
     let lines = Vec::from_iter(flights.lines().take(60_000));
-    let mut answered = Vec::new();
+    let mut acknowledged = Vec::new();
     for lines in lines.chunks(30_000) {
         // A value that is JSON is stored as it was written.
         let body =
             String::from_iter(lines.iter().map(|line| format!("{{\"key\":\"{}\",\"value\":{line}}}\n", line.len())));
-        let offsets = site.http.post(RECORDS, body).ok()["offsets"].take();
-        let place = |one: &Value| (one["partition"].as_i64().unwrap() as i32, one["offset"].as_i64().unwrap());
-        answered.extend(offsets.as_array().unwrap().iter().map(place).zip(lines.iter().map(|line| line.to_string())));
+        let offsets = env.http.post(RECORDS, body).ok()["offsets"].take();
+        let position = |entry: &Value| (entry["partition"].as_i64().unwrap() as i32, entry["offset"].as_i64().unwrap());
+        acknowledged
+            .extend(offsets.as_array().unwrap().iter().map(position).zip(lines.iter().map(|line| line.to_string())));
     }
-    let read = Client::Java.consume(site.node.address(), "t").into_iter();
+    let read = Client::Java.consume(env.node.address(), "t").into_iter();
     let mut read = Vec::from_iter(read.map(|(at, record)| ((at.partition, at.offset), record.value.unwrap())));
     read.sort();
-    answered.sort();
-    assert!(read.len() == 60_000 && read == answered);
+    acknowledged.sort();
+    assert!(read.len() == 60_000 && read == acknowledged);
 }

@@ -1,4 +1,4 @@
-//! A store or a disk that fails names the cause, and nothing false is acknowledged meanwhile.
+//! Tests that a node names the cause when its store or disk fails, and acknowledges nothing falsely meanwhile.
 
 use std::path::{Path, PathBuf};
 
@@ -11,24 +11,24 @@ use siltlog_segment::{Batches, Codec};
 use crate::BINARY;
 use crate::wire::{self, Wire, batch, batch_of};
 
-/// Too large to ride in a commit, and no smaller for being compressed.
-fn large(mark: u8) -> Vec<(i32, bytes::Bytes)> {
-    let mut value = vec![mark; 900_000];
-    StdRng::seed_from_u64(mark.into()).fill(&mut value[1..]);
+/// Returns three batches that together are too large to be inlined in a commit, and that do not compress.
+fn large_batches(seed: u8) -> Vec<(i32, bytes::Bytes)> {
+    let mut value = vec![seed; 900_000];
+    StdRng::seed_from_u64(seed.into()).fill(&mut value[1..]);
     vec![(0, batch_of(&[(1000, &value)], Codec::None, None)); 3]
 }
 
-/// Sends a small write and a large one, and requires that each is refused with `cause`.
+/// Sends a small write and a large one, and asserts that each is refused with `cause`.
 fn assert_writes_fail(node: &Node, cause: &str) {
-    let wires = [vec![(0, batch("small"))], large(1)].map(|batches| {
+    let wires = [vec![(0, batch("small"))], large_batches(1)].map(|batches| {
         let mut wire = Wire::connect(node.address());
         wire.send(&wire::produce("t", &batches).with_timeout_ms(1), wire::PRODUCE);
         wire
     });
     for mut wire in wires {
-        for answer in wire.receive::<ProduceResponse>(wire::PRODUCE).responses.remove(0).partition_responses {
-            assert!(answer.error_code != 0 && answer.base_offset == -1, "{answer:?}");
-            assert!(answer.error_message.as_ref().unwrap().contains(cause), "{answer:?}");
+        for response in wire.receive::<ProduceResponse>(wire::PRODUCE).responses.remove(0).partition_responses {
+            assert!(response.error_code != 0 && response.base_offset == -1, "{response:?}");
+            assert!(response.error_message.as_ref().unwrap().contains(cause), "{response:?}");
         }
     }
     wait_until("the log names the cause", || node.log().contains(cause));
@@ -37,7 +37,7 @@ fn assert_writes_fail(node: &Node, cause: &str) {
 
 fn assert_recovers(node: &Node) {
     let mut wire = Wire::connect(node.address());
-    let offset = siltlog_rig::wait_for("a write is taken", || {
+    let offset = siltlog_rig::wait_for("a write is accepted", || {
         Some(Wire::connect(node.address()).produce("t", batch("after")).base_offset).filter(|offset| *offset > 0)
     });
     for (offset, value) in [(0, "before"), (offset, "after")] {
@@ -46,13 +46,14 @@ fn assert_recovers(node: &Node) {
     }
 }
 
+/// Starts a node, and stores the record `before` at offset 0.
 fn serve(siltlog: &Siltlog, flags: &[&str]) -> Node {
     let node = siltlog.serve(&[&["--roles", "writer,reader"], flags].concat());
     node.http().post("/v1/topics/t/records", r#"{"value": "before"}"#).ok();
     node
 }
 
-fn a_store_that_refuses(faults: Faults, cause: &str) {
+fn assert_store_fault_is_named(faults: Faults, cause: &str) {
     if skipped_without(&[Tool::Minio]) {
         return;
     }
@@ -68,12 +69,12 @@ fn a_store_that_refuses(faults: Faults, cause: &str) {
 
 #[test]
 fn a_denied_request_is_named() {
-    a_store_that_refuses(Faults { deny: true, ..Faults::default() }, "check the credentials");
+    assert_store_fault_is_named(Faults { deny: true, ..Faults::default() }, "check the credentials");
 }
 
 #[test]
 fn expired_credentials_are_named() {
-    a_store_that_refuses(Faults { expired: true, ..Faults::default() }, "the credentials have expired");
+    assert_store_fault_is_named(Faults { expired: true, ..Faults::default() }, "the credentials have expired");
 }
 
 #[test]
@@ -89,7 +90,7 @@ fn a_deleted_bucket_is_named() {
     siltlog.run_with_input(&["produce", "t"], "line").assert_fails(1, "create the bucket");
 }
 
-/// Takes all the room that is left on the node's small disk.
+/// Fills the node's small disk with a file, and returns the file's path.
 fn fill(node: &Node, disk: &Path) -> PathBuf {
     let ballast = node.view_of(disk).join("ballast");
     let failure = std::fs::write(&ballast, vec![1; 64 << 20]).unwrap_err();
@@ -121,14 +122,14 @@ fn a_full_cache_disk_is_named_and_costs_only_reading_again() {
     let node = serve(&Siltlog::new(BINARY, &store).with_disk(&cache, 8 << 20), &flags);
     fill(&node, &cache);
     let mut wire = Wire::connect(node.address());
-    for mark in 0..10 {
-        let answers =
-            wire.call(&wire::produce("t", &large(mark)), wire::PRODUCE).responses.remove(0).partition_responses;
-        assert!(answers.iter().all(|answer| answer.error_code == 0));
+    for seed in 0..10 {
+        let responses =
+            wire.call(&wire::produce("t", &large_batches(seed)), wire::PRODUCE).responses.remove(0).partition_responses;
+        assert!(responses.iter().all(|response| response.error_code == 0));
     }
     for offset in (1..31).chain(1..31) {
         let first = Batches(wire.fetch("t", offset).records.unwrap()).next().unwrap().unwrap();
-        assert!(first.bytes()[16..] == large((offset as u8 - 1) / 3)[0].1[16..], "offset {offset}");
+        assert!(first.bytes()[16..] == large_batches((offset as u8 - 1) / 3)[0].1[16..], "offset {offset}");
     }
     wait_until("the log names the cause", || node.log().contains("the cache's disk is full"));
     assert!(node.log().lines().count() < 20, "{}", node.log());

@@ -1,4 +1,4 @@
-//! Every version of every advertised API, sent again by strangers and by users who lack rights.
+//! Replays every version of every advertised Kafka API without a login, and as users who lack permissions.
 
 use std::collections::BTreeSet;
 
@@ -12,7 +12,7 @@ use siltlog_metadata::access::AclOperation::*;
 use siltlog_metadata::access::ResourceType::{self, Cluster, Group, Topic, TransactionalId};
 use siltlog_rig::{Kafka, Node, Tool, heavy_turn, skipped_without, wait_until};
 
-use super::{Realm, http_as, wire_as};
+use super::{SecuredStore, http_as, wire_as};
 use crate::requests::{Sent, Tour, acl};
 use crate::wire::{self, Wire, batch, name, text};
 
@@ -24,7 +24,7 @@ const DENIALS: [Code; 4] = [
     Code::TransactionalIdAuthorizationFailed,
 ];
 
-/// What the tour's requests need, each on every resource of its kind.
+/// Returns the permissions that the sweep's requests for this API need, each on every resource of its type.
 fn needs(key: ApiKey) -> &'static [(AclOperation, ResourceType)] {
     use ApiKey as K;
     match key {
@@ -54,10 +54,11 @@ fn needs(key: ApiKey) -> &'static [(AclOperation, ResourceType)] {
         K::ListPartitionReassignments => &[(Describe, Cluster)],
         K::AlterPartitionReassignments => &[(Alter, Cluster)],
         K::ListConfigResources | K::DescribeClientQuotas => &[(DescribeConfigs, Cluster)],
-        _ => panic!("{key:?} is advertised, so it needs rights here"),
+        _ => panic!("{key:?} is advertised, so its permissions must be listed here"),
     }
 }
 
+/// Returns every scalar in `tree`, with the name of the field that holds it.
 fn leaves<'a>(tree: &'a Value, field: &'a str) -> Vec<(&'a str, &'a Value)> {
     match tree {
         Value::Array(items) => items.iter().flat_map(|item| leaves(item, field)).collect(),
@@ -66,62 +67,63 @@ fn leaves<'a>(tree: &'a Value, field: &'a str) -> Vec<(&'a str, &'a Value)> {
     }
 }
 
-fn codes(answer: &Value) -> BTreeSet<i16> {
-    let codes = leaves(answer, "").into_iter().filter(|(field, _)| field.ends_with("error_code"));
+fn codes(response: &Value) -> BTreeSet<i16> {
+    let codes = leaves(response, "").into_iter().filter(|(field, _)| field.ends_with("error_code"));
     codes.map(|(_, code)| code.as_i64().unwrap() as i16).collect()
 }
 
-fn is_denied(answer: &Value) -> bool {
-    DENIALS.iter().any(|denial| codes(answer).contains(&denial.code()))
+fn is_denied(response: &Value) -> bool {
+    DENIALS.iter().any(|denial| codes(response).contains(&denial.code()))
 }
 
-/// Those of the tour's topics, groups and ids that the answer has and the request had not. Each has its API's name in it.
-fn news(sent: &Sent, answer: &Value, tour: &Tour) -> Vec<String> {
-    let texts = leaves(answer, "").into_iter().filter_map(|(_, leaf)| leaf.as_str());
+/// Returns the names of the sweep's topics, groups and ids that are in the response but were not in the request. Each
+/// such name contains an API's name, so it cannot match by chance.
+fn leaked_names(sent: &Sent, response: &Value, sweep: &Tour) -> Vec<String> {
+    let texts = leaves(response, "").into_iter().filter_map(|(_, leaf)| leaf.as_str());
     let words = texts.flat_map(|text| text.split(|c: char| !c.is_ascii_alphanumeric()));
-    let asked = String::from_utf8_lossy(&sent.frame);
-    words.filter(|word| tour.names.contains(*word) && !asked.contains(word)).map(str::to_owned).collect()
+    let request_text = String::from_utf8_lossy(&sent.frame);
+    words.filter(|word| sweep.names.contains(*word) && !request_text.contains(word)).map(str::to_owned).collect()
 }
 
-/// An answer that only lists, and has nothing to list.
-fn is_empty_listing(answer: &Value) -> bool {
+/// Returns whether the response is a listing with no entries.
+fn is_empty_listing(response: &Value) -> bool {
     let lists = ["topics", "groups", "transaction_states", "results"];
-    lists.iter().any(|list| answer[list].as_array().is_some_and(Vec::is_empty))
+    lists.iter().any(|list| response[list].as_array().is_some_and(Vec::is_empty))
 }
 
-fn take_tour() -> (Realm, Node, Tour) {
-    let realm = Realm::new();
-    let node = realm.serve(FLAGS);
-    let tour = Tour::take_on(wire_as("root", &node));
-    (realm, node, tour)
+fn run_sweep() -> (SecuredStore, Node, Tour) {
+    let secured = SecuredStore::new();
+    let node = secured.serve(FLAGS);
+    let sweep = Tour::run_on(wire_as("root", &node));
+    (secured, node, sweep)
 }
 
-/// It names a topic by an id that is gone, and so is nobody's.
+/// Returns whether the request names a topic by an id that has been deleted, to which no ACL can apply.
 fn is_of_a_deleted_id(sent: &Sent) -> bool {
     (sent.key, sent.version) == (ApiKey::DeleteTopics, 6)
 }
 
 #[test]
-fn every_api_refuses_a_stranger_and_gives_a_user_with_no_rights_nothing() {
-    let (realm, node, tour) = take_tour();
+fn every_api_requires_a_login_and_reveals_nothing_to_a_user_with_no_permissions() {
+    let (secured, node, sweep) = run_sweep();
     // A reader relays requests about groups and transactions.
-    let reader = realm.serve(&["--roles", "reader"]);
-    let head = || serde_json::from_str::<Value>(&realm.run("inspect")).unwrap()["head"].clone();
+    let reader = secured.serve(&["--roles", "reader"]);
+    let head = || serde_json::from_str::<Value>(&secured.run("inspect")).unwrap()["head"].clone();
     let before = head();
     for node in [&node, &reader] {
         let mut ann = wire_as("ann", node);
-        for sent in &tour.sent {
+        for sent in &sweep.sent {
             let title = format!("{:?} v{}", sent.key, sent.version);
-            let to_stranger = sent.again(&mut Wire::connect(node.address()));
+            let without_login = sent.replay(&mut Wire::connect(node.address()));
             assert_eq!(
-                to_stranger.is_some(),
+                without_login.is_some(),
                 [ApiKey::ApiVersions, ApiKey::SaslHandshake].contains(&sent.key),
                 "{title}"
             );
-            let answer = sent.again(&mut ann).expect(&title);
-            let gives_nothing = is_denied(&answer) || is_empty_listing(&answer) || is_of_a_deleted_id(sent);
-            assert!(gives_nothing || needs(sent.key).is_empty(), "{title}: {answer}");
-            assert_eq!(news(sent, &answer, &tour), [""; 0], "{title}: {answer}");
+            let response = sent.replay(&mut ann).expect(&title);
+            let gives_nothing = is_denied(&response) || is_empty_listing(&response) || is_of_a_deleted_id(sent);
+            assert!(gives_nothing || needs(sent.key).is_empty(), "{title}: {response}");
+            assert_eq!(leaked_names(sent, &response, &sweep), [""; 0], "{title}: {response}");
         }
     }
     assert_eq!(head(), before, "something was committed");
@@ -129,10 +131,10 @@ fn every_api_refuses_a_stranger_and_gives_a_user_with_no_rights_nothing() {
 }
 
 #[test]
-fn every_api_needs_each_of_its_rights_and_no_other() {
-    let (_realm, node, tour) = take_tour();
+fn every_api_needs_each_of_its_permissions_and_no_other() {
+    let (_secured, node, sweep) = run_sweep();
     let (mut root, mut ann) = (wire_as("root", &node), wire_as("ann", &node));
-    let mut grant = |rights: Vec<(AclOperation, ResourceType)>| {
+    let mut grant = |permissions: Vec<(AclOperation, ResourceType)>| {
         let everything = DeleteAclsFilter::default().with_resource_name_filter(None).with_host_filter(None);
         let everything = everything.with_resource_type_filter(1).with_pattern_type_filter(1).with_operation(1);
         let everything = everything.with_permission_type(1).with_principal_filter(Some(text("User:ann")));
@@ -140,14 +142,14 @@ fn every_api_needs_each_of_its_rights_and_no_other() {
         let on_all =
             |(operation, kind)| acl("ann", kind, if kind == Cluster { "kafka-cluster" } else { "*" }, operation);
         let created =
-            root.call(&CreateAclsRequest::default().with_creations(rights.into_iter().map(on_all).collect()), 3);
+            root.call(&CreateAclsRequest::default().with_creations(permissions.into_iter().map(on_all).collect()), 3);
         assert!(created.results.iter().all(|result| result.error_code == 0));
     };
-    for all in tour.sent.chunk_by(|a, b| a.key == b.key) {
-        let (key, needs) = (all[0].key, needs(all[0].key));
+    for requests in sweep.sent.chunk_by(|a, b| a.key == b.key) {
+        let (key, needs) = (requests[0].key, needs(requests[0].key));
         for lacking in needs {
-            // Every other right there is, but for those that imply this one or stand in for it.
-            let stands_in = |&(operation, kind): &(AclOperation, ResourceType)| match (lacking.0, key) {
+            // The user gets every permission except this one and those that imply it or are accepted in its place.
+            let satisfies = |&(operation, kind): &(AclOperation, ResourceType)| match (lacking.0, key) {
                 _ if (operation, kind) == *lacking => true,
                 (Describe, _) if kind == lacking.1 => [Read, Write, Delete, Alter].contains(&operation),
                 (DescribeConfigs, _) if kind == lacking.1 => operation == AlterConfigs,
@@ -159,32 +161,33 @@ fn every_api_needs_each_of_its_rights_and_no_other() {
             };
             let kinds = [Topic, Group, Cluster, TransactionalId].into_iter();
             let others = kinds.flat_map(|kind| kind.operations().iter().map(move |operation| (*operation, kind)));
-            grant(others.filter(|right| !stands_in(right)).collect());
-            let mut answers = all.iter().map(|sent| (sent, sent.again(&mut ann).unwrap()));
-            // The tour has made these topics already, so they are not described.
+            grant(others.filter(|permission| !satisfies(permission)).collect());
+            let mut responses = requests.iter().map(|sent| (sent, sent.replay(&mut ann).unwrap()));
+            // The sweep has already created these topics, so the response would not describe their settings anyway.
             let is_moot = key == ApiKey::CreateTopics && lacking.0 == DescribeConfigs;
-            let is_refused = |(sent, answer): &(&Sent, Value)| {
-                is_denied(answer) || is_empty_listing(answer) || is_of_a_deleted_id(sent) || is_moot
+            let is_refused = |(sent, response): &(&Sent, Value)| {
+                is_denied(response) || is_empty_listing(response) || is_of_a_deleted_id(sent) || is_moot
             };
-            let allowed = answers.find(|one| !is_refused(one)).map(|(sent, answer)| (sent.version, answer));
+            let allowed =
+                responses.find(|exchange| !is_refused(exchange)).map(|(sent, response)| (sent.version, response));
             assert_eq!(allowed, None, "{key:?} without {lacking:?}");
         }
         grant(needs.to_vec());
-        for sent in all {
-            let answer = sent.again(&mut ann).unwrap();
-            assert!(!is_denied(&answer), "{key:?} v{}: {answer}", sent.version);
+        for sent in requests {
+            let response = sent.replay(&mut ann).unwrap();
+            assert!(!is_denied(&response), "{key:?} v{}: {response}", sent.version);
         }
     }
 }
 
 #[test]
-fn a_user_with_no_rights_gets_the_codes_that_kafka_gives() {
+fn a_user_with_no_permissions_gets_the_error_codes_that_kafka_gives() {
     if skipped_without(&[Tool::Java]) {
         return;
     }
     let _turn = heavy_turn();
-    let (_realm, node, tour) = take_tour();
-    // Only its controller has a login, so its clients are nobody.
+    let (_secured, node, sweep) = run_sweep();
+    // Only Kafka's controller listener has a login, so its clients are anonymous and have no permissions.
     let kafka = Kafka::start(&[
         "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer",
         "super.users=User:root",
@@ -194,21 +197,28 @@ fn a_user_with_no_rights_gets_the_codes_that_kafka_gives() {
         "listener.name.controller.plain.sasl.jaas.config=org.apache.kafka.common.security.plain.PlainLoginModule \
          required username=\"root\" password=\"x\" user_root=\"x\";",
     ]);
-    let (mut theirs, mut ours, mut differences) = (Wire::connect(kafka.address()), wire_as("ann", &node), Vec::new());
-    // Kafka does not have our topics' ids.
+    let (mut to_kafka, mut to_siltlog, mut differences) =
+        (Wire::connect(kafka.address()), wire_as("ann", &node), Vec::new());
+    // Requests that name a topic by id are left out, because Kafka does not have the ids of Siltlog's topics.
     for sent in
-        tour.sent.iter().filter(|sent| !matches!((sent.key, sent.version), (ApiKey::Produce | ApiKey::Fetch, 13..)))
+        sweep.sent.iter().filter(|sent| !matches!((sent.key, sent.version), (ApiKey::Produce | ApiKey::Fetch, 13..)))
     {
-        let [theirs, ours] = [&mut theirs, &mut ours].map(|wire| codes(&sent.again(wire).unwrap()));
-        differences.extend((theirs != ours).then_some((sent.key, sent.version, theirs, ours)));
+        let [kafka_codes, siltlog_codes] =
+            [&mut to_kafka, &mut to_siltlog].map(|wire| codes(&sent.replay(wire).unwrap()));
+        differences.extend((kafka_codes != siltlog_codes).then_some((
+            sent.key,
+            sent.version,
+            kafka_codes,
+            siltlog_codes,
+        )));
     }
     assert_eq!(differences, []);
 }
 
 #[test]
 fn listings_and_patterns_have_only_what_the_user_may_describe() {
-    let realm = Realm::new();
-    let node = realm.serve(FLAGS);
+    let secured = SecuredStore::new();
+    let node = secured.serve(FLAGS);
     let (mut root, mut ann) = (wire_as("root", &node), wire_as("ann", &node));
     let ids = ["open", "secret"].map(|topic| root.call(&wire::metadata(topic), 12).topics[0].topic_id);
     for (group, topic) in [("open", "open"), ("open", "secret"), ("secret", "open")] {
@@ -226,14 +236,17 @@ fn listings_and_patterns_have_only_what_the_user_may_describe() {
     let by_id = metadata_request::MetadataRequestTopic::default().with_name(None).with_topic_id(ids[1]);
     let mut produce = wire::produce("", &[(0, batch("v"))]);
     produce.topic_data[0].topic_id = ids[1];
-    let doomed = delete_topics_request::DeleteTopicState::default().with_topic_id(ids[1]);
+    let to_delete = delete_topics_request::DeleteTopicState::default().with_topic_id(ids[1]);
     let by_ids = [
         format!("{:?}", ann.call(&MetadataRequest::default().with_topics(Some(vec![by_id])), 12)),
         format!("{:?}", ann.call(&produce, 13)),
-        format!("{:?}", ann.call(&DeleteTopicsRequest::default().with_topics(vec![doomed]), 6)),
+        format!("{:?}", ann.call(&DeleteTopicsRequest::default().with_topics(vec![to_delete]), 6)),
     ];
-    assert!(by_ids.iter().all(|answer| answer.contains("error_code: 29") && !answer.contains("secret")), "{by_ids:?}");
-    realm.run("acl add ann --cluster --allow describe-configs");
+    assert!(
+        by_ids.iter().all(|response| response.contains("error_code: 29") && !response.contains("secret")),
+        "{by_ids:?}"
+    );
+    secured.run("acl add ann --cluster --allow describe-configs");
     let http = http_as("ann", &node);
     for listing in [
         format!("{:?}", ann.call(&MetadataRequest::default().with_topics(None), 12)),
@@ -246,7 +259,7 @@ fn listings_and_patterns_have_only_what_the_user_may_describe() {
         http.get("/v1/groups?brief=true").body,
         http.get("/v1/groups/open").body,
         {
-            realm.run("acl add ann --cluster --allow describe");
+            secured.run("acl add ann --cluster --allow describe");
             http.get("/metrics").body
         },
     ] {
@@ -255,21 +268,30 @@ fn listings_and_patterns_have_only_what_the_user_may_describe() {
     assert_eq!(http.get("/v1/topics/open").ok()["config"], serde_json::json!({}));
     assert_eq!(http.get("/v1/usage").ok()[0].get("retention_ms"), None);
     let denied = ann.call(&wire::produce("secret", &vec![(0, batch("v")); 5000]), wire::PRODUCE).responses.remove(0);
-    let messages =
-        denied.partition_responses.iter().filter(|one| one.error_message.as_ref().is_some_and(|why| !why.is_empty()));
-    assert_eq!(messages.count(), 1000, "the answer is not many times the request");
+    let messages = denied
+        .partition_responses
+        .iter()
+        .filter(|partition| partition.error_message.as_ref().is_some_and(|why| !why.is_empty()));
+    assert_eq!(messages.count(), 1000, "the response must not be many times the size of the request");
     assert_eq!(ann.call(&wire::metadata("new"), 12).topics[0].error_code, Code::TopicAuthorizationFailed.code());
-    assert!(!realm.run("topic list").contains("new"), "it may create the topic, but not name it");
+    assert!(!secured.run("topic list").contains("new"), "ann may create topics, but may not describe this one");
 
-    let beat = ConsumerGroupHeartbeatRequest::default().with_group_id(text("open").into()).with_member_id(text("m"));
-    let join = beat.clone().with_rebalance_timeout_ms(600_000).with_topic_partitions(Some(Vec::new()));
+    let heartbeat =
+        ConsumerGroupHeartbeatRequest::default().with_group_id(text("open").into()).with_member_id(text("m"));
+    let join = heartbeat.clone().with_rebalance_timeout_ms(600_000).with_topic_partitions(Some(Vec::new()));
     let joined = ann.call(&join.clone().with_subscribed_topic_regex(Some(text(".*"))), 1);
-    let topics = |answer: ConsumerGroupHeartbeatResponse| {
-        BTreeSet::from_iter(answer.assignment.into_iter().flat_map(|all| all.topic_partitions).map(|one| one.topic_id))
+    let topics = |response: ConsumerGroupHeartbeatResponse| {
+        BTreeSet::from_iter(
+            response
+                .assignment
+                .into_iter()
+                .flat_map(|assignment| assignment.topic_partitions)
+                .map(|topic| topic.topic_id),
+        )
     };
-    let beat = beat.with_member_epoch(joined.member_epoch);
+    let heartbeat = heartbeat.with_member_epoch(joined.member_epoch);
     assert_eq!(topics(joined), [ids[0]].into());
     assert_eq!(ann.call(&join.with_subscribed_topic_names(Some(vec![name("secret")])), 1).error_code, 29);
-    realm.run("acl add ann --topic secret --allow describe");
-    wait_until("the pattern has the other topic too", || topics(ann.call(&beat, 1)) == ids.into());
+    secured.run("acl add ann --topic secret --allow describe");
+    wait_until("the pattern has the other topic too", || topics(ann.call(&heartbeat, 1)) == ids.into());
 }

@@ -1,4 +1,4 @@
-//! A query on an export gives the source's answer, whatever has happened to the records' fields.
+//! Tests that a query on an export gives the same result as on the source records, however their fields have changed.
 
 use std::fs;
 
@@ -13,7 +13,8 @@ const MARCH_MS: i64 = 1_772_323_200_000;
 const HOUR_MS: i64 = 3_600_000;
 const HOURS: i64 = 30 * 24;
 
-/// Amounts gain cents and then quotes, ids turn into strings on the last day, and fields are added at two levels.
+/// Returns an order whose schema drifts over a month. Amounts gain cents and then become strings, ids become strings on
+/// the last day, and fields are added at two levels.
 fn order(rng: &mut StdRng, hour: i64, number: i64) -> String {
     let (day, cents) = (hour / 24, rng.random_range(100..10_000));
     let mut order = json!({"id": number, "at": MARCH_MS + hour * HOUR_MS, "ship": {"city": "Leeds"}});
@@ -85,14 +86,14 @@ fn a_month_of_hourly_exports_gives_the_sources_totals_in_spark_too() {
 }
 
 #[test]
-fn rewrites_in_a_directory_that_are_killed_lose_nothing_and_are_finished() {
+fn killed_rewrites_in_a_directory_lose_nothing_and_the_next_run_finishes_them() {
     if !skipped_without(&[Tool::Python]) {
         killed_rewrites_are_finished(&Store::directory());
     }
 }
 
 #[test]
-fn rewrites_on_minio_that_are_killed_lose_nothing_and_are_finished() {
+fn killed_rewrites_on_minio_lose_nothing_and_the_next_run_finishes_them() {
     if !skipped_without(&[Tool::Python, Tool::Minio]) {
         killed_rewrites_are_finished(&Store::minio());
     }
@@ -112,10 +113,14 @@ fn killed_rewrites_are_finished(store: &Store) {
     {
         produce(format!("{{\"at\":{MARCH_MS},{fields}}}"));
         let size = lake.size_bytes("date=2026-03-02");
-        let mut doomed = Process::spawn(&mut siltlog.command(&export));
+        let mut exporter = Process::spawn(&mut siltlog.command(&export));
         wait_until("a file has been rewritten", || lake.size_bytes("date=2026-03-02") != size);
-        doomed.kill();
-        assert!(doomed.stderr().contains("rewriting 4") && doomed.stderr().contains(reason), "{}", doomed.stderr());
+        exporter.kill();
+        assert!(
+            exporter.stderr().contains("rewriting 4") && exporter.stderr().contains(reason),
+            "{}",
+            exporter.stderr()
+        );
     }
     siltlog.run(&export).success();
     assert_eq!((assert_agrees(store, "t", download(&lake), &[]), lake.list("date=2026-03-09")), ([42; 2], names));
@@ -138,7 +143,7 @@ fn a_run_says_which_records_have_no_columns_and_which_fields_have_other_names() 
 }
 
 #[test]
-fn a_store_that_was_restored_and_has_gone_on_is_refused() {
+fn a_store_that_was_restored_and_then_written_to_is_refused() {
     let store = Store::directory();
     let siltlog = Siltlog::new(BINARY, &store);
     let script = r#"
@@ -151,7 +156,7 @@ fn a_store_that_was_restored_and_has_gone_on_is_refused() {
 }
 
 #[test]
-fn every_layout_reads_as_one_table_and_stays_with_its_destination() {
+fn every_layout_reads_as_one_table_and_a_destination_keeps_its_layout() {
     if skipped_without(&[Tool::Python]) {
         return;
     }
@@ -206,19 +211,20 @@ fn a_table_of_latest_values_in_a_directory_is_one_table_wherever_its_replacement
     siltlog.run(&export).success();
     fs::write(state.join("README"), "kept").unwrap();
     let copy = store.scratch().join(".state.siltlog-swap");
-    // As the copy is made, once it has the destination's name, and once a new file can be seen.
+    // The export is killed at three moments in turn: while the copy is being made, once the copy has the destination's
+    // name, and once a new file is visible.
     for round in 1..=6 {
         produce(round);
         let inode = || std::os::unix::fs::MetadataExt::ino(&state.metadata().unwrap());
         let (first_inode, newest) = (inode(), state.join(format!("date=2026-04-{:02}", 29 + round.min(1))));
         let names =
             || fs::read_dir(&newest).map(|files| Vec::from_iter(files.map(|file| file.unwrap().file_name()))).ok();
-        let (first_names, mut doomed) = (names(), Process::spawn(&mut siltlog.command(&export)));
-        // The moments are too short for a poll that sleeps.
-        while doomed.is_running()
+        let (first_names, mut exporter) = (names(), Process::spawn(&mut siltlog.command(&export)));
+        // These moments are too short for a poll that sleeps.
+        while exporter.is_running()
             && ![copy.exists(), inode() != first_inode, names() != first_names][round as usize % 3]
         {}
-        doomed.kill();
+        exporter.kill();
         assert_eq!(query(&siltlog, "SELECT count(*), count(DISTINCT round) FROM 'state/*/*.parquet'"), "60,1\n");
         siltlog.run(&export).success();
         assert_eq!(query(&siltlog, "SELECT count(*), min(round) FROM read_parquet('state')"), format!("60,{round}\n"));
