@@ -1,4 +1,4 @@
-//! One process's way to the store, with the faults that S3 has and a few that it should not.
+//! One process's connection to the store. It has the faults that S3 has, and a few that S3 should not have.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -19,50 +19,59 @@ use crate::executor::{OUTSIDE, Pid};
 use crate::nemesis;
 use crate::world::World;
 
+/// An `ObjectStore` over the world's objects. It injects faults, and shows the `TrueChain` every write that takes
+/// effect.
 #[derive(Clone)]
-pub struct Bucket {
+pub struct FaultyBucket {
     pub world: Arc<World>,
     pub pid: Pid,
-    /// The server's place in the plan.
-    pub place: Option<usize>,
-    /// Only a process that writes nothing is lied to: there the right outcome is plain, an error.
+    /// The node's index in `RunConfig::node_roles`, or `None` for a command.
+    pub node_index: Option<usize>,
+    /// Only a read-only process is given corrupt data, because for such a process the right outcome is clear: an error.
     pub is_read_only: bool,
-    pub lies: Arc<Lies>,
+    pub corruption: Arc<Corruption>,
 }
 
-/// What a process has been told that was false.
+/// The kinds of corrupt data that a process has been given. The errors that they cause are not failures of the run.
 #[derive(Default)]
-pub struct Lies {
-    pub about_records: AtomicBool,
-    pub about_commits: AtomicBool,
+pub struct Corruption {
+    pub of_records: AtomicBool,
+    pub of_commits: AtomicBool,
 }
 
-fn injected() -> Error {
+fn injected_error() -> Error {
     Error::Generic { store: "simulated", source: "injected fault".into() }
 }
 
-fn at_once<T>(request: impl Future<Output = T>) -> T {
+fn expect_ready<T>(request: impl Future<Output = T>) -> T {
     request.now_or_never().expect("memory never waits")
 }
 
-impl Bucket {
-    /// Half of a request's time.
-    async fn travel(&self) {
+impl FaultyBucket {
+    /// Waits for the time that a request, or its response, spends on the network.
+    async fn network_delay(&self) {
         let world = &self.world;
-        world.sleep_ms(if world.meets_fault(world.plan.stalls) { 200..12_000 } else { 1..world.plan.latency_ms }).await;
+        world
+            .sleep_ms(if world.should_inject(world.config.stall_rate) {
+                200..12_000
+            } else {
+                1..world.config.latency_ms
+            })
+            .await;
     }
 
     fn is_refused(&self) -> bool {
-        let is_out = self.place.is_some_and(|place| self.world.outages.lock().contains(&place));
-        is_out || self.world.meets_fault(self.world.plan.refusals)
+        let has_outage =
+            self.node_index.is_some_and(|node_index| self.world.store_outages.lock().contains(&node_index));
+        has_outage || self.world.should_inject(self.world.config.error_rate)
     }
 
     async fn read<T>(&self, kind: &str, path: &Path, read: impl FnOnce() -> Result<T>) -> Result<T> {
-        self.travel().await;
-        let answer = if self.is_refused() { Err(injected()) } else { read() };
-        self.world.note((self.place, kind, path.as_ref(), answer.is_ok()));
-        self.travel().await;
-        answer
+        self.network_delay().await;
+        let response = if self.is_refused() { Err(injected_error()) } else { read() };
+        self.world.trace((self.node_index, kind, path.as_ref(), response.is_ok()));
+        self.network_delay().await;
+        response
     }
 
     async fn write<T: Send + 'static>(
@@ -72,57 +81,58 @@ impl Bucket {
         write: impl FnOnce(&World) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         assert!(!self.is_read_only, "a reader tried to {kind} {path}");
-        let (world, plan, bucket, path) = (&self.world, &self.world.plan, self.clone(), path.clone());
+        let (world, config, bucket, path) = (&self.world, &self.world.config, self.clone(), path.clone());
         let is_checkpoint = kind == "PUT" && path.as_ref().starts_with(keys::CHECKPOINTS);
-        if self.is_refused() || (is_checkpoint && plan.refuses_checkpoints && world.is_stormy()) {
-            self.travel().await;
-            return Err(injected());
+        if self.is_refused() || (is_checkpoint && config.refuses_checkpoints && world.faults_enabled()) {
+            self.network_delay().await;
+            return Err(injected_error());
         }
-        let is_late = world.meets_fault(plan.late_writes);
+        let is_late = world.should_inject(config.late_write_rate);
         let landing = async move {
             bucket.world.sleep_ms(if is_late { 0..8000 } else { 0..1 }).await;
-            bucket.travel().await;
-            let answer = write(&bucket.world);
-            bucket.world.note((bucket.place, kind, path.as_ref(), answer.is_ok()));
-            answer
+            bucket.network_delay().await;
+            let response = write(&bucket.world);
+            bucket.world.trace((bucket.node_index, kind, path.as_ref(), response.is_ok()));
+            response
         };
-        self.tempt_fate();
-        // Either it has left the machine, and lands whatever becomes of its sender, or it is held up with the sender.
-        let answer = match is_late || world.chance(0.5) {
+        self.maybe_pause_or_kill();
+        // Either the request has left the machine, and lands whatever becomes of its sender, or it is paused and killed
+        // with the sender.
+        let response = match is_late || world.chance(0.5) {
             true => {
                 let landed = OUTSIDE.run(landing);
-                if is_late { Err(injected()) } else { landed.await.unwrap() }
+                if is_late { Err(injected_error()) } else { landed.await.unwrap() }
             }
             false => landing.await,
         };
-        self.travel().await;
-        if world.meets_fault(plan.lost_replies) { Err(injected()) } else { answer }
+        self.network_delay().await;
+        if world.should_inject(config.lost_response_rate) { Err(injected_error()) } else { response }
     }
 
-    fn tempt_fate(&self) {
-        if self.world.meets_fault(self.world.plan.untimely_pauses) {
+    fn maybe_pause_or_kill(&self) {
+        if self.world.should_inject(self.world.config.pause_at_write_rate) {
             nemesis::pause(&self.world, self.pid);
-        } else if self.world.meets_fault(self.world.plan.untimely_deaths) {
-            self.world.note((self.place, "dies"));
+        } else if self.world.should_inject(self.world.config.kill_at_write_rate) {
+            self.world.trace((self.node_index, "dies"));
             self.pid.kill();
         }
     }
 
-    /// Flips a bit of some records, or answers for an empty slot with a commit whose parent is another.
-    fn lie(&self, path: &Path, answer: Result<GetResult>) -> Result<GetResult> {
-        let (found, bytes) = match (answer, keys::parse_commit(path.as_ref())) {
+    /// Flips a bit in a response that carries records, or fills an empty slot with a commit that has the wrong parent.
+    fn corrupt(&self, path: &Path, response: Result<GetResult>) -> Result<GetResult> {
+        let (found, bytes) = match (response, keys::parse_commit(path.as_ref())) {
             (Ok(found), _) if found.range.start > 0 || path.as_ref().starts_with(keys::SEGMENTS) => {
                 let (meta, range) = (found.meta.clone(), found.range.clone());
-                let mut bytes = at_once(found.bytes())?.to_vec();
-                let at = self.world.draw(0..bytes.len());
-                bytes[at] ^= 1;
-                self.lies.about_records.store(true, SeqCst);
+                let mut bytes = expect_ready(found.bytes())?.to_vec();
+                let position = self.world.draw(0..bytes.len());
+                bytes[position] ^= 1;
+                self.corruption.of_records.store(true, SeqCst);
                 ((meta, range), Bytes::from(bytes))
             }
             (Err(Error::NotFound { .. }), Some(slot)) if self.world.chance(0.1) => {
                 let commit = Commit { id: 1.into(), parent: 2.into(), slot, ..Commit::default() };
                 let bytes = StoredCommit::encode(commit, FormatLevel::FIRST).envelope;
-                self.lies.about_commits.store(true, SeqCst);
+                self.corruption.of_commits.store(true, SeqCst);
                 let size = bytes.len() as u64;
                 let last_modified = Default::default();
                 (
@@ -130,7 +140,7 @@ impl Bucket {
                     bytes,
                 )
             }
-            (answer, _) => return answer,
+            (response, _) => return response,
         };
         let payload = GetResultPayload::Stream(stream::iter([Ok(bytes)]).boxed());
         let (attributes, extensions) = Default::default();
@@ -139,63 +149,64 @@ impl Bucket {
 }
 
 #[async_trait::async_trait]
-impl ObjectStore for Bucket {
+impl ObjectStore for FaultyBucket {
     async fn put_opts(&self, path: &Path, payload: PutPayload, options: PutOptions) -> Result<PutResult> {
-        if options.mode == PutMode::Create && self.world.meets_fault(self.world.plan.conflicts) {
-            self.travel().await;
+        if options.mode == PutMode::Create && self.world.should_inject(self.world.config.conflict_rate) {
+            self.network_delay().await;
             return Err(Error::AlreadyExists { path: path.to_string(), source: "409".into() });
         }
         let (key, bytes) = (path.clone(), Bytes::from(payload));
         let put = move |world: &World| {
-            let answer = at_once(world.objects.put_opts(&key, bytes.clone().into(), options));
-            answer.inspect(|_| world.chain.lock().written(key.as_ref(), &bytes))
+            let response = expect_ready(world.objects.put_opts(&key, bytes.clone().into(), options));
+            response.inspect(|_| world.chain.lock().on_put(key.as_ref(), &bytes))
         };
         self.write("PUT", path, put).await
     }
 
     async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
-        let lies = self.is_read_only && !options.head && self.world.meets_fault(self.world.plan.lies);
-        let get = || at_once(self.world.objects.get_opts(path, options));
-        self.read("GET", path, || if lies { self.lie(path, get()) } else { get() }).await
+        let corrupts =
+            self.is_read_only && !options.head && self.world.should_inject(self.world.config.corrupt_read_rate);
+        let get = || expect_ready(self.world.objects.get_opts(path, options));
+        self.read("GET", path, || if corrupts { self.corrupt(path, get()) } else { get() }).await
     }
 
-    /// In no order, and an object that comes or goes meanwhile may or may not be in it.
+    /// Lists in random order. An object that is created or deleted during the listing may or may not be in it.
     fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
         let (bucket, prefix) = (self.clone(), prefix.cloned().unwrap_or_default());
         let listing = async move {
             let world = &bucket.world;
-            let look = || {
+            let list_now = || {
                 let listed = world.objects.list(Some(&prefix)).map_ok(|object| (object.location.clone(), object));
-                at_once(listed.try_collect::<BTreeMap<_, _>>())
+                expect_ready(listed.try_collect::<BTreeMap<_, _>>())
             };
-            let mut first = bucket.read("LIST", &prefix, look).await?;
-            let mut listed: Vec<_> = look()?
+            let mut listed_before = bucket.read("LIST", &prefix, list_now).await?;
+            let mut listed: Vec<_> = list_now()?
                 .into_values()
-                .filter(|one| first.remove(&one.location).is_some() || world.chance(0.5))
+                .filter(|object| listed_before.remove(&object.location).is_some() || world.chance(0.5))
                 .collect();
-            listed.extend(first.into_values().filter(|_| world.chance(0.5)));
+            listed.extend(listed_before.into_values().filter(|_| world.chance(0.5)));
             world.shuffle(&mut listed);
             Ok::<_, Error>(stream::iter(listed.into_iter().map(Ok)))
         };
         stream::once(listing).try_flatten().boxed()
     }
 
-    /// One request, of which any part may take effect.
+    /// Deletes in one request, which may fail after it has deleted only some of the objects.
     fn delete_stream(&self, paths: BoxStream<'static, Result<Path>>) -> BoxStream<'static, Result<Path>> {
         let bucket = self.clone();
         let deleting = async move {
             let mut paths: Vec<Path> = paths.try_collect().await?;
             bucket.world.shuffle(&mut paths);
-            let (first, is_partial) = (paths[0].clone(), bucket.is_refused());
+            let (first_path, is_partial) = (paths[0].clone(), bucket.is_refused());
             paths.truncate(if is_partial { paths.len() / 2 } else { paths.len() });
             let delete = move |world: &World| {
                 for path in &paths {
-                    world.chain.lock().deleted(path.as_ref());
-                    at_once(world.objects.delete(path))?;
+                    world.chain.lock().on_delete(path.as_ref());
+                    expect_ready(world.objects.delete(path))?;
                 }
-                if is_partial { Err(injected()) } else { Ok(stream::iter(paths.into_iter().map(Ok))) }
+                if is_partial { Err(injected_error()) } else { Ok(stream::iter(paths.into_iter().map(Ok))) }
             };
-            bucket.write("DELETE", &first, delete).await
+            bucket.write("DELETE", &first_path, delete).await
         };
         stream::once(deleting).try_flatten().boxed()
     }
@@ -213,13 +224,13 @@ impl ObjectStore for Bucket {
     }
 }
 
-impl std::fmt::Debug for Bucket {
+impl std::fmt::Debug for FaultyBucket {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         out.write_str("simulated")
     }
 }
 
-impl std::fmt::Display for Bucket {
+impl std::fmt::Display for FaultyBucket {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         std::fmt::Debug::fmt(self, out)
     }

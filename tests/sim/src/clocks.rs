@@ -1,4 +1,4 @@
-//! The clocks of the machines and of the store, and how they go wrong.
+//! The clocks of the processes and of the store, and the ways in which they go wrong.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
@@ -10,9 +10,11 @@ use tokio::time::Instant;
 
 use crate::world::World;
 
-/// The store's clock. As with a local directory, every machine's clock jumps when it does.
+/// All the clocks of a run. It acts as the store's clock, and when that jumps, every process's clock jumps too, as with
+/// a store in a local directory.
 pub struct Clocks {
     began_at: Instant,
+    /// How far all the clocks together are ahead of the true time.
     jump_ms: AtomicI64,
     baseline: Mutex<Option<SavedBaseline>>,
     /// How far each process's own clock is off.
@@ -20,7 +22,8 @@ pub struct Clocks {
 }
 
 const YEAR_MS: i64 = 365 * 24 * 3_600_000;
-/// Where nothing can correct a clock, it is still near enough to expire nothing in a run.
+/// Without a store's clock nothing can correct a process's clock, so its error is kept too small to expire anything in
+/// a run.
 const MAX_UNCHECKED_ERROR_MS: i64 = 2 * 3_600_000;
 
 impl Clocks {
@@ -33,17 +36,17 @@ impl Clocks {
         START_MS + self.began_at.elapsed().as_millis() as i64
     }
 
-    /// The host of a new process.
+    /// Creates the `Host` of a new process, whose clock may be wrong.
     pub fn host(self: &Arc<Self>, world: &World) -> Host {
-        let most_ms = if world.plan.has_store_clock { YEAR_MS } else { MAX_UNCHECKED_ERROR_MS };
-        let is_wrong = if world.plan.has_store_clock { world.meets_fault(0.3) } else { world.chance(0.3) };
-        let error_ms = Arc::new(AtomicI64::new(if is_wrong { world.draw(-most_ms..most_ms) } else { 0 }));
+        let max_error_ms = if world.config.has_store_clock { YEAR_MS } else { MAX_UNCHECKED_ERROR_MS };
+        let is_wrong = if world.config.has_store_clock { world.should_inject(0.3) } else { world.chance(0.3) };
+        let error_ms = Arc::new(AtomicI64::new(if is_wrong { world.draw(-max_error_ms..max_error_ms) } else { 0 }));
         self.errors_ms.lock().push(error_ms.clone());
         let (clocks, began_at) = (self.clone(), self.began_at);
         let wall = move || clocks.true_ms() + clocks.jump_ms.load(SeqCst) + error_ms.load(SeqCst);
         let host = Host::simulated(world.draw(0..u64::MAX), wall);
         let host = host.with_monotonic_clock(move || began_at.elapsed().as_millis() as i64);
-        if world.plan.has_store_clock { host.with_store_clock(self.clone()) } else { host }
+        if world.config.has_store_clock { host.with_store_clock(self.clone()) } else { host }
     }
 }
 
@@ -61,20 +64,21 @@ impl StoreClock for Clocks {
     }
 }
 
-/// Sets one process's clock, or all clocks at once, a year wrong and right again. They are right once the storm is over.
-pub async fn disturb(world: Arc<World>) {
-    let (clocks, longest_lull_ms) = (&world.clocks, world.draw(1000..8000));
-    while world.is_stormy() {
-        if world.plan.all_clocks_jump && world.chance(0.5) {
+/// Repeatedly makes one process's clock, or all the clocks at once, wrong by a year or right again. All are right when
+/// the fault phase has ended.
+pub async fn inject_faults(world: Arc<World>) {
+    let (clocks, max_interval_ms) = (&world.clocks, world.draw(1000..8000));
+    while world.faults_enabled() {
+        if world.config.all_clocks_jump && world.chance(0.5) {
             let jump_ms = YEAR_MS - clocks.jump_ms.load(SeqCst);
-            world.note(("all clocks are ahead by", jump_ms));
+            world.trace(("all clocks are ahead by", jump_ms));
             clocks.jump_ms.store(jump_ms, SeqCst);
         } else if let Some(error_ms) =
-            world.pick(clocks.errors_ms.lock().iter().filter(|one| Arc::strong_count(one) > 1))
+            world.pick(clocks.errors_ms.lock().iter().filter(|error_ms| Arc::strong_count(error_ms) > 1))
         {
             error_ms.store(world.draw(-1..=1) * YEAR_MS, SeqCst);
         }
-        world.sleep_ms(0..longest_lull_ms).await;
+        world.sleep_ms(0..max_interval_ms).await;
     }
     clocks.jump_ms.store(0, SeqCst);
     clocks.errors_ms.lock().iter().for_each(|error_ms| error_ms.store(0, SeqCst));

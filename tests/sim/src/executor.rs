@@ -10,37 +10,41 @@ use rand::prelude::*;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-/// One life of a simulated process.
+/// The id of a simulated process. A node gets a new one each time it restarts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Pid(u64);
 
-/// Everything outside the product: the store, the network and the clients. It is never paused or killed.
+/// The process that runs everything outside the product: the store, the network and the clients. It is never paused or
+/// killed.
 pub const OUTSIDE: Pid = Pid(0);
 
 #[derive(Default)]
 struct Tasks {
-    /// A task's future is taken out while it is polled.
+    /// Every task by its id, with the process that owns it. A task's future is taken out while it is polled.
     all: BTreeMap<u64, (Pid, Option<Task>)>,
     woken: BTreeSet<u64>,
-    /// With the tasks that were woken meanwhile.
+    /// The paused processes, each with the tasks that have been woken during its pause.
     paused: BTreeMap<Pid, Vec<u64>>,
     dead: BTreeSet<Pid>,
-    count: u64,
+    /// The last id that was given to a task or a process.
+    last_id: u64,
+    /// Wakes the tokio task in which all these tasks run.
     driver: Option<Waker>,
 }
 
 type Task = (LocalBoxFuture<'static, ()>, Waker);
 
-struct Alarm(u64);
+/// Wakes the task with this id.
+struct TaskWaker(u64);
 
-/// With no time passing.
-const SPIN_POLLS: u32 = 1_000_000;
+/// After this many polls with no virtual time passing, some task must be in a busy loop.
+const MAX_POLLS_PER_INSTANT: u32 = 1_000_000;
 
 thread_local! {
     static TASKS: RefCell<Tasks> = RefCell::default();
 }
 
-impl Wake for Alarm {
+impl Wake for TaskWaker {
     fn wake(self: Arc<Self>) {
         let driver = TASKS.with_borrow_mut(|tasks| {
             tasks.woken.insert(self.0);
@@ -50,28 +54,30 @@ impl Wake for Alarm {
     }
 }
 
-fn next_number() -> u64 {
+fn next_id() -> u64 {
     TASKS.with_borrow_mut(|tasks| {
-        tasks.count += 1;
-        tasks.count
+        tasks.last_id += 1;
+        tasks.last_id
     })
 }
 
 impl Pid {
     pub fn fresh() -> Self {
-        Self(next_number())
+        Self(next_id())
     }
 
+    /// Starts a task in this process, unless the process is dead.
     pub fn spawn(self, task: impl Future<Output = ()> + 'static) {
         if self.is_alive() {
-            let id = next_number();
-            let waker = Waker::from(Arc::new(Alarm(id)));
+            let id = next_id();
+            let waker = Waker::from(Arc::new(TaskWaker(id)));
             TASKS.with_borrow_mut(|tasks| tasks.all.insert(id, (self, Some((Box::pin(task), waker.clone())))));
             waker.wake();
         }
     }
 
-    /// Spawns at once. The result is `None` if the process dies first.
+    /// Starts a task in this process, and returns a receiver for its result. The receiver fails if the process dies
+    /// first.
     pub fn run<T: 'static, F: Future<Output = T> + 'static>(self, task: F) -> oneshot::Receiver<T> {
         let (result, receiver) = oneshot::channel();
         self.spawn(async move { _ = result.send(task.await) });
@@ -82,22 +88,23 @@ impl Pid {
         TASKS.with_borrow(|tasks| !tasks.dead.contains(&self))
     }
 
-    /// As SIGSTOP: its timers run out, and it notices when it resumes.
+    /// Pauses the process as SIGSTOP does. Its timers still expire, and it notices them when it resumes.
     pub fn pause(self) {
         TASKS.with_borrow_mut(|tasks| _ = tasks.paused.entry(self).or_default());
     }
 
     pub fn resume(self) {
         let woken = TASKS.with_borrow_mut(|tasks| tasks.paused.remove(&self));
-        woken.into_iter().flatten().for_each(|id| Arc::new(Alarm(id)).wake());
+        woken.into_iter().flatten().for_each(|id| Arc::new(TaskWaker(id)).wake());
     }
 
+    /// Drops all the process's tasks, as SIGKILL would.
     pub fn kill(self) {
-        let doomed: Vec<_> = TASKS.with_borrow_mut(|tasks| {
+        let killed_tasks: Vec<_> = TASKS.with_borrow_mut(|tasks| {
             tasks.dead.insert(self);
             tasks.all.extract_if(.., |_, (pid, _)| *pid == self).collect()
         });
-        drop(doomed);
+        drop(killed_tasks);
     }
 }
 
@@ -105,10 +112,11 @@ pub fn resume_all() {
     TASKS.with_borrow(|tasks| Vec::from_iter(tasks.paused.keys().copied())).into_iter().for_each(Pid::resume);
 }
 
-/// Runs `main` to its end, and whatever it spawns until then.
+/// Runs `main` to its end in virtual time, together with the tasks that it spawns. Any tasks that remain are then
+/// dropped.
 pub fn block_on<T: 'static>(seed: u64, main: impl Future<Output = T> + 'static) -> T {
-    struct Cleaner;
-    impl Drop for Cleaner {
+    struct DropTasksOnExit;
+    impl Drop for DropTasksOnExit {
         fn drop(&mut self) {
             drop(TASKS.take());
         }
@@ -116,14 +124,14 @@ pub fn block_on<T: 'static>(seed: u64, main: impl Future<Output = T> + 'static) 
     drop(TASKS.take());
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
     runtime.block_on(async {
-        let (_cleaner, mut rng) = (Cleaner, StdRng::seed_from_u64(seed));
+        let (_drop_tasks, mut rng) = (DropTasksOnExit, StdRng::seed_from_u64(seed));
         let (mut instant, mut polls) = (Instant::now(), 0);
         let drive = std::future::poll_fn(|context| {
             polls = if std::mem::replace(&mut instant, Instant::now()) == instant { polls } else { 0 };
-            while let Some(id) = pick(&mut rng, context) {
+            while let Some(id) = pick_woken_task(&mut rng, context) {
                 poll(id);
                 polls += 1;
-                assert!(polls < SPIN_POLLS, "a task spins");
+                assert!(polls < MAX_POLLS_PER_INSTANT, "a task spins");
             }
             Poll::<()>::Pending
         });
@@ -135,7 +143,8 @@ pub fn block_on<T: 'static>(seed: u64, main: impl Future<Output = T> + 'static) 
     })
 }
 
-fn pick(rng: &mut StdRng, context: &Context<'_>) -> Option<u64> {
+/// Takes a woken task at random. If there is none, it has the driver woken when there is.
+fn pick_woken_task(rng: &mut StdRng, context: &Context<'_>) -> Option<u64> {
     TASKS.with_borrow_mut(|tasks| {
         let id = tasks.woken.iter().copied().choose(rng);
         match id {
@@ -146,6 +155,7 @@ fn pick(rng: &mut StdRng, context: &Context<'_>) -> Option<u64> {
     })
 }
 
+/// Polls a task once, or puts that off if its process is paused.
 fn poll(id: u64) {
     let taken = TASKS.with_borrow_mut(|tasks| {
         let (pid, task) = tasks.all.get_mut(&id)?;
@@ -153,7 +163,7 @@ fn poll(id: u64) {
     });
     let Some((mut future, waker)) = taken else { return };
     let is_done = future.as_mut().poll(&mut Context::from_waker(&waker)).is_ready();
-    // Dropping a future wakes others, so it happens outside the borrow.
+    // Dropping a future can wake other tasks, which borrows `TASKS`. So it must happen after this borrow has ended.
     let left_over = TASKS.with_borrow_mut(|tasks| match tasks.all.get_mut(&id) {
         Some((_, task)) if !is_done => task.replace((future, waker)),
         _ => tasks.all.remove(&id).and_then(|(_, task)| task).or(Some((future, waker))),

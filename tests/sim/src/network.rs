@@ -1,4 +1,4 @@
-//! The peer channel. A call or its answer may be lost, and a call may arrive late, or twice.
+//! The peer channel. A call or its response may be lost, and a call may arrive late or twice.
 
 use std::sync::Arc;
 
@@ -12,34 +12,36 @@ use siltlog_metadata::{NodeId, NodeInfo};
 use crate::executor::OUTSIDE;
 use crate::world::World;
 
-pub struct Wires {
+/// One node's end of the peer channel.
+pub struct FaultyNetwork {
     pub world: Arc<World>,
-    /// The caller's place in the plan.
+    /// The calling node's index in `RunConfig::node_roles`.
     pub from: usize,
 }
 
-impl Network for Wires {
+impl Network for FaultyNetwork {
     fn call(&self, to: &NodeInfo, api: PeerApi, message: Bytes) -> BoxFuture<'static, Result<Bytes, PeerError>> {
         let (world, id) = (self.world.clone(), to.id);
-        let way = (self.from, to.peer_address.parse().unwrap());
-        let is_bad = |world: &World| world.meets_fault(world.plan.bad_calls / 3.0);
-        if is_bad(&world) {
+        let link = (self.from, to.peer_address.parse().unwrap());
+        let has_fault = |world: &World| world.should_inject(world.config.peer_fault_rate / 3.0);
+        // A second copy of the call may arrive up to 10 s later.
+        if has_fault(&world) {
             let (world, message) = (world.clone(), message.clone());
             OUTSIDE.spawn(async move {
                 world.sleep_ms(0..10_000).await;
-                let _ = deliver(&world, way.1, id, api, message).await;
+                let _ = deliver(&world, link.1, id, api, message).await;
             });
         }
         // A forwarded request that is slow on its way can land after its client has gone on to another transaction.
-        let is_slow = api == PeerApi::Transactions && world.meets_fault(0.4);
+        let is_slow = api == PeerApi::Transactions && world.should_inject(0.4);
         let call = async move {
             world.sleep_ms(0..if is_slow { 2000 } else { 3 }).await;
-            let is_lost = |world: &World| world.cuts.lock().contains(&way) || is_bad(world);
+            let is_lost = |world: &World| world.cut_links.lock().contains(&link) || has_fault(world);
             if !is_lost(&world) {
-                let answer = deliver(&world, way.1, id, api, message).await;
+                let response = deliver(&world, link.1, id, api, message).await;
                 world.sleep_ms(0..3).await;
                 if !is_lost(&world) {
-                    return answer;
+                    return response;
                 }
             }
             match world.draw(0..4) {
@@ -53,9 +55,17 @@ impl Network for Wires {
     }
 }
 
-async fn deliver(world: &World, place: usize, id: NodeId, api: PeerApi, message: Bytes) -> Result<Bytes, PeerError> {
-    let node = world.nodes.lock().get(&place).filter(|node| node.me().id == id && node.pid.is_alive()).cloned();
-    let node = node.ok_or_else(|| PeerError::Gone("nobody is there".into()))?;
-    let answer = node.pid.run(async move { node.node().answer_peer(api, message).await });
-    answer.await.map_err(|_| PeerError::Lost("it died".into()))?
+/// Runs a call in the process of the node at `node_index`, if that is still the node with this `id`.
+async fn deliver(
+    world: &World,
+    node_index: usize,
+    id: NodeId,
+    api: PeerApi,
+    message: Bytes,
+) -> Result<Bytes, PeerError> {
+    let process =
+        world.nodes.lock().get(&node_index).filter(|process| process.me().id == id && process.pid.is_alive()).cloned();
+    let process = process.ok_or_else(|| PeerError::Gone("nobody is there".into()))?;
+    let response = process.pid.run(async move { process.node().answer_peer(api, message).await });
+    response.await.map_err(|_| PeerError::Lost("it died".into()))?
 }

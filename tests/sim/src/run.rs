@@ -1,4 +1,5 @@
-//! One run: a storm of faults, then a calm in which everything must get done, be found, and come to rest.
+//! One run of the simulation: a phase of faults, and then the checks that the cluster recovers, has lost nothing, and
+//! goes idle.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -12,106 +13,111 @@ use siltlog_metadata::{FormatLevel, Offset};
 use siltlog_store::Access;
 use tokio::time::{sleep, timeout};
 
-use crate::clients::{consumer, member, operator, poster, producer, transactor};
+use crate::checkers::groups::SHARED_GROUP;
+use crate::clients::{consumer, group_member, http, operator, producer, transactional};
 use crate::executor::{self, OUTSIDE};
-use crate::history::{PARTS, PLAIN};
-use crate::ledger::SHARED;
-use crate::process::{Process, one_off};
-use crate::world::{Plan, World};
+use crate::process::{Process, run_one_off};
+use crate::topics::{NON_TRANSACTIONAL, PLAIN};
+use crate::world::{RunConfig, World};
 use crate::{clocks, nemesis, upgrade};
 
-const STORM_SECONDS: u32 = 20;
+const FAULT_SECONDS: u32 = 20;
+/// How many members the consumer group has.
 const MEMBERS: usize = 3;
-/// For each step of the calm. Requests from the storm may still take a quarter of it to fail.
-const PATIENCE: Duration = Duration::from_secs(60);
-/// With no write at all.
-const REST: Duration = Duration::from_secs(15);
+/// How long each step after the fault phase may take. Requests from the fault phase may still take a quarter of this to
+/// fail.
+const STEP_TIMEOUT: Duration = Duration::from_secs(60);
+/// The cluster counts as idle once it has written nothing for this long.
+const IDLE_TIME: Duration = Duration::from_secs(15);
 
-/// Panics if something does not hold. Returns the fingerprint of all that happened.
-pub fn run(seed: u64, adjust: fn(&mut Plan), off: Option<Guard>) -> u64 {
-    Guard::switch_off(off);
+/// Runs the simulation for `seed`, and panics if a guarantee is broken. Returns a fingerprint of all that happened.
+pub fn run(seed: u64, bias: fn(&mut RunConfig), disabled_guard: Option<Guard>) -> u64 {
+    Guard::switch_off(disabled_guard);
     let (fingerprint, world) = executor::block_on(seed, async move {
-        let world = World::with_plan(seed, adjust);
-        // The servers refer to the world, and so would keep it for ever.
-        struct Ending(Arc<World>);
-        impl Drop for Ending {
+        let world = World::with_bias(seed, bias);
+        // The nodes and the world refer to each other, so without this neither would ever be freed.
+        struct RemoveNodesOnDrop(Arc<World>);
+        impl Drop for RemoveNodesOnDrop {
             fn drop(&mut self) {
                 drop(std::mem::take(&mut *self.0.nodes.lock()));
             }
         }
-        let _ending = Ending(world.clone());
-        world.note(format!("{:?}", world.plan));
-        if world.plan.starts_at_first_level {
+        let _remove_nodes = RemoveNodesOnDrop(world.clone());
+        world.trace(format!("{:?}", world.config));
+        if world.config.starts_at_first_level {
             upgrade::create_at_first_level(&world).await;
         }
-        one_off(&world, Access::Create, operator::create_topics).await.unwrap();
-        storm(&world, seed % 7 == 5).await;
-        make_progress(&world).await;
+        run_one_off(&world, Access::Create, operator::create_topics).await.unwrap();
+        fault_phase(&world, seed % 7 == 5).await;
+        check_liveness(&world).await;
         audit(&world).await;
-        come_to_rest(&world).await;
+        check_quiescence(&world).await;
         (world.fingerprint(), Arc::downgrade(&world))
     });
     assert_eq!(world.strong_count(), 0, "a process has left memory behind");
     fingerprint
 }
 
-async fn within<T>(what: &str, work: impl Future<Output = T>) -> T {
-    timeout(PATIENCE, work).await.unwrap_or_else(|_| panic!("no progress after the faults: {what}"))
+async fn finish_in_time<T>(what: &str, work: impl Future<Output = T>) -> T {
+    timeout(STEP_TIMEOUT, work).await.unwrap_or_else(|_| panic!("no progress after the faults: {what}"))
 }
 
-async fn until(what: &str, condition: impl Fn() -> bool) {
+async fn wait_until(what: &str, condition: impl Fn() -> bool) {
     let waiting = async {
         while !condition() {
             sleep(Duration::from_millis(200)).await;
         }
     };
-    within(what, waiting).await;
+    finish_in_time(what, waiting).await;
 }
 
-async fn storm(world: &Arc<World>, has_poster: bool) {
-    world.set_stormy(true);
-    (0..world.plan.servers.len()).for_each(|place| OUTSIDE.spawn(Process::supervise(world.clone(), place)));
-    OUTSIDE.spawn(nemesis::rage(world.clone()));
-    (0..MEMBERS).for_each(|_| OUTSIDE.spawn(member::live(world.clone())));
+/// Starts the nodes, the clients and the faults. Returns once the faults have stopped and the clients have finished.
+async fn fault_phase(world: &Arc<World>, has_http_client: bool) {
+    world.set_faults_enabled(true);
+    (0..world.config.node_roles.len())
+        .for_each(|node_index| OUTSIDE.spawn(Process::supervise(world.clone(), node_index)));
+    OUTSIDE.spawn(nemesis::run(world.clone()));
+    (0..MEMBERS).for_each(|_| OUTSIDE.spawn(group_member::run(world.clone())));
     let mut clients = vec![
-        OUTSIDE.run(operator::keep(world.clone())),
-        OUTSIDE.run(producer::send_idempotently(world.clone(), 1)),
-        OUTSIDE.run(producer::send_idempotently(world.clone(), 2)),
-        OUTSIDE.run(transactor::live(world.clone(), "one")),
-        OUTSIDE.run(transactor::live(world.clone(), "two")),
-        OUTSIDE.run(operator::meddle(world.clone())),
+        OUTSIDE.run(operator::change_holds(world.clone())),
+        OUTSIDE.run(producer::run_idempotent(world.clone(), 1)),
+        OUTSIDE.run(producer::run_idempotent(world.clone(), 2)),
+        OUTSIDE.run(transactional::run_producers(world.clone(), "one")),
+        OUTSIDE.run(transactional::run_producers(world.clone(), "two")),
+        OUTSIDE.run(operator::trim_delete_and_restore(world.clone())),
         OUTSIDE.run(operator::run_commands(world.clone())),
-        OUTSIDE.run(upgrade::operate(world.clone())),
+        OUTSIDE.run(upgrade::run(world.clone())),
     ];
-    clients.extend(world.plan.has_store_clock.then(|| OUTSIDE.run(clocks::disturb(world.clone()))));
-    clients.extend(has_poster.then(|| OUTSIDE.run(poster::live(world.clone()))));
-    // In steps, so that a leap of an hour does not end it.
-    for _ in 0..STORM_SECONDS {
+    clients.extend(world.config.has_store_clock.then(|| OUTSIDE.run(clocks::inject_faults(world.clone()))));
+    clients.extend(has_http_client.then(|| OUTSIDE.run(http::run(world.clone()))));
+    // The phase sleeps in steps, so that it does not end when the nemesis skips an hour.
+    for _ in 0..FAULT_SECONDS {
         sleep(Duration::from_secs(1)).await;
     }
-    world.note("the storm ends");
-    world.set_stormy(false);
+    world.trace("the faults end");
+    world.set_faults_enabled(false);
     executor::resume_all();
-    world.outages.lock().clear();
-    let places = 0..if world.plan.stays_cut { world.plan.servers.len() } else { 0 };
-    *world.cuts.lock() = places.clone().flat_map(|from| places.clone().map(move |to| (from, to))).collect();
-    within("clients and commands finish", join_all(clients)).await;
+    world.store_outages.lock().clear();
+    let cut_nodes = 0..if world.config.links_stay_cut { world.config.node_roles.len() } else { 0 };
+    *world.cut_links.lock() = cut_nodes.clone().flat_map(|from| cut_nodes.clone().map(move |to| (from, to))).collect();
+    finish_in_time("clients and commands finish", join_all(clients)).await;
 }
 
-async fn make_progress(world: &Arc<World>) {
-    until("every batch is answered", || world.history.lock().is_settled()).await;
-    // Whoever was told to stop has done so by now.
+/// Checks that, without faults, all outstanding work finishes and new work succeeds.
+async fn check_liveness(world: &Arc<World>) {
+    wait_until("every batch is answered", || world.history.lock().all_answered()).await;
+    // This gives every node that was told to stop the time to do so.
     sleep(Duration::from_secs(8)).await;
-    until("every server is up", || world.live_nodes().len() == world.plan.servers.len()).await;
-    let nodes = world.live_nodes();
-    let writes = nodes.iter().filter(|node| node.me().is_writer).cloned().map(|node| {
+    wait_until("every node is up", || world.live_nodes().len() == world.config.node_roles.len()).await;
+    let processes = world.live_nodes();
+    let writes = processes.iter().filter(|process| process.me().is_writer).cloned().map(|process| {
         let world = world.clone();
-        node.pid.run(async move {
-            // Behind any deletion that is still waiting there.
-            node.manifest.submit(operator::restore()).await.unwrap();
-            let sending = || producer::compose(&world, PLAIN[0], world.draw(0..u64::MAX));
-            // A compactor with no grace can make any one outcome unknown.
-            while producer::send(&world, &node, &mut node.writer.stream(), sending(), None)
+        process.pid.run(async move {
+            // The restore queues behind any deletion of the topic that is still waiting at this writer.
+            process.manifest.submit(operator::restore_request()).await.unwrap();
+            let new_attempt = || producer::draw_batch(&world, PLAIN[0], world.draw(0..u64::MAX));
+            // The write is retried, because a compactor with no grace period can make any single outcome unknown.
+            while producer::send(&world, &process, &mut process.writer.stream(), new_attempt(), None)
                 .await
                 .await
                 .unwrap()
@@ -119,61 +125,70 @@ async fn make_progress(world: &Arc<World>) {
             {}
         })
     });
-    within("every writer acknowledges", join_all(writes)).await.into_iter().for_each(Result::unwrap);
-    within("a transaction commits", transactor::commit_one(world)).await;
-    until("every transaction ends", || world.chain.lock().head.open_transactions().next().is_none()).await;
+    finish_in_time("every writer acknowledges", join_all(writes)).await.into_iter().for_each(Result::unwrap);
+    finish_in_time("a transaction commits", transactional::commit_one(world)).await;
+    wait_until("every transaction ends", || world.chain.lock().head.open_transactions().next().is_none()).await;
     let end_offset = world.history.lock().acknowledged_end(PLAIN[0]);
-    let has_all = |node: &Process| {
-        node.manifest.snapshot().topic(PLAIN[0].topic()).unwrap().partition(0).unwrap().end_offset()
+    let has_all = |process: &Process| {
+        process.manifest.snapshot().topic(PLAIN[0].topic()).unwrap().partition(0).unwrap().end_offset()
             >= Offset(end_offset)
     };
-    until("every node hears of it unasked", || world.live_nodes().iter().all(has_all)).await;
-    // With the channel cut, a dead writer may stay listed, and its groups wait for it.
-    if !world.plan.stays_cut {
-        let is_whole =
+    wait_until("every node learns of the new records without a request", || world.live_nodes().iter().all(has_all))
+        .await;
+    // While the peer channel is cut, a dead writer may stay listed, and the groups that it coordinates wait for it.
+    if !world.config.links_stay_cut {
+        let is_settled =
             |group: &Group| group.membership.state() == GroupState::Stable && group.membership.len() == MEMBERS;
-        until("the group settles", || world.chain.lock().head.group(SHARED).is_some_and(is_whole)).await;
-        world.chain.lock().ledger.heard.clear();
-        until("every partition is committed", || world.chain.lock().ledger.heard.len() == PLAIN.len()).await;
+        wait_until("the group settles", || world.chain.lock().head.group(SHARED_GROUP).is_some_and(is_settled)).await;
+        world.chain.lock().groups.acknowledged_partitions.clear();
+        wait_until("every partition is committed", || {
+            world.chain.lock().groups.acknowledged_partitions.len() == PLAIN.len()
+        })
+        .await;
     }
 }
 
+/// Reads, compacts and verifies everything in a new process, which knows only what is in the bucket.
 async fn audit(world: &Arc<World>) {
-    let shared = world.clone();
-    let audit = async move |node: Process| {
-        let world = shared;
-        while node.manifest.sync().await.unwrap().deleted_topics().count() > 0 {
-            node.manifest.submit(operator::restore()).await.unwrap();
+    let world_for_process = world.clone();
+    let audit = async move |process: Process| {
+        let world = world_for_process;
+        while process.manifest.sync().await.unwrap().deleted_topics().count() > 0 {
+            process.manifest.submit(operator::restore_request()).await.unwrap();
         }
-        for part in PARTS {
-            let stored = consumer::read_to_end(&world, &node, part, 0).await;
-            let state = node.manifest.snapshot();
-            let start_offset = state.any_topic(part.topic()).unwrap().partition(part.1).unwrap().start_offset();
-            world.history.lock().assert_complete(part, start_offset.0, &stored);
+        for partition in NON_TRANSACTIONAL {
+            let stored = consumer::read_to_end(&world, &process, partition, 0).await;
+            let state = process.manifest.snapshot();
+            let start_offset =
+                state.any_topic(partition.topic()).unwrap().partition(partition.index).unwrap().start_offset();
+            world.history.lock().assert_complete(partition, start_offset.0, &stored);
         }
-        poster::audit(&world);
-        node.compact(world.plan.gc_grace).await.expect("a compactor fails after the faults");
-        if world.plan.has_store_clock {
-            let (head, now_ms) = (node.manifest.snapshot(), world.clocks.true_ms());
-            let is_future = world.chain.lock().latest_ms > now_ms + CLOCK_TOLERANCE_MS;
-            assert!(world.plan.all_clocks_jump || !is_future, "a commit is dated in the future");
-            let is_stuck = head.format_level() > FormatLevel::FIRST && head.has_future_times(now_ms);
-            assert!(!is_stuck, "something is still dated in the future, and cannot expire");
+        http::audit(&world);
+        process.compact(world.config.gc_grace).await.expect("a compactor fails after the faults");
+        if world.config.has_store_clock {
+            let (head, now_ms) = (process.manifest.snapshot(), world.clocks.true_ms());
+            let is_dated_ahead = world.chain.lock().latest_ms > now_ms + CLOCK_TOLERANCE_MS;
+            assert!(world.config.all_clocks_jump || !is_dated_ahead, "a commit is dated in the future");
+            let has_future_times = head.format_level() > FormatLevel::FIRST && head.has_future_times(now_ms);
+            assert!(!has_future_times, "something is still dated in the future, and cannot expire");
         }
-        transactor::read_all(&world, &node).await;
-        let damage = node.compactor(Duration::ZERO).verify(VerifyDepth::Deep).await.unwrap().damage;
+        transactional::read_all(&world, &process).await;
+        let damage = process.compactor(Duration::ZERO).verify(VerifyDepth::Deep).await.unwrap().damage;
         assert!(damage.is_empty(), "verify finds damage: {damage:?}");
-        let (damage, _) = verify_chain(node.manifest.store()).await.unwrap();
+        let (damage, _) = verify_chain(process.manifest.store()).await.unwrap();
         assert!(damage.is_empty(), "verify finds damage: {damage:?}");
     };
-    within("a new process reads and compacts everything", one_off(world, Access::Write, audit)).await.unwrap();
+    finish_in_time("a new process reads and compacts everything", run_one_off(world, Access::Write, audit))
+        .await
+        .unwrap();
 }
 
-async fn come_to_rest(world: &Arc<World>) {
-    let resting = async {
+/// Checks that the idle cluster stops writing, and that its nodes agree on which nodes are in it.
+async fn check_quiescence(world: &Arc<World>) {
+    let until_idle = async {
         loop {
             let puts = world.chain.lock().puts;
-            for _ in 0..REST.as_secs() {
+            for _ in 0..IDLE_TIME.as_secs() {
                 sleep(Duration::from_secs(1)).await;
                 if world.chain.lock().puts > puts {
                     break;
@@ -184,17 +199,18 @@ async fn come_to_rest(world: &Arc<World>) {
             }
         }
     };
-    within("an idle cluster stops writing", resting).await;
-    if world.plan.stays_cut {
+    finish_in_time("an idle cluster stops writing", until_idle).await;
+    if world.config.links_stay_cut {
         return;
     }
-    let (head, nodes) = (world.chain.lock().head.clone(), world.live_nodes());
-    let doors = || nodes.iter().filter(|node| node.me().is_writer || node.me().is_reader);
-    let writers: BTreeSet<_> = doors().filter(|node| node.me().is_writer).map(|node| node.me().id).collect();
+    let (head, processes) = (world.chain.lock().head.clone(), world.live_nodes());
+    let serving_nodes = || processes.iter().filter(|process| process.me().is_writer || process.me().is_reader);
+    let writers: BTreeSet<_> =
+        serving_nodes().filter(|process| process.me().is_writer).map(|process| process.me().id).collect();
     assert_eq!(BTreeSet::from_iter(head.writers().map(|writer| writer.id)), writers, "the list of writers is wrong");
     assert!(head.sequencer().is_some(), "there is no sequencer");
-    for node in doors() {
-        let known = BTreeSet::from_iter(node.node().cluster.nodes().iter().map(|server| server.id));
-        assert_eq!(known, doors().map(|node| node.me().id).collect(), "a node does not know the others");
+    for process in serving_nodes() {
+        let known = BTreeSet::from_iter(process.node().cluster.nodes().iter().map(|peer| peer.id));
+        assert_eq!(known, serving_nodes().map(|process| process.me().id).collect(), "a node does not know the others");
     }
 }

@@ -1,4 +1,4 @@
-//! The tests: which seeds must pass, and which must fail.
+//! The tests that run the simulation: every seed must pass, and without any one guard some seed must fail.
 
 use std::ops::Range;
 use std::panic::catch_unwind;
@@ -11,72 +11,77 @@ use siltlog_store::faulty::seeds;
 
 use crate::process::Roles;
 use crate::run::run;
-use crate::world::Plan;
+use crate::world::RunConfig;
 
-type Adjust = fn(&mut Plan);
+/// Changes the configuration that a seed has drawn, to make one kind of failure more likely.
+type Bias = fn(&mut RunConfig);
 
-/// Each guard, what makes a run likely to need it, and how a run fails without it. `docs/testing.md` has the same table.
-const GUARDS: [(Guard, Adjust, &str); 24] = [
-    (Guard::ReadsSlot, usual, "a commit that is not in the chain"),
-    (Guard::WinnerChecksRetired, retiring, "two records have one offset"),
-    (Guard::FollowerChecksRetired, retiring, "a commit that is not in the chain"),
-    (Guard::ChecksParent, lying, "a commit that is not in the chain"),
-    (Guard::DecidesInOrder, usual, "a batch is at two offsets"),
-    (Guard::RefusalIsFact, racing, "a batch was refused and yet stored"),
-    (Guard::RefusesBelowFloor, usual, "a consumer cannot read"),
-    (Guard::NewSessionWaits, retiring, "a batch has overtaken another"),
-    (Guard::ResendsOnlyIdempotent, retiring, "a batch is at two offsets"),
-    (Guard::ChecksBlocks, lying, "damaged records were served"),
-    (Guard::ChecksSwapInputs, usual, "it replaces offsets that are not whole extents"),
-    (Guard::KeepsDeletedTopics, usual, "was deleted while it held records"),
-    (Guard::CollectsBelowFloor, usual, "was deleted while it held records"),
-    (Guard::CheckpointsBeforeRetiring, unsaved, "is missing, though manifest/retired"),
-    (Guard::RetiresInOrder, retiring, "a commit that is not in the chain"),
-    (Guard::RetiresBeforeDeleting, retiring, "an acknowledged record is past a node's latest offset"),
-    (Guard::FencesMembers, usual, "a member committed after its partition was another's"),
-    (Guard::FencesCoordinators, usual, "an offset has gone back"),
-    (Guard::HonoursHolds, usual, "retention has passed a hold"),
-    (Guard::FencesProducers, usual, "a transaction has committed another's records"),
-    (Guard::RefusesLateRequests, usual, "a transaction was committed unasked"),
-    (Guard::CompactsOnlyStable, usual, "a consumer skipped a committed record"),
-    (Guard::ChecksClock, usual, "records were removed before their time"),
-    (Guard::WaitsForWriters, upgrading, "the level was raised over a writer"),
+/// Each row has a guard, the bias under which a run is likely to need it, and a part of the message with which a run
+/// fails without it. `docs/testing.md` has the same table.
+const GUARDS: [(Guard, Bias, &str); 24] = [
+    (Guard::ReadsSlot, unbiased, "a commit that is not in the chain"),
+    (Guard::WinnerChecksRetired, eager_retirement, "two records have one offset"),
+    (Guard::FollowerChecksRetired, eager_retirement, "a commit that is not in the chain"),
+    (Guard::ChecksParent, corrupt_reads, "a commit that is not in the chain"),
+    (Guard::DecidesInOrder, unbiased, "a batch is at two offsets"),
+    (Guard::RefusalIsFact, racing_writers, "a batch was refused and yet stored"),
+    (Guard::RefusesBelowFloor, unbiased, "a consumer cannot read"),
+    (Guard::NewSessionWaits, eager_retirement, "a batch has overtaken another"),
+    (Guard::ResendsOnlyIdempotent, eager_retirement, "a batch is at two offsets"),
+    (Guard::ChecksBlocks, corrupt_reads, "damaged records were served"),
+    (Guard::ChecksSwapInputs, unbiased, "it replaces offsets that are not whole extents"),
+    (Guard::KeepsDeletedTopics, unbiased, "was deleted while it held records"),
+    (Guard::CollectsBelowFloor, unbiased, "was deleted while it held records"),
+    (Guard::CheckpointsBeforeRetiring, no_checkpoints, "is missing, though manifest/retired"),
+    (Guard::RetiresInOrder, eager_retirement, "a commit that is not in the chain"),
+    (Guard::RetiresBeforeDeleting, eager_retirement, "an acknowledged record is past a node's latest offset"),
+    (Guard::FencesMembers, unbiased, "a member committed after its partition was another's"),
+    (Guard::FencesCoordinators, unbiased, "an offset has gone back"),
+    (Guard::HonoursHolds, unbiased, "retention has passed a hold"),
+    (Guard::FencesProducers, unbiased, "a transaction has committed another's records"),
+    (Guard::RefusesLateRequests, unbiased, "a transaction was committed unasked"),
+    (Guard::CompactsOnlyStable, unbiased, "a consumer skipped a committed record"),
+    (Guard::ChecksClock, unbiased, "records were removed before their time"),
+    (Guard::WaitsForWriters, first_format_level, "the level was raised over a writer"),
 ];
+/// How many seeds are tried in the search for one that needs a guard.
 const SEARCHED_SEEDS: u64 = 1000;
 const MAX_FAILURES: usize = 5;
 
-fn usual(_: &mut Plan) {}
+fn unbiased(_: &mut RunConfig) {}
 
-/// Processes are paused on the brink of their writes, while their volumes are retired.
-fn retiring(plan: &mut Plan) {
-    (plan.gc_grace, plan.volume_commits, plan.untimely_pauses) = (Duration::ZERO, 3, 0.04);
-    plan.servers.push(Roles { writes: false, reads: false, compacts: true });
+/// Volumes are retired as early as possible, while processes are often paused just before a write.
+fn eager_retirement(config: &mut RunConfig) {
+    (config.gc_grace, config.volume_commits, config.pause_at_write_rate) = (Duration::ZERO, 3, 0.04);
+    config.node_roles.push(Roles { writes: false, reads: false, compacts: true });
 }
 
-fn unsaved(plan: &mut Plan) {
-    (plan.gc_grace, plan.refuses_checkpoints) = (Duration::ZERO, true);
+/// No checkpoint can be written while the faults last, and the compactor has no grace period.
+fn no_checkpoints(config: &mut RunConfig) {
+    (config.gc_grace, config.refuses_checkpoints) = (Duration::ZERO, true);
 }
 
-/// Writers cannot rely on the sequencer, and so commit against each other.
-fn racing(plan: &mut Plan) {
-    (plan.bad_calls, plan.latency_ms) = (0.8, 30);
+/// Most calls between peers fail, so writers cannot rely on the sequencer and race each other for slots.
+fn racing_writers(config: &mut RunConfig) {
+    (config.peer_fault_rate, config.latency_ms) = (0.8, 30);
 }
 
-fn lying(plan: &mut Plan) {
-    plan.lies = 0.05;
+fn corrupt_reads(config: &mut RunConfig) {
+    config.corrupt_read_rate = 0.05;
 }
 
-fn upgrading(plan: &mut Plan) {
-    plan.starts_at_first_level = true;
+fn first_format_level(config: &mut RunConfig) {
+    config.starts_at_first_level = true;
 }
 
-fn failure(seed: u64, adjust: fn(&mut Plan), off: Option<Guard>) -> Option<String> {
-    let panic = catch_unwind(|| run(seed, adjust, off)).err()?;
+/// Runs one seed, and returns its panic message if it fails.
+fn failure_message(seed: u64, bias: fn(&mut RunConfig), disabled_guard: Option<Guard>) -> Option<String> {
+    let panic = catch_unwind(|| run(seed, bias, disabled_guard)).err()?;
     let text = panic.downcast_ref::<String>().cloned().or_else(|| Some(panic.downcast_ref::<&str>()?.to_string()));
     Some(text.unwrap_or_default())
 }
 
-/// Runs `check` for each number on every core, and fails with the first few complaints that it returns.
+/// Runs `check` for each number, on every core, and fails with the first few messages that it returns.
 fn in_parallel(numbers: Range<u64>, check: impl Fn(u64) -> Option<String> + Sync) {
     let (next, failures) = (AtomicU64::new(numbers.start), Mutex::new(Vec::new()));
     let work = || {
@@ -92,40 +97,54 @@ fn in_parallel(numbers: Range<u64>, check: impl Fn(u64) -> Option<String> + Sync
     assert!(failures.lock().is_empty(), "\n{}", failures.into_inner().join("\n"));
 }
 
-/// `SILTLOG_GUARD_OFF` names a guard to go without, to see the seeds that notice.
+/// `SILTLOG_GUARD_OFF` names a guard to switch off, which shows the seeds that fail without it.
 #[test]
 fn every_seed_keeps_the_invariants_and_makes_progress() {
-    let named = |name: String| GUARDS.into_iter().find(|row| format!("{:?}", row.0) == name).expect("a guard");
-    let (seeds, row) = (seeds(0..30), std::env::var("SILTLOG_GUARD_OFF").ok().map(named));
-    let adjusts: [Adjust; 10] = [usual, usual, usual, usual, usual, retiring, unsaved, racing, lying, upgrading];
-    let (off, adjust) =
-        (row.map(|row| row.0), |seed: u64| row.map_or(adjusts[seed as usize % adjusts.len()], |row| row.1));
+    let find_guard = |name: String| GUARDS.into_iter().find(|row| format!("{:?}", row.0) == name).expect("a guard");
+    let (seeds, row) = (seeds(0..30), std::env::var("SILTLOG_GUARD_OFF").ok().map(find_guard));
+    // Half of the seeds run as drawn, and the others under one of the biases.
+    let biases: [Bias; 10] = [
+        unbiased,
+        unbiased,
+        unbiased,
+        unbiased,
+        unbiased,
+        eager_retirement,
+        no_checkpoints,
+        racing_writers,
+        corrupt_reads,
+        first_format_level,
+    ];
+    let (disabled_guard, bias) =
+        (row.map(|row| row.0), |seed: u64| row.map_or(biases[seed as usize % biases.len()], |row| row.1));
     in_parallel(seeds.clone(), |seed| {
-        failure(seed, adjust(seed), off).map(|text| format!("`tests/simulate {seed}` fails: {text}"))
+        failure_message(seed, bias(seed), disabled_guard).map(|text| format!("`tests/simulate {seed}` fails: {text}"))
     });
     println!("{} seeds passed", seeds.end - seeds.start);
 }
 
 #[test]
 fn a_seed_replays_exactly() {
-    let fingerprints = |seeds: [u64; 3]| seeds.map(|seed| run(seed, usual, None));
+    let fingerprints = |seeds: [u64; 3]| seeds.map(|seed| run(seed, unbiased, None));
     let first = fingerprints([1, 2, 3]);
     assert_eq!(first, std::thread::spawn(move || fingerprints([1, 2, 3])).join().unwrap());
     assert_ne!(first[0], first[1]);
 }
 
-/// It searches, since any change of the code changes what each seed does.
+/// The test searches for a failing seed and does not name one, because any change to the code changes what each seed
+/// does.
 #[test]
 fn without_any_one_guard_a_seed_fails() {
     let manual = include_str!("../../../docs/testing.md");
     in_parallel(0..GUARDS.len() as u64, |row| {
-        let (guard, adjust, how) = GUARDS[row as usize];
-        assert!(manual.contains(&format!("| `{guard:?}` | {how} |")), "docs/testing.md lacks {guard:?}");
-        let notices = |seed: &u64| failure(*seed, adjust, Some(guard)).is_some_and(|text| text.contains(how));
-        let Some(seed) = seeds(0..SEARCHED_SEEDS).find(notices) else {
-            return Some(format!("without {guard:?}, no seed reports that {how}"));
+        let (guard, bias, message) = GUARDS[row as usize];
+        assert!(manual.contains(&format!("| `{guard:?}` | {message} |")), "docs/testing.md lacks {guard:?}");
+        let fails_as_expected =
+            |seed: &u64| failure_message(*seed, bias, Some(guard)).is_some_and(|text| text.contains(message));
+        let Some(seed) = seeds(0..SEARCHED_SEEDS).find(fails_as_expected) else {
+            return Some(format!("without {guard:?}, no seed reports that {message}"));
         };
         println!("without {guard:?}, seed {seed} fails");
-        failure(seed, adjust, None).map(|text| format!("seed {seed} fails with {guard:?} too: {text}"))
+        failure_message(seed, bias, None).map(|text| format!("seed {seed} fails with {guard:?} too: {text}"))
     });
 }

@@ -1,22 +1,23 @@
-//! Those who use the cluster, and tell the history what they see.
+//! The clients that use the cluster and report what they see to the checkers.
 
 pub mod consumer;
-pub mod member;
+pub mod group_member;
+pub mod http;
 pub mod operator;
-pub mod poster;
 pub mod producer;
-pub mod transactor;
+pub mod transactional;
 
-use crate::history::Mark;
+use crate::checkers::history::RecordId;
 
-/// A record's value, by which a consumer knows it and can tell that it is whole.
-fn value((id, place): Mark, size_bytes: usize) -> Vec<u8> {
-    let mut value = format!("{id} {place} ").into_bytes();
-    value.extend((0..size_bytes).map(|at| (at * 31 + id) as u8));
+/// Builds a record's value, from which a consumer can identify the record and tell that it is intact.
+fn record_value((id, index): RecordId, size_bytes: usize) -> Vec<u8> {
+    let mut value = format!("{id} {index} ").into_bytes();
+    value.extend((0..size_bytes).map(|position| (position * 31 + id) as u8));
     value
 }
 
-fn mark(value: &[u8]) -> Option<Mark> {
+/// Reads the record's id back from a value that `record_value` has built.
+fn parse_record_id(value: &[u8]) -> Option<RecordId> {
     let mut numbers = value.split(|byte| *byte == b' ').map(|word| str::from_utf8(word).ok()?.parse().ok());
     numbers.next()?.zip(numbers.next()?)
 }

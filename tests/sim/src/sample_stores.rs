@@ -1,5 +1,5 @@
-//! Writes two small stores that between them have every kind of fact and of object. With `SILTLOG_NEW_FIXTURE=NAME` they are
-//! kept in `tests/fixtures/NAME`, for every later version to open.
+//! Writes two small stores that together contain every kind of fact and object. With `SILTLOG_NEW_FIXTURE=NAME` they
+//! are saved in `tests/fixtures/NAME`, for every later version to open.
 
 use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
@@ -37,13 +37,13 @@ use siltlog_writer::{
 const START_MS: i64 = 1_767_225_600_000;
 const DAY_MS: i64 = 86_400_000;
 const MEMORY_BYTES: usize = 64 << 20;
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 const ORDERS: u128 = 1;
 const ACCOUNTS: u128 = 2;
 const SPARE: u128 = 3;
 
-/// A few dozen records fill several segments and two levels of pages.
-const TINY: SizeTargets = SizeTargets {
+/// With these sizes a few dozen records fill several segments and two levels of pages.
+const TINY_SIZES: SizeTargets = SizeTargets {
     segment_bytes: 3000,
     finished_segment_bytes: 300,
     exclusive_bytes: 1500,
@@ -55,10 +55,12 @@ const TINY: SizeTargets = SizeTargets {
     max_keys: 100,
 };
 
+/// The bucket and the clock that the script's processes share.
 #[derive(Default)]
 struct World {
     bucket: Bucket,
     elapsed_ms: Arc<AtomicI64>,
+    /// Numbers the records, and seeds the processes.
     count: AtomicU64,
 }
 
@@ -70,9 +72,10 @@ struct Process<'a> {
     admin: Admin,
 }
 
-struct Alone;
+/// A network on which no peer can be reached.
+struct NoNetwork;
 
-impl Network for Alone {
+impl Network for NoNetwork {
     fn call(
         &self,
         _: &NodeInfo,
@@ -83,7 +86,7 @@ impl Network for Alone {
     }
 }
 
-fn part(topic: u128, partition: u32) -> TopicIdPartition {
+fn topic_partition(topic: u128, partition: u32) -> TopicIdPartition {
     TopicIdPartition { topic: topic.into(), partition }
 }
 
@@ -95,11 +98,12 @@ impl World {
         let options = ManifestOptions { inline_bytes: 1000, ..ManifestOptions::new(Access::Create) };
         let manifest = Manifest::open(client.store.clone(), options).await.unwrap();
         let writer = Writer::start(manifest.clone(), WriterOptions::new(Duration::ZERO, MEMORY_BYTES));
-        let admin = Admin::new(manifest.clone(), TopicDefaults::default(), PATIENCE);
+        let admin = Admin::new(manifest.clone(), TopicDefaults::default(), TIMEOUT);
         Process { world: self, client, manifest, writer, admin }
     }
 
-    /// Records unlike any other.
+    /// Builds a batch of `count` records, each with a value that no other record has. An empty `key` stands for a null
+    /// key.
     fn batch(&self, count: usize, key: &str) -> BatchBuilder {
         let mut builder = BatchBuilder::default();
         for _ in 0..count {
@@ -115,14 +119,15 @@ impl World {
 }
 
 impl Process<'_> {
-    async fn run(&self, request: Request) {
+    /// Commits a request, and asserts that it is not refused.
+    async fn submit(&self, request: Request) {
         assert_eq!(self.manifest.submit(request.clone()).await.unwrap().refusal(), None, "{request:?}");
     }
 
-    /// As the only writer, and so the sequencer.
+    /// Joins the cluster as its only writer, and so becomes the sequencer.
     async fn join(&self, id: u128) -> Cluster {
         let me = NodeInfo { id: id.into(), kafka_host: "127.0.0.1".into(), is_writer: true, ..NodeInfo::default() };
-        let (network, flush_interval) = (Arc::new(Alone), Duration::ZERO);
+        let (network, flush_interval) = (Arc::new(NoNetwork), Duration::ZERO);
         let (cluster, joined) = Cluster::join(
             self.manifest.clone(),
             ClusterOptions { me, network, flush_interval, forwarded_bytes: 1 << 20 },
@@ -133,86 +138,96 @@ impl Process<'_> {
 
     async fn create(&self, topic: u128, name: &str, partitions: u32, config: &[(&str, &str)]) {
         let config = config.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect();
-        self.run(Request::CreateTopic(CreateTopic { topic: topic.into(), name: name.into(), partitions, config }))
+        self.submit(Request::CreateTopic(CreateTopic { topic: topic.into(), name: name.into(), partitions, config }))
             .await;
     }
 
-    async fn send(&self, to: TopicIdPartition, batch: Bytes, within: Option<TxnContext<'_>>) {
-        let incoming = vec![IncomingBatch { topic: TopicRef::Id(to.topic), partition: to.partition, batch }];
-        let receipt = self.writer.stream().append_with_txn(within, incoming, self.writer.budget().take(0).await).await;
+    async fn send(&self, destination: TopicIdPartition, batch: Bytes, transaction: Option<TxnContext<'_>>) {
+        let incoming =
+            vec![IncomingBatch { topic: TopicRef::Id(destination.topic), partition: destination.partition, batch }];
+        let receipt =
+            self.writer.stream().append_with_txn(transaction, incoming, self.writer.budget().take(0).await).await;
         receipt.outcomes(std::future::pending::<()>()).await.remove(0).unwrap();
     }
 
     async fn compact(&self, gc_grace: Duration) {
-        let options = CompactorOptions { size_targets: TINY, ..CompactorOptions::new(MEMORY_BYTES, gc_grace) };
+        let options = CompactorOptions { size_targets: TINY_SIZES, ..CompactorOptions::new(MEMORY_BYTES, gc_grace) };
         Compactor::new(self.manifest.clone(), options).run_once().await.unwrap();
     }
 
-    async fn ask(&self, id: &str, producer: Option<ProducerIdAndEpoch>, step: TxnAction) -> ProducerIdAndEpoch {
+    async fn run_txn_operation(
+        &self,
+        id: &str,
+        producer: Option<ProducerIdAndEpoch>,
+        action: TxnAction,
+    ) -> ProducerIdAndEpoch {
         let submit = |request| self.manifest.submit(Request::Transaction(request));
-        TxnOperation { id, producer, action: step }.run(&self.manifest, PATIENCE, |_| true, submit).await.unwrap()
+        TxnOperation { id, producer, action }.run(&self.manifest, TIMEOUT, |_| true, submit).await.unwrap()
     }
 
-    /// With no outcome, it is left open.
+    /// Runs a transaction with records and a group's offset. If `commits` is `None`, the transaction is left open.
     async fn transact(&self, id: &str, commits: Option<bool>) {
-        let (to, producer) = (part(ORDERS, 1), self.ask(id, None, TxnAction::Init(900_000)).await);
-        self.ask(id, Some(producer), TxnAction::add_partitions([to])).await;
+        let (destination, producer) =
+            (topic_partition(ORDERS, 1), self.run_txn_operation(id, None, TxnAction::Init(900_000)).await);
+        self.run_txn_operation(id, Some(producer), TxnAction::add_partitions([destination])).await;
         let sequence = BatchSequence {
             producer_id: producer.producer_id,
             producer_epoch: producer.epoch as i16,
             base_sequence: 0,
         };
-        let within =
+        let transaction =
             TxnContext { id, verification: TxnVerification::Joins, assume_current_until: tokio::time::Instant::now() };
-        self.send(to, self.world.batch(2, id).finish_transactional(Codec::None, sequence), Some(within)).await;
-        let (by, offsets) = (
+        self.send(destination, self.world.batch(2, id).finish_transactional(Codec::None, sequence), Some(transaction))
+            .await;
+        let (member, offsets) = (
             MemberIdentity { generation: -1, ..MemberIdentity::default() },
-            vec![OffsetAndMetadata::new(to, Offset(2))],
+            vec![OffsetAndMetadata::new(destination, Offset(2))],
         );
-        let staging = TxnOffsetCommit { group: "audit".into(), member: by, offsets, retention_ms: None, joins: true };
-        self.ask(id, Some(producer), TxnAction::CommitOffsets(staging)).await;
+        let offset_commit = TxnOffsetCommit { group: "audit".into(), member, offsets, retention_ms: None, joins: true };
+        self.run_txn_operation(id, Some(producer), TxnAction::CommitOffsets(offset_commit)).await;
         if let Some(commits) = commits {
-            self.ask(id, Some(producer), TxnAction::End(EndTxn { commits, bumps_epoch: true })).await;
+            self.run_txn_operation(id, Some(producer), TxnAction::End(EndTxn { commits, bumps_epoch: true })).await;
         }
     }
 
-    /// Batches of every codec, in commits and in fresh segments, from every kind of producer.
+    /// Produces batches of every codec and from every kind of producer, both inlined in commits and in segments of
+    /// their own.
     async fn produce(&self, round: u128) {
         let codecs = [Codec::None, Codec::Gzip, Codec::Snappy, Codec::Lz4, Codec::Zstd];
         for (codec, first) in codecs.into_iter().zip((0..).step_by(2)) {
             let sequence = BatchSequence { producer_id: round as i64, producer_epoch: 0, base_sequence: first };
-            self.send(part(ORDERS, 0), self.world.batch(2, "k").finish(codec, Some(sequence)), None).await;
+            self.send(topic_partition(ORDERS, 0), self.world.batch(2, "k").finish(codec, Some(sequence)), None).await;
         }
-        self.send(part(ORDERS, 0), self.world.batch(16, "").finish(Codec::None, None), None).await;
+        self.send(topic_partition(ORDERS, 0), self.world.batch(16, "").finish(Codec::None, None), None).await;
         self.transact(&format!("committed-{round}"), Some(true)).await;
         self.transact(&format!("aborted-{round}"), Some(false)).await;
-        let (state, made_ms) = (self.manifest.snapshot(), self.manifest.host().now_ms());
+        let (state, now_ms) = (self.manifest.snapshot(), self.manifest.host().now_ms());
         let batches = vec![(1, self.world.batch(1, "posted").finish(Codec::None, None))];
-        let whole = AtomicAppend::new(state.topic(ORDERS.into()).unwrap(), batches, made_ms).unwrap();
-        let ticket = DatedIdempotencyKey {
+        let append = AtomicAppend::new(state.topic(ORDERS.into()).unwrap(), batches, now_ms).unwrap();
+        let idempotency_key = DatedIdempotencyKey {
             key: IdempotencyKey { id: round.into(), digest: 7, partitions: 3 },
-            arrived_ms: made_ms,
+            arrived_ms: now_ms,
         };
         let memory = self.writer.budget().take(0).await;
-        self.writer.append_atomic(whole, Some(ticket), memory, std::future::pending::<()>()).await.unwrap();
+        self.writer.append_atomic(append, Some(idempotency_key), memory, std::future::pending::<()>()).await.unwrap();
     }
 
     async fn manage_topics(&self) {
         self.create(ORDERS, "orders", 1, &[]).await;
         let config = [BTreeMap::new(), BTreeMap::from([("max.message.bytes".into(), "2000000".into())])];
-        self.run(Request::AlterTopic(AlterTopic::new(ORDERS.into(), Some(3), Some(config)))).await;
+        self.submit(Request::AlterTopic(AlterTopic::new(ORDERS.into(), Some(3), Some(config)))).await;
         let compacts = [("cleanup.policy", "compact"), ("delete.retention.ms", "3000000000000")];
         self.create(ACCOUNTS, "accounts", 1, &compacts).await;
         for key in ["a", "b", "a", "gone"] {
-            self.send(part(ACCOUNTS, 0), self.world.batch(2, key).finish(Codec::Lz4, None), None).await;
+            self.send(topic_partition(ACCOUNTS, 0), self.world.batch(2, key).finish(Codec::Lz4, None), None).await;
         }
         let mut tombstone = BatchBuilder::default();
         tombstone.push(&Record { timestamp_ms: START_MS, key: Some(b"gone"), value: None, headers: Vec::new() });
-        self.send(part(ACCOUNTS, 0), tombstone.finish(Codec::None, None), None).await;
+        self.send(topic_partition(ACCOUNTS, 0), tombstone.finish(Codec::None, None), None).await;
         self.create(SPARE, "purged", 1, &[]).await;
-        self.run(Request::DeleteTopic(DeleteTopic { topic: SPARE.into(), purge: false })).await;
-        self.run(Request::RestoreTopic(RestoreTopic { topic: SPARE.into(), name: "restored".into() })).await;
-        self.run(Request::DeleteTopic(DeleteTopic { topic: SPARE.into(), purge: true })).await;
+        self.submit(Request::DeleteTopic(DeleteTopic { topic: SPARE.into(), purge: false })).await;
+        self.submit(Request::RestoreTopic(RestoreTopic { topic: SPARE.into(), name: "restored".into() })).await;
+        self.submit(Request::DeleteTopic(DeleteTopic { topic: SPARE.into(), purge: true })).await;
     }
 
     async fn manage_users(&self) {
@@ -229,41 +244,43 @@ impl Process<'_> {
     }
 
     async fn manage_groups(&self) {
-        let (coordinator, seen, read) = (SERVER.into(), self.manifest.snapshot().next_slot(), part(ORDERS, 0));
-        let (by, offsets) = (
+        let (coordinator, seen, partition) =
+            (NODE_ID.into(), self.manifest.snapshot().next_slot(), topic_partition(ORDERS, 0));
+        let (member, offsets) = (
             MemberIdentity { generation: -1, ..MemberIdentity::default() },
-            vec![OffsetAndMetadata::new(read, Offset(1))],
+            vec![OffsetAndMetadata::new(partition, Offset(1))],
         );
-        let commit = OffsetCommit { coordinator, seen, member: by, retention_ms: None, now_ms: START_MS, offsets };
-        self.run(GroupOperation::Commit(commit).of("billing")).await;
-        let assigned = vec![AssignedPartition { topic_partition: read, since_epoch: 1 }];
+        let commit = OffsetCommit { coordinator, seen, member, retention_ms: None, now_ms: START_MS, offsets };
+        self.submit(GroupOperation::Commit(commit).of("billing")).await;
+        let assigned = vec![AssignedPartition { topic_partition: partition, since_epoch: 1 }];
         let members =
             vec![GroupMember { id: "m".into(), topics: vec!["orders".into()], assigned, ..GroupMember::default() }];
-        let (phase, protocol_type) = (GroupState::Stable as i32, CONSUMER.into());
-        let charter =
-            GroupMetadata { stamp: 1, state: phase, generation: 1, protocol_type, ..GroupMetadata::default() };
-        let change = MembershipChange { metadata: charter, members, removed: Vec::new() };
-        self.run(GroupOperation::UpdateMembership(MembershipUpdate { coordinator, replaces: 0, change }).of("billing"))
-            .await;
+        let (state, protocol_type) = (GroupState::Stable as i32, CONSUMER.into());
+        let metadata = GroupMetadata { stamp: 1, state, generation: 1, protocol_type, ..GroupMetadata::default() };
+        let change = MembershipChange { metadata, members, removed: Vec::new() };
+        self.submit(
+            GroupOperation::UpdateMembership(MembershipUpdate { coordinator, replaces: 0, change }).of("billing"),
+        )
+        .await;
         self.admin.change_group("billing", &GroupChange::Hold { hold_ms: DAY_MS }).await.unwrap();
 
         self.admin
-            .change_group("gone", &GroupChange::Reset { offsets: vec![(read, Offset::ZERO)], evicts: false })
+            .change_group("gone", &GroupChange::Reset { offsets: vec![(partition, Offset::ZERO)], evicts: false })
             .await
             .unwrap();
         let reader = Reader::new(self.manifest.clone(), MEMORY_BYTES, None);
-        self.admin.trim_topic(&reader, &TopicRef::Id(read.topic), &[(0, Some(Offset(3)))]).await.unwrap();
+        self.admin.trim_topic(&reader, &TopicRef::Id(partition.topic), &[(0, Some(Offset(3)))]).await.unwrap();
         self.admin
-            .change_group("gone", &GroupChange::ClearLosses { topic: read.topic, partition: None })
+            .change_group("gone", &GroupChange::ClearLosses { topic: partition.topic, partition: None })
             .await
             .unwrap();
-        self.admin.change_group("gone", &GroupChange::DeleteOffsets(vec![read])).await.unwrap();
+        self.admin.change_group("gone", &GroupChange::DeleteOffsets(vec![partition])).await.unwrap();
         self.admin.change_group("gone", &GroupChange::Delete { evicts: false }).await.unwrap();
     }
 
-    /// What processes leave when they are killed: a letter, a note of an upload, and a probe.
-    async fn litter(&self) {
-        self.join(SERVER + 1).await;
+    /// Leaves what killed processes do: an inbox object, the marker of an unfinished upload, and a probe.
+    async fn leave_crash_debris(&self) {
+        self.join(NODE_ID + 1).await;
         self.client.inject(|_, key| key.starts_with(&format!("{}/", keys::INBOX)).then_some(Fault::Refuse));
         let (store, late) = (&self.client.store, self.world.start().await);
         let is_commit = |kind, key: &str| kind == RequestKind::Put && key.starts_with(keys::COMMITS);
@@ -279,7 +296,7 @@ impl Process<'_> {
             if !store.list(keys::INBOX, "").await.unwrap().is_empty() {
                 break;
             }
-            self.send(part(ORDERS, 0), self.world.batch(1, "").finish(Codec::None, None), None).await;
+            self.send(topic_partition(ORDERS, 0), self.world.batch(1, "").finish(Codec::None, None), None).await;
             tokio::time::sleep(Duration::from_millis(400)).await;
         }
         late.client.inject(|_, _| Some(Fault::Refuse));
@@ -288,6 +305,7 @@ impl Process<'_> {
         store.upload(&store.probe_key(), &[Bytes::from_static(&[0])]).await.unwrap();
     }
 
+    /// Returns every object in the bucket, by its key.
     async fn objects(&self) -> BTreeMap<String, Bytes> {
         self.manifest.finish_background_writes().await;
         let (store, mut objects) = (self.world.bucket.client(0).store, BTreeMap::new());
@@ -298,12 +316,13 @@ impl Process<'_> {
     }
 }
 
-const SERVER: u128 = 77;
+/// The id of the first node.
+const NODE_ID: u128 = 77;
 
 /// How many kinds of fact this version can decode.
 fn known_kinds() -> usize {
     let decodes = |tag: u64| {
-        // Its payload is either a number or has a length, and may be 0 either way.
+        // A fact's payload is either a varint or length-delimited, and a single zero byte is valid as either.
         [0, 2].into_iter().any(|wire_type| {
             let mut bytes = Vec::new();
             [tag << 3 | wire_type, 0].into_iter().for_each(|number| prost::encoding::encode_varint(number, &mut bytes));
@@ -315,43 +334,45 @@ fn known_kinds() -> usize {
 
 #[tokio::test(start_paused = true)]
 async fn two_stores_have_every_kind_of_fact_and_object() {
-    let (world, for_ever) = (World::default(), Duration::from_secs(1000 * 86_400));
-    let server = world.start().await;
-    let cluster = server.join(SERVER).await;
-    server.manage_topics().await;
-    server.manage_users().await;
-    server.produce(1).await;
-    server.manage_groups().await;
+    let (world, forever) = (World::default(), Duration::from_secs(1000 * 86_400));
+    let first_process = world.start().await;
+    let cluster = first_process.join(NODE_ID).await;
+    first_process.manage_topics().await;
+    first_process.manage_users().await;
+    first_process.produce(1).await;
+    first_process.manage_groups().await;
     cluster.announce_closed().await;
     cluster.leave().await.unwrap();
-    server.manifest.finish_background_writes().await;
-    drop((server, cluster));
+    first_process.manifest.finish_background_writes().await;
+    drop((first_process, cluster));
 
     let process = world.start().await;
-    // A clock that is wrong for a moment leaves a time for the compactor to bring back.
+    // A clock that is briefly far ahead leaves a time in the future, which the compactor then clamps.
     world.elapsed_ms.store(400 * DAY_MS, SeqCst);
-    let reset = GroupChange::Reset { offsets: vec![(part(ORDERS, 0), Offset(3))], evicts: false };
+    let reset = GroupChange::Reset { offsets: vec![(topic_partition(ORDERS, 0), Offset(3))], evicts: false };
     process.admin.change_group("early", &reset).await.unwrap();
     world.elapsed_ms.store(30 * DAY_MS, SeqCst);
-    process.compact(for_ever).await;
+    process.compact(forever).await;
     process.produce(2).await;
-    process.compact(for_ever).await;
-    process.run(Request::RaiseFloor(1)).await;
+    process.compact(forever).await;
+    process.submit(Request::RaiseFloor(1)).await;
     let young = process.objects().await;
     let (chain, mut kinds) = (Chain::new(process.client.store.clone()), HashSet::new());
     for slot in young.keys().filter_map(|key| keys::parse_commit(key)) {
-        let link = chain.read_commit(slot).await.unwrap().unwrap();
-        kinds.extend(link.commit.facts.iter().map(|stored| std::mem::discriminant(stored.fact.as_ref().unwrap())));
+        let stored_commit = chain.read_commit(slot).await.unwrap().unwrap();
+        kinds.extend(
+            stored_commit.commit.facts.iter().map(|stored| std::mem::discriminant(stored.fact.as_ref().unwrap())),
+        );
     }
-    assert_eq!(kinds.len(), known_kinds(), "a new kind of fact needs a place in this story, and a new fixture");
+    assert_eq!(kinds.len(), known_kinds(), "a new kind of fact needs a place in this script, and a new fixture");
 
     process.create(SPARE + 1, "deleted", 1, &[]).await;
-    process.send(part(SPARE + 1, 0), world.batch(1, "").finish(Codec::None, None), None).await;
-    process.run(Request::DeleteTopic(DeleteTopic { topic: (SPARE + 1).into(), purge: false })).await;
+    process.send(topic_partition(SPARE + 1, 0), world.batch(1, "").finish(Codec::None, None), None).await;
+    process.submit(Request::DeleteTopic(DeleteTopic { topic: (SPARE + 1).into(), purge: false })).await;
     process.transact("open", None).await;
     process.compact(Duration::ZERO).await;
-    process.send(part(ORDERS, 0), world.batch(16, "").finish(Codec::None, None), None).await;
-    process.litter().await;
+    process.send(topic_partition(ORDERS, 0), world.batch(16, "").finish(Codec::None, None), None).await;
+    process.leave_crash_debris().await;
     let collected = process.objects().await;
     let folders =
         [keys::COMMITS, keys::CHECKPOINTS, keys::RETIRED, keys::SPARES, keys::PAGES, keys::INBOX, keys::SEGMENTS];
@@ -360,10 +381,10 @@ async fn two_stores_have_every_kind_of_fact_and_object() {
     }
 
     if let Some(name) = std::env::var_os("SILTLOG_NEW_FIXTURE") {
-        let home = Path::new(env!("CARGO_MANIFEST_DIR")).join("../fixtures").join(name);
-        assert!(!home.exists(), "a fixture is never written again; choose another name");
+        let fixture_dir = Path::new(env!("CARGO_MANIFEST_DIR")).join("../fixtures").join(name);
+        assert!(!fixture_dir.exists(), "a fixture is never written again; choose another name");
         for (store, objects) in [("young", young), ("collected", collected)] {
-            for (path, bytes) in objects.into_iter().map(|(key, bytes)| (home.join(store).join(key), bytes)) {
+            for (path, bytes) in objects.into_iter().map(|(key, bytes)| (fixture_dir.join(store).join(key), bytes)) {
                 std::fs::create_dir_all(path.parent().unwrap()).and_then(|()| std::fs::write(path, bytes)).unwrap();
             }
         }

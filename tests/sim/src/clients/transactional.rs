@@ -1,4 +1,5 @@
-//! Transactional producers in either protocol, who crash, linger as zombies, and give up on slow nodes; and their consumers.
+//! Transactional producers and their `read_committed` consumers. The producers use either version of the transaction
+//! protocol, and they crash, linger as zombies, and give up on slow nodes.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -16,18 +17,20 @@ use siltlog_writer::{AppendError, IncomingBatch, TransactionError, TxnOperation}
 use tokio::time::timeout;
 
 use crate::executor::OUTSIDE;
-use crate::history::Part;
-use crate::journal::TRANSACTED;
 use crate::process::Process;
+use crate::topics::{Partition, TRANSACTIONAL};
 use crate::world::World;
 
-struct Instance {
+/// One instance of the producer with a transactional id.
+struct ProducerInstance {
     world: Arc<World>,
     id: &'static str,
+    /// The instance uses the protocol of KIP-890: partitions join a transaction implicitly, and each transaction ends
+    /// with a new epoch.
     bumps_epoch: bool,
     producer: Option<ProducerIdAndEpoch>,
-    /// The next in each partition.
-    sequences: BTreeMap<Part, i32>,
+    /// The next sequence number for each partition.
+    sequences: BTreeMap<Partition, i32>,
     connection: Option<Connection>,
 }
 
@@ -39,10 +42,10 @@ struct Connection {
 }
 
 impl Connection {
-    /// While faults last this may be to a reader, which forwards each request to a writer.
+    /// Connects to a node. In the fault phase that may be a reader, which forwards each request to a writer.
     fn open(world: &World) -> Option<Self> {
-        let reader = || world.pick(world.live_nodes().into_iter().filter(|node| node.me().is_reader));
-        let process = if world.meets_fault(0.5) { reader() } else { world.any_writer() }?;
+        let reader = || world.pick(world.live_nodes().into_iter().filter(|process| process.me().is_reader));
+        let process = if world.should_inject(0.5) { reader() } else { world.any_writer() }?;
         Some(Self { process, tracker: Arc::default(), is_open: Arc::new(true.into()) })
     }
 }
@@ -53,32 +56,34 @@ impl Drop for Connection {
     }
 }
 
-/// Its epoch is no longer its id's.
+/// The instance's producer epoch is no longer the current one for its transactional id.
 struct Fenced;
 
-/// One instance after another, while the storm lasts. Each may leave a transaction open, or go on beside its successor.
-pub async fn live(world: Arc<World>, id: &'static str) {
-    while world.is_stormy() {
-        let mut instance = Instance::new(&world, id);
-        let life = async move { while instance.world.is_stormy() && instance.work().await.is_ok() {} };
-        let span = Duration::from_millis(world.draw(1000..15_000));
+/// Runs one instance after another during the fault phase. Each may crash and leave a transaction open, or go on as a
+/// zombie beside its successor.
+pub async fn run_producers(world: Arc<World>, id: &'static str) {
+    while world.faults_enabled() {
+        let mut instance = ProducerInstance::new(&world, id);
+        let running = async move { while instance.world.faults_enabled() && instance.work().await.is_ok() {} };
+        let lifetime = Duration::from_millis(world.draw(1000..15_000));
         match world.chance(0.5) {
-            true => _ = timeout(span, life).await,
-            false => _ = timeout(span, OUTSIDE.run(life)).await,
+            true => _ = timeout(lifetime, running).await,
+            false => _ = timeout(lifetime, OUTSIDE.run(running)).await,
         }
     }
 }
 
+/// Runs a new producer until it has committed a transaction.
 pub async fn commit_one(world: &Arc<World>) {
-    let mut instance = Instance::new(world, "last");
+    let mut instance = ProducerInstance::new(world, "last");
     while !matches!(instance.work().await, Ok(true)) {}
 }
 
-fn place(part: Part) -> siltlog_metadata::TopicIdPartition {
-    siltlog_metadata::TopicIdPartition { topic: part.topic(), partition: part.1 }
+fn topic_partition(partition: Partition) -> siltlog_metadata::TopicIdPartition {
+    siltlog_metadata::TopicIdPartition { topic: partition.topic(), partition: partition.index }
 }
 
-impl Instance {
+impl ProducerInstance {
     fn new(world: &Arc<World>, id: &'static str) -> Self {
         Self {
             world: world.clone(),
@@ -90,7 +95,8 @@ impl Instance {
         }
     }
 
-    /// Returns whether it has committed a transaction, and fails once another instance has taken its place.
+    /// Runs one transaction, or else gets a new producer epoch. Returns whether it has committed a transaction, and
+    /// fails once another instance has taken this one's place.
     async fn work(&mut self) -> Result<bool, Fenced> {
         self.world.sleep_ms(0..100).await;
         if self.producer.is_some()
@@ -98,34 +104,35 @@ impl Instance {
         {
             return Ok(is_committed);
         }
-        let timeout_ms = if self.world.meets_fault(0.3) { self.world.draw(100..2000) } else { 20_000 };
-        let producer = self.ask(TxnAction::Init(timeout_ms)).await?;
+        let timeout_ms = if self.world.should_inject(0.3) { self.world.draw(100..2000) } else { 20_000 };
+        let producer = self.run_operation(TxnAction::Init(timeout_ms)).await?;
         assert_ne!(self.producer, Some(producer), "an instance was given the epoch that it had");
         (self.producer, self.sequences) = (Some(producer), BTreeMap::new());
         Ok(false)
     }
 
+    /// Runs one transaction, and returns whether it was committed.
     async fn transact(&mut self) -> Result<bool, Fenced> {
         let (world, joins) = (self.world.clone(), self.bumps_epoch);
-        let number = world.chain.lock().journal.begin();
+        let number = world.chain.lock().transactions.begin();
         for _ in 0..world.draw(1..4) {
-            let part = world.pick(TRANSACTED).unwrap();
+            let partition = world.pick(TRANSACTIONAL).unwrap();
             if !joins {
-                self.ask(TxnAction::add_partitions([place(part)])).await?;
+                self.run_operation(TxnAction::add_partitions([topic_partition(partition)])).await?;
             }
-            self.send(number, part).await?;
+            self.send(number, partition).await?;
             world.sleep_ms(0..if world.chance(0.1) { 3000 } else { 100 }).await;
         }
         if world.chance(0.5) {
             if !joins {
-                self.ask(TxnAction::AddGroup(self.id.into())).await?;
+                self.run_operation(TxnAction::AddGroup(self.id.into())).await?;
             }
-            world.chain.lock().journal.transaction(number).has_offset = true;
-            let offsets = vec![OffsetAndMetadata::new(place(TRANSACTED[0]), Offset(number as i64))];
-            let by = MemberIdentity { generation: -1, ..MemberIdentity::default() };
-            self.ask(TxnAction::CommitOffsets(TxnOffsetCommit {
+            world.chain.lock().transactions.transaction(number).has_offset = true;
+            let offsets = vec![OffsetAndMetadata::new(topic_partition(TRANSACTIONAL[0]), Offset(number as i64))];
+            let member = MemberIdentity { generation: -1, ..MemberIdentity::default() };
+            self.run_operation(TxnAction::CommitOffsets(TxnOffsetCommit {
                 group: self.id.into(),
-                member: by,
+                member,
                 offsets,
                 retention_ms: None,
                 joins,
@@ -133,31 +140,32 @@ impl Instance {
             .await?;
         }
         let commits = world.chance(0.7);
-        world.chain.lock().journal.transaction(number).is_to_commit = commits;
-        let next = self.ask(TxnAction::End(EndTxn { commits, bumps_epoch: self.bumps_epoch })).await?;
-        world.chain.lock().journal.told(number, commits);
+        world.chain.lock().transactions.transaction(number).commit_requested = commits;
+        let next = self.run_operation(TxnAction::End(EndTxn { commits, bumps_epoch: self.bumps_epoch })).await?;
+        world.chain.lock().transactions.on_ended(number, commits);
         if self.bumps_epoch {
             (self.producer, self.sequences) = (Some(next), BTreeMap::new());
         }
         Ok(commits)
     }
 
-    /// Asks one node after another, and closes each connection as it gives up on it.
-    async fn ask(&mut self, step: TxnAction) -> Result<ProducerIdAndEpoch, Fenced> {
+    /// Sends an operation to one node after another until it has a definite outcome. It closes each connection as it
+    /// gives up on it.
+    async fn run_operation(&mut self, action: TxnAction) -> Result<ProducerIdAndEpoch, Fenced> {
         loop {
             self.world.sleep_ms(1..20).await;
             let Some(connection) = self.connection.take().or_else(|| Connection::open(&self.world)) else { continue };
             let (tracker, is_open) = (connection.tracker.clone(), connection.is_open.clone());
-            let operation = TxnOperation { id: self.id, producer: self.producer, action: step.clone() };
+            let operation = TxnOperation { id: self.id, producer: self.producer, action: action.clone() };
             let run =
                 async move |process: Process| tracker.run(process.node(), operation, || is_open.load(SeqCst)).await;
             let outcome = self.request(connection.process.clone(), run).await;
             self.connection = Some(connection).filter(|_| matches!(outcome, Some(Ok(_))) && self.world.chance(0.8));
-            self.world.note((self.id, format!("{:?} {step:?} {outcome:?}", self.producer)));
+            self.world.trace((self.id, format!("{:?} {action:?} {outcome:?}", self.producer)));
             match outcome {
                 Some(Ok(producer)) => return Ok(producer),
                 Some(Err(TransactionError::Fenced)) => return Err(Fenced),
-                // Under KIP-890 that is how a commit learns of a timeout.
+                // Under KIP-890, this is how a producer that commits learns that its transaction has timed out.
                 Some(Err(TransactionError::NotInTransaction)) => return Err(Fenced),
                 Some(Err(
                     TransactionError::PossiblyStale
@@ -170,11 +178,12 @@ impl Instance {
         }
     }
 
-    async fn send(&mut self, number: usize, part: Part) -> Result<(), Fenced> {
+    /// Sends a new batch in transaction `number`, and resends it until it is acknowledged or the instance is fenced.
+    async fn send(&mut self, number: usize, partition: Partition) -> Result<(), Fenced> {
         let keys = Vec::from_iter((0..self.world.draw(1..4)).map(|_| self.world.draw(0..12)));
-        let (producer, next) = (self.producer.unwrap(), self.sequences.entry(part).or_default());
-        let first = std::mem::replace(next, *next + keys.len() as i32);
-        self.world.chain.lock().journal.sending(number, producer, part, first, &keys);
+        let (producer, next) = (self.producer.unwrap(), self.sequences.entry(partition).or_default());
+        let first_sequence = std::mem::replace(next, *next + keys.len() as i32);
+        self.world.chain.lock().transactions.on_send(number, producer, partition, first_sequence, &keys);
         let (mut builder, value) = (BatchBuilder::default(), number.to_string());
         for key in keys {
             builder.push(&Record {
@@ -187,11 +196,11 @@ impl Instance {
         let sequence = BatchSequence {
             producer_id: producer.producer_id,
             producer_epoch: producer.epoch as i16,
-            base_sequence: first,
+            base_sequence: first_sequence,
         };
         let incoming = IncomingBatch {
-            topic: TopicRef::Id(part.topic()),
-            partition: part.1,
+            topic: TopicRef::Id(partition.topic()),
+            partition: partition.index,
             batch: builder.finish_transactional(Codec::None, sequence),
         };
         let (id, joins) = (self.id, self.bumps_epoch);
@@ -215,72 +224,82 @@ impl Instance {
         }
     }
 
-    /// `None` if no answer came in time, though the work goes on.
+    /// Runs `work` in `process`. Returns `None` if no response came in time, though the work then goes on.
     async fn request<T: 'static>(&self, process: Process, work: impl AsyncFnOnce(Process) -> T + 'static) -> Option<T> {
-        let max_wait = Duration::from_millis(if self.world.meets_fault(0.5) { self.world.draw(20..600) } else { 8000 });
-        let answer = process.pid.run(async move {
+        let max_wait =
+            Duration::from_millis(if self.world.should_inject(0.5) { self.world.draw(20..600) } else { 8000 });
+        let response = process.pid.run(async move {
             let _connection = process.connect()?;
             Some(work(process).await)
         });
-        timeout(max_wait, answer).await.ok()?.ok()?
+        timeout(max_wait, response).await.ok()?.ok()?
     }
 }
 
-/// Follows the partitions, and now and then starts one again from anywhere.
-pub async fn tail(world: Arc<World>, node: Process) {
-    let mut positions = BTreeMap::<Part, i64>::new();
-    while world.is_stormy() {
-        let part = world.pick(TRANSACTED).unwrap();
-        let position = positions.entry(part).or_default();
+/// Follows the transactional partitions during the fault phase, and now and then seeks back to a random offset.
+pub async fn tail(world: Arc<World>, process: Process) {
+    let mut positions = BTreeMap::<Partition, i64>::new();
+    while world.faults_enabled() {
+        let partition = world.pick(TRANSACTIONAL).unwrap();
+        let position = positions.entry(partition).or_default();
         if world.chance(0.2) {
             *position = world.draw(0..=*position);
         }
-        read(&world, &node, part, position).await;
+        fetch_once(&world, &process, partition, position).await;
         world.sleep_ms(1..500).await;
     }
 }
 
-pub async fn read_all(world: &World, node: &Process) {
-    for part in TRANSACTED {
-        let end_offset =
-            world.chain.lock().head.any_topic(part.topic()).unwrap().partition(part.1).unwrap().end_offset();
+/// Reads and checks every transactional partition from its start to its end.
+pub async fn read_all(world: &World, process: &Process) {
+    for partition in TRANSACTIONAL {
+        let end_offset = world
+            .chain
+            .lock()
+            .head
+            .any_topic(partition.topic())
+            .unwrap()
+            .partition(partition.index)
+            .unwrap()
+            .end_offset();
         let mut position = 0;
         while position < end_offset.0 {
-            read(world, node, part, &mut position).await;
+            fetch_once(world, process, partition, &mut position).await;
             world.sleep_ms(1..2).await;
         }
     }
 }
 
-/// One fetch, read as Kafka's consumer does.
-async fn read(world: &World, node: &Process, part: Part, position: &mut i64) {
-    let (topic, max_bytes) = (TopicRef::Id(part.topic()), world.draw(1..5000));
-    let wants = vec![FetchPartition { topic, partition: part.1, offset: Offset(*position), max_bytes }];
-    let fetch = Fetch { partitions: wants, max_bytes, min_bytes: 1, isolation: Isolation::Committed };
+/// Makes one fetch, drops the aborted records as Kafka's consumer does, and has the rest checked.
+async fn fetch_once(world: &World, process: &Process, partition: Partition, position: &mut i64) {
+    let (topic, max_bytes) = (TopicRef::Id(partition.topic()), world.draw(1..5000));
+    let partitions = vec![FetchPartition { topic, partition: partition.index, offset: Offset(*position), max_bytes }];
+    let fetch = Fetch { partitions, max_bytes, min_bytes: 1, isolation: Isolation::Committed };
     let give_up = tokio::time::sleep(Duration::from_millis(200));
-    let fetched = match node.reader.fetch(&fetch, &mut ReadAhead::default(), give_up).await.partitions.remove(0) {
+    let fetched = match process.reader.fetch(&fetch, &mut ReadAhead::default(), give_up).await.partitions.remove(0) {
         Ok(fetched) => fetched,
         Err(ReadError::Unavailable(_)) => return,
-        Err(ReadError::Damaged { .. }) if node.lies.about_records.load(SeqCst) => return,
-        Err(error) => panic!("a consumer cannot read {part:?} at {position}: {error}"),
+        Err(ReadError::Damaged { .. }) if process.corruption.of_records.load(SeqCst) => return,
+        Err(error) => panic!("a consumer cannot read {partition:?} at {position}: {error}"),
     };
-    let (mut listed, mut aborting, mut got) = (fetched.aborted.all().to_vec(), BTreeSet::new(), BTreeMap::new());
+    let (mut aborted, mut aborted_producers, mut received) =
+        (fetched.aborted.all().to_vec(), BTreeSet::new(), BTreeMap::new());
     for batch in Batches(fetched.batches.to_bytes()) {
         let batch = batch.ok().filter(|batch| batch.passes_crc()).expect("damaged records were served");
         let placed = PlacedBatch { base_offset: batch.base_offset(), batch };
-        aborting.extend(
-            listed.extract_if(.., |abort| abort.first_offset < placed.end_offset().0).map(|abort| abort.producer_id),
+        aborted_producers.extend(
+            aborted.extract_if(.., |abort| abort.first_offset < placed.end_offset().0).map(|abort| abort.producer_id),
         );
         let producer_id = placed.batch.transactional_producer_id().unwrap_or(-1);
         let visit = |Offset(offset), record: &Record<'_>| match placed.batch.is_marker() {
-            true if record.key == Some(&[0; 4]) => _ = aborting.remove(&producer_id),
-            false if offset >= *position && !aborting.contains(&producer_id) => {
-                got.insert(offset, str::from_utf8(record.value.unwrap()).unwrap().parse().unwrap());
+            true if record.key == Some(&[0; 4]) => _ = aborted_producers.remove(&producer_id),
+            false if offset >= *position && !aborted_producers.contains(&producer_id) => {
+                received.insert(offset, str::from_utf8(record.value.unwrap()).unwrap().parse().unwrap());
             }
             _ => {}
         };
         placed.for_each(visit).unwrap();
     }
-    world.chain.lock().journal.consumed(part, *position..fetched.next_offset.0, &got);
+    world.chain.lock().transactions.on_fetch(partition, *position..fetched.next_offset.0, &received);
     *position = fetched.next_offset.0;
 }

@@ -1,0 +1,99 @@
+//! The true chain of commits. It sees every write that takes effect, so it knows which commit was the first in each
+//! slot.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use siltlog_manifest::chain::keys::Object;
+use siltlog_manifest::chain::{StoredCommit, keys};
+use siltlog_metadata::{Fact, FormatLevel, IdempotencyKeyId, Slot, State};
+
+use super::groups::GroupChecker;
+use super::transactions::TransactionChecker;
+use crate::topics::{COMPACTED, PLAIN};
+
+/// Applies and checks each commit as it reaches the bucket, and passes its facts to the checkers of groups and
+/// transactions.
+#[derive(Default)]
+pub struct TrueChain {
+    pub head: State,
+    /// The state after each commit.
+    states: BTreeMap<Slot, State>,
+    /// How many records key compaction has removed from `COMPACTED`. This must never fall.
+    compacted_records: u64,
+    /// How many PUTs have taken effect, for objects of any kind.
+    pub puts: u64,
+    /// The greatest time of any commit.
+    pub latest_ms: i64,
+    pub groups: GroupChecker,
+    pub transactions: TransactionChecker,
+    /// How many times each idempotency key has been used by a commit.
+    pub idempotency_key_uses: BTreeMap<IdempotencyKeyId, usize>,
+}
+
+impl TrueChain {
+    /// Takes note of a PUT that has taken effect. If it fills the next slot, the commit is applied and checked.
+    pub fn on_put(&mut self, key: &str, bytes: &Bytes) {
+        self.puts += 1;
+        let Some(slot) = keys::parse_commit(key).filter(|slot| *slot == self.head.next_slot()) else { return };
+        let stored = StoredCommit::decode(slot, bytes).unwrap();
+        assert_eq!(stored.commit.parent, self.head.last_commit(), "the chain has forked at {key}");
+        let level = self.head.format_level();
+        stored.apply_to(&mut self.head).unwrap();
+        assert_eq!(
+            stored.format_level(),
+            self.head.format_level(),
+            "{key} is stamped with another level than the store's"
+        );
+        for fact in stored.commit.known_facts() {
+            match fact {
+                Fact::FormatLevelRaised(raised) => {
+                    // Only the writers from before this commit count, because one that joins later in the same commit
+                    // has not begun to serve.
+                    let before = self.states.last_key_value().map(|(_, state)| state);
+                    let mut behind = before.into_iter().flat_map(|state| state.writers_below(FormatLevel(*raised)));
+                    assert!(!behind.any(|writer| self.head.is_listed(writer.id)), "the level was raised over a writer");
+                }
+                Fact::TimesClamped(_) => {
+                    assert!(self.head.format_level() > FormatLevel::FIRST, "{key} is above level {level}")
+                }
+                // No run lasts as long as the plain topic's retention, or as long as a deleted topic is kept. So only a
+                // wrong clock could lead to a trim of that topic, or to a purge.
+                Fact::Trimmed(trimmed) if trimmed.topic != PLAIN[0].topic() => {}
+                Fact::Trimmed(_) | Fact::TopicPurged(_) => panic!("records were removed before their time"),
+                _ => {}
+            }
+        }
+        self.latest_ms = self.latest_ms.max(stored.commit.time_ms);
+        stored.commit.known_facts().for_each(|fact| self.groups.on_fact(fact));
+        stored.commit.known_facts().for_each(|fact| self.transactions.on_fact(fact));
+        for fact in stored.commit.known_facts() {
+            if let Fact::IdempotencyKeyUsed(record) = fact {
+                *self.idempotency_key_uses.entry(record.key.id).or_default() += 1;
+            }
+        }
+        self.groups.assert_agrees_with(&self.head);
+        self.states.insert(slot, self.head.clone());
+        if let Some(partition) = self.head.topic(COMPACTED.topic()).and_then(|topic| topic.partition(0)) {
+            let compacted_records = partition.end_offset().0 as u64 - partition.totals().records;
+            assert!(compacted_records >= self.compacted_records, "compacted records have come back in {key}");
+            self.compacted_records = compacted_records;
+        }
+    }
+
+    /// Asserts that no extent at the head refers to an object that is being deleted.
+    pub fn on_delete(&self, key: &str) {
+        let Some(object) = Object::parse(key) else { return };
+        let partitions = self.head.all_topics().flat_map(|topic| topic.partitions());
+        let mut extents = partitions.flat_map(|(_, partition)| partition.extents());
+        assert!(!extents.any(|extent| Object::of(&extent.block) == object), "{key} was deleted while it held records");
+    }
+
+    /// Asserts that `state` is exactly the state after some commit of this chain.
+    pub fn assert_contains(&self, state: &State) {
+        let expected =
+            self.states.get(&state.last_slot()).filter(|expected| expected.last_commit() == state.last_commit());
+        assert!(expected.is_some(), "a process shows a commit that is not in the chain");
+        assert!(expected == Some(state), "a process has another state than its commits lead to");
+    }
+}
