@@ -1,4 +1,4 @@
-//! HAProxy before the nodes' HTTP ports.
+//! HAProxy in front of the nodes' HTTP ports.
 
 use std::fs;
 use std::io::{Read, Write};
@@ -11,7 +11,7 @@ use crate::Process;
 use crate::port::unused_address;
 use crate::tools::{installed, isolated};
 
-/// Sends every request to one node, and answers 503 while that node is down. It makes no health checks, so the test
+/// Sends every request to one node, and returns 503 while that node is down. It makes no health checks, so the test
 /// decides how long a stopped node stays in service. Needs [`crate::Tool::Haproxy`].
 pub struct LoadBalancer {
     process: Process,
@@ -40,7 +40,7 @@ listen nodes
 "#;
 
 impl LoadBalancer {
-    /// It begins with the first node.
+    /// Starts HAProxy with the first node in service.
     pub fn start(http_addresses: &[String]) -> Self {
         let (home, address) = (TempDir::new().expect("create HAProxy's directory"), unused_address());
         let mut config = format!("{CONFIG}    bind {address}\n");
@@ -58,18 +58,18 @@ impl LoadBalancer {
         &self.address
     }
 
-    /// Sends new requests to this node instead.
+    /// Sends new requests to the node with this index instead.
     pub fn switch_to(&mut self, node: usize) {
         let mut socket = UnixStream::connect(self.home.path().join("admin.sock")).expect("reach HAProxy");
         let commands = format!("enable server nodes/node{node}; disable server nodes/node{}\n", self.current);
-        let mut complaint = String::new();
+        let mut error_text = String::new();
         socket.write_all(commands.as_bytes()).expect("write to HAProxy");
-        socket.read_to_string(&mut complaint).expect("read from HAProxy");
-        assert_eq!(complaint.trim(), "");
+        socket.read_to_string(&mut error_text).expect("read from HAProxy");
+        assert_eq!(error_text.trim(), "");
         self.current = node;
     }
 
-    /// The node and the status of each answer so far to a request for `path`, from HAProxy's own log.
+    /// Returns the node and the status of each response so far to a request for `path`, from HAProxy's own log.
     pub fn answers(&self, path: &str) -> Vec<(usize, u16)> {
         let parse = |line: &str| {
             let (node, status) = line.strip_prefix("node")?.strip_suffix(path)?.trim_end().split_once(' ')?;

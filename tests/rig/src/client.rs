@@ -1,24 +1,26 @@
-//! Real Kafka clients, through the programs in `tests/clients`. Settings are `name=value`, spelt as in Java.
+//! Real Kafka clients, driven through the programs in `tests/clients`. Settings are `name=value`, spelt as in Java.
 
 use std::collections::BTreeMap;
 use std::process::Command;
 
 use crate::record::fields;
-use crate::tools::{BRIEF_JVM, installed, isolated, java, python};
+use crate::tools::{SHORT_LIVED_JVM, installed, isolated, java, python};
 use crate::{Outcome, Position, Process, Record, Tool};
 
+/// A Kafka client with which a test can produce and consume.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Client {
     Java,
-    /// confluent-kafka, with a recent librdkafka.
+    /// confluent-kafka, which has a recent librdkafka.
     Confluent,
     KafkaPython,
-    /// With the system's librdkafka, which is often years old.
+    /// kcat, which uses the system's librdkafka. That is often years old.
     Kcat,
-    /// Only as a producer, and with no settings.
+    /// sarama, which the rig supports only as a producer, and with no settings.
     Sarama,
 }
 
+/// A broker as Metadata shows it to a client.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Broker {
     pub id: i32,
@@ -28,6 +30,7 @@ pub struct Broker {
 impl Client {
     pub const ALL: [Self; 4] = [Self::Java, Self::Confluent, Self::KafkaPython, Self::Kcat];
 
+    /// Returns the tool that must be installed for this client.
     pub fn tool(self) -> Tool {
         match self {
             Self::Java => Tool::Java,
@@ -37,7 +40,8 @@ impl Client {
         }
     }
 
-    /// Starts a producer that the test feeds bit by bit. Not for kcat, which reports no offsets.
+    /// Starts a producer to which the test gives records bit by bit. kcat is not supported, because it reports no
+    /// offsets.
     pub fn producer(self, address: &str, topic: &str, settings: &[&str]) -> Producer {
         Producer { process: Process::spawn(self.program("produce", address, topic).args(settings)), sent: Vec::new() }
     }
@@ -46,7 +50,8 @@ impl Client {
     pub fn produce(self, address: &str, topic: &str, settings: &[&str], records: &[Record]) {
         if self == Self::Kcat {
             let text = |field: &Option<String>| field.clone().unwrap_or_default();
-            let lines: String = records.iter().map(|r| format!("{}\t{}\n", text(&r.key), text(&r.value))).collect();
+            let lines: String =
+                records.iter().map(|record| format!("{}\t{}\n", text(&record.key), text(&record.value))).collect();
             let settings = settings.iter().flat_map(|setting| ["-X", setting]);
             Process::run(kcat(address, topic).args(["-P", "-Z", "-K", "\t"]).args(settings), lines).success();
         } else {
@@ -56,7 +61,8 @@ impl Client {
         }
     }
 
-    /// Starts a consumer that reads every partition from its start, and waits for more. For Java and confluent-kafka.
+    /// Starts a consumer that reads every partition from its start, and waits for more. Only Java and confluent-kafka
+    /// are supported.
     pub fn tail(self, address: &str, topic: &str, settings: &[&str]) -> Consumer {
         let process = Process::spawn(self.program("consume", address, topic).arg("follow=true").args(settings));
         Consumer { process, taken_bytes: 0 }
@@ -67,12 +73,13 @@ impl Client {
         parse_records(self.try_consume(address, topic))
     }
 
-    /// [`Self::consume`] with settings.
+    /// Like [`Self::consume`], with settings.
     pub fn consume_with(self, address: &str, topic: &str, settings: &[&str]) -> Vec<(Position, Record)> {
         parse_records(self.run_consumer(address, topic, None, settings))
     }
 
-    /// [`Self::consume`] at an isolation level, `read_committed` or `read_uncommitted`. For Java and confluent-kafka.
+    /// Like [`Self::consume`], at the isolation level `read_committed` or `read_uncommitted`. Only Java and
+    /// confluent-kafka are supported.
     pub fn consume_at(self, address: &str, topic: &str, level: &str) -> Vec<(Position, Record)> {
         self.consume_with(address, topic, &[&format!("isolation.level={level}")])
     }
@@ -82,7 +89,7 @@ impl Client {
         parse_records(self.run_consumer(address, topic, Some(offset), &[]))
     }
 
-    /// [`Self::consume`] for when it may fail.
+    /// Like [`Self::consume`], but returns the program's output so that the test can expect a failure.
     pub fn try_consume(self, address: &str, topic: &str) -> Outcome {
         self.run_consumer(address, topic, None, &[])
     }
@@ -103,7 +110,7 @@ impl Client {
         }
     }
 
-    /// The brokers that this client is shown. Not for kafka-python.
+    /// Returns the brokers that this client is shown. kafka-python is not supported.
     pub fn brokers(self, address: &str, topic: &str) -> Vec<Broker> {
         let broker = |id: &str, address: &str| Broker { id: id.parse().expect("an id"), address: address.to_owned() };
         if self == Self::Kcat {
@@ -129,7 +136,7 @@ impl Client {
 
     fn program(self, command: &str, address: &str, topic: &str) -> Command {
         let mut program = match self {
-            Self::Java => java(BRIEF_JVM, "Client"),
+            Self::Java => java(SHORT_LIVED_JVM, "Client"),
             Self::Confluent => python("confluent.py"),
             Self::KafkaPython => python("kafka_python.py"),
             Self::Sarama => isolated(installed("bin/go-producer")),
@@ -149,14 +156,14 @@ fn parse_record(line: &str) -> (Position, Record) {
     (Position::parse(partition, offset), Record::parse(record))
 }
 
-/// A client program that is tailing.
+/// A running consumer that keeps waiting for new records.
 pub struct Consumer {
     process: Process,
     taken_bytes: usize,
 }
 
 impl Consumer {
-    /// What it has read since the last call.
+    /// Returns the records that it has read since the last call.
     #[track_caller]
     pub fn take(&mut self) -> Vec<(Position, Record)> {
         assert!(self.process.is_running(), "the consumer has exited");
@@ -177,7 +184,7 @@ impl Consumer {
         self.wait_for_records(count)
     }
 
-    /// Waits until it has read at least `count` records, and gives them all in the order read.
+    /// Waits until it has read at least `count` records, and returns them all in the order read.
     #[track_caller]
     pub fn wait_for_records(&mut self, count: usize) -> Vec<(Position, Record)> {
         let has_all = |lines: &String| lines.ends_with('\n') && lines.lines().count() >= count;
@@ -189,7 +196,8 @@ impl Consumer {
 }
 
 impl Drop for Consumer {
-    /// A failure shows which partitions are short, and whether the consumer stopped or skipped records.
+    /// If the test is failing, prints how far each partition was read. That shows whether the consumer stopped or
+    /// skipped records.
     fn drop(&mut self) {
         if !std::thread::panicking() {
             return;
@@ -207,15 +215,15 @@ impl Drop for Consumer {
     }
 }
 
-/// kcat, pointed at a topic.
+/// Returns a kcat command for this broker and topic.
 pub fn kcat(address: &str, topic: &str) -> Command {
     let mut kcat = isolated(installed("bin/kcat"));
-    // Without a home it reads no configuration file of the user's.
+    // Without `HOME`, kcat does not read the user's configuration file.
     kcat.env_remove("HOME").args(["-m", "60", "-b", address, "-t", topic]);
     kcat
 }
 
-/// A client program that is producing.
+/// A running producer.
 pub struct Producer {
     process: Process,
     sent: Vec<Record>,
@@ -245,7 +253,7 @@ impl Producer {
         self.wait_for_acknowledged(self.sent.len());
     }
 
-    /// Asserts that every record was acknowledged, and gives each with its position, in the order sent.
+    /// Asserts that every record was acknowledged, and returns each with its position, in the order sent.
     pub fn finish(self) -> Vec<(Position, Record)> {
         let mut positions = vec![None; self.sent.len()];
         for [index, partition, offset] in self.process.finish().success().lines().map(fields) {

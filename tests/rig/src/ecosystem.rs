@@ -1,4 +1,4 @@
-//! What is built on Kafka's clients: Streams, Connect, MirrorMaker 2 and Spark.
+//! Software that is built on Kafka's clients: Streams, Connect, MirrorMaker 2 and Spark.
 
 use std::fs;
 use std::ops::Range;
@@ -9,31 +9,32 @@ use tempfile::TempDir;
 
 use crate::client::parse_records;
 use crate::port::unused_address;
-use crate::tools::{BRIEF_JVM, installed, java_of, python_of};
+use crate::tools::{SHORT_LIVED_JVM, installed, java_of, python_of};
 use crate::{Http, Position, Process, Record, Tool};
 
 /// The Streams application `tests/clients/streams/Counts.java`. Needs [`Tool::Streams`].
 pub fn streams_counts(input: &str, output: &str, state: &TempDir) -> Command {
-    // RocksDB unpacks its library, which a killed JVM leaves behind.
+    // RocksDB unpacks its library into the temporary directory, where a killed JVM would leave it behind.
     let scratch = format!("-Djava.io.tmpdir={}", state.path().display());
-    let mut counts = java_of(Tool::Streams, &[BRIEF_JVM, &[&scratch]].concat(), "Counts");
+    let mut counts = java_of(Tool::Streams, &[SHORT_LIVED_JVM, &[&scratch]].concat(), "Counts");
     counts.args([input, output]).arg(format!("state.dir={}", state.path().display()));
     counts
 }
 
-/// What Spark's Kafka source reads between two times: first as a batch, then as a stream, which has no end time.
-/// Needs [`Tool::Spark`].
+/// Returns what Spark's Kafka source reads between two times: first as a batch, and then as a stream, which has no end
+/// time. Needs [`Tool::Spark`].
 pub fn spark_replay(address: &str, topic: &str, times_ms: Range<i64>) -> [Vec<(Position, Record)>; 2] {
-    ["batch", "stream"].map(|how| {
+    ["batch", "stream"].map(|mode| {
         let home = TempDir::new().expect("create Spark's directory");
         let mut spark = spark("spark_replay.py", home.path());
         spark.arg(installed("spark/jars"));
-        spark.args([how, address, topic]).args([times_ms.start, times_ms.end].map(|time| time.to_string()));
+        spark.args([mode, address, topic]).args([times_ms.start, times_ms.end].map(|time| time.to_string()));
         parse_records(Process::run(&mut spark, []))
     })
 }
 
-/// A script of `tests/clients/python` that uses PySpark, which leaves its files in `home`. Needs [`Tool::Spark`].
+/// Returns a command for a PySpark script in `tests/clients/python`. Spark leaves its files in `home`. Needs
+/// [`Tool::Spark`].
 pub fn spark(script: &str, home: &std::path::Path) -> Command {
     let mut spark = python_of(&installed("spark/venv"), script);
     spark.current_dir(home).env("SPARK_LOCAL_IP", "127.0.0.1").env("SPARK_LOCAL_HOSTNAME", "localhost");
@@ -51,22 +52,22 @@ pub struct Worker {
 }
 
 impl Worker {
-    /// What `connect-distributed.sh` runs, on these `name=value` lines.
+    /// Starts what `connect-distributed.sh` runs, with these `name=value` lines as its settings.
     pub fn connect(properties: &str) -> Self {
         Self::start("org.apache.kafka.connect.cli.ConnectDistributed", properties)
     }
 
-    /// What `connect-mirror-maker.sh` runs, on these `name=value` lines.
+    /// Starts what `connect-mirror-maker.sh` runs, with these `name=value` lines as its settings.
     pub fn mirror_maker(properties: &str) -> Self {
         Self::start("org.apache.kafka.connect.mirror.MirrorMaker", properties)
     }
 
     fn start(class: &str, properties: &str) -> Self {
         let (home, rest_address) = (TempDir::new().expect("create the worker's directory"), unused_address());
-        // Otherwise it scans every jar for plugins.
+        // Without `service_load`, the worker scans every jar for plugins.
         let properties = format!("{properties}\nlisteners=http://{rest_address}\nplugin.discovery=service_load\n");
         fs::write(home.path().join("worker.properties"), properties).expect("write the worker's settings");
-        let mut command = java_of(Tool::Connect, BRIEF_JVM, class);
+        let mut command = java_of(Tool::Connect, SHORT_LIVED_JVM, class);
         command.arg("worker.properties").current_dir(&home);
         Self { process: Process::spawn(&mut command), command, rest_address, _home: home }
     }
@@ -75,20 +76,20 @@ impl Worker {
     #[track_caller]
     pub fn create_connector(&mut self, name: &str, config: &Value) {
         self.wait_until_healthy();
-        // It refuses with 409 during a rebalance.
+        // The worker responds with 409 during a rebalance.
         let (path, http) = (format!("/connectors/{name}/config"), Http::new(&self.rest_address));
-        let put = || Some(http.send("PUT", &path, config.to_string())).filter(|answer| answer.status != 409);
+        let put = || Some(http.send("PUT", &path, config.to_string())).filter(|response| response.status != 409);
         self.wait_for("it takes the connector", put).expect(201);
     }
 
-    /// The answer of its REST API.
+    /// Sends a GET to the worker's REST API, and returns the response's JSON.
     #[track_caller]
     pub fn get(&mut self, path: &str) -> Value {
         self.wait_until_healthy();
         Http::new(&self.rest_address).get(path).ok()
     }
 
-    /// Polls until `attempt` gives a value, and fails as soon as the worker has exited or one of its tasks has failed.
+    /// Polls until `attempt` returns a value, and fails as soon as the worker has exited or one of its tasks has failed.
     #[track_caller]
     pub fn wait_for<T>(&mut self, what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
         self.process.wait_for(what, |process| {
@@ -97,12 +98,12 @@ impl Worker {
         })
     }
 
-    /// SIGKILL.
+    /// Sends SIGKILL.
     pub fn kill(&mut self) {
         self.process.kill();
     }
 
-    /// SIGTERM, and the wait for its exit.
+    /// Sends SIGTERM, and waits for the worker to exit.
     pub fn terminate(&mut self) {
         self.process.terminate();
     }
@@ -116,6 +117,8 @@ impl Worker {
     #[track_caller]
     fn wait_until_healthy(&mut self) {
         let http = Http::new(&self.rest_address);
-        self.wait_for("it is healthy", || http.try_send("GET", "/health", "").ok().filter(|got| got.status == 200));
+        self.wait_for("it is healthy", || {
+            http.try_send("GET", "/health", "").ok().filter(|response| response.status == 200)
+        });
     }
 }

@@ -6,26 +6,27 @@ use std::net::TcpStream;
 
 use serde_json::Value;
 
-use crate::wait::PATIENCE;
+use crate::wait::DEFAULT_TIMEOUT;
 
+/// A client of one address, with the headers that it sends in every request.
 #[derive(Clone)]
 pub struct Http {
     address: String,
     headers: BTreeMap<String, String>,
 }
 
-/// A request that has been sent.
+/// A request that has been sent, and whose response has not been read yet.
 pub struct Pending(BufReader<TcpStream>);
 
 #[derive(Debug)]
 pub struct Answer {
     pub status: u16,
-    /// By their names in lower case.
+    /// The headers, by their names in lower case.
     pub headers: BTreeMap<String, String>,
     pub body: String,
 }
 
-/// Server-sent events.
+/// A stream of server-sent events.
 pub struct Events(BufReader<TcpStream>);
 
 #[derive(Debug, Default, Clone, PartialEq, Eq)]
@@ -41,7 +42,7 @@ impl Http {
         Self { address: address.into(), headers: headers.map(|(name, value)| (name.into(), value.into())).into() }
     }
 
-    /// The same client with one more header, or with another value for one. `name` is in lower case.
+    /// Returns the same client with one more header, or with another value for a header. `name` must be in lower case.
     #[must_use]
     pub fn with(&self, name: &str, value: &str) -> Self {
         let mut other = self.clone();
@@ -61,31 +62,33 @@ impl Http {
 
     #[track_caller]
     pub fn send(&self, method: &str, path: &str, body: impl AsRef<[u8]>) -> Answer {
-        self.try_send(method, path, body).expect("an answer")
+        self.try_send(method, path, body).expect("a response")
     }
 
     pub fn try_send(&self, method: &str, path: &str, body: impl AsRef<[u8]>) -> io::Result<Answer> {
         self.begin(method, path, body)?.answer()
     }
 
+    /// Sends a request, and returns without waiting for its response.
     pub fn begin(&self, method: &str, path: &str, body: impl AsRef<[u8]>) -> io::Result<Pending> {
         let mut socket = TcpStream::connect(&self.address)?;
-        socket.set_read_timeout(Some(PATIENCE))?;
+        socket.set_read_timeout(Some(DEFAULT_TIMEOUT))?;
         socket.set_nodelay(true)?;
         let mut headers = self.headers.clone();
         headers.entry("content-length".into()).or_insert(body.as_ref().len().to_string());
         let lines = String::from_iter(headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")));
         socket.write_all(format!("{method} {path} HTTP/1.0\r\n{lines}\r\n").as_bytes())?;
-        // A server that refuses early stops reading. Its answer says why.
+        // A write error is ignored, because a server that refuses a request early stops reading it. The response says
+        // why.
         let _ = socket.write_all(body.as_ref());
         Ok(Pending(BufReader::new(socket)))
     }
 
-    /// Returns once the stream has begun.
+    /// Requests a stream of server-sent events, and returns once it has begun.
     #[track_caller]
     pub fn events(&self, path: &str) -> Events {
         let mut pending = self.begin("GET", path, "").expect("send a request");
-        let head = pending.head().expect("an answer");
+        let head = pending.read_head().expect("a response");
         assert_eq!((head.status, &*head.headers["content-type"]), (200, "text/event-stream"));
         Events(pending.0)
     }
@@ -93,14 +96,14 @@ impl Http {
 
 impl Pending {
     pub fn answer(mut self) -> io::Result<Answer> {
-        let mut answer = self.head()?;
-        let size_bytes = answer.headers.get("content-length").and_then(|size| size.parse().ok());
-        self.0.take(size_bytes.unwrap_or(u64::MAX)).read_to_string(&mut answer.body)?;
-        Ok(answer)
+        let mut response = self.read_head()?;
+        let size_bytes = response.headers.get("content-length").and_then(|size| size.parse().ok());
+        self.0.take(size_bytes.unwrap_or(u64::MAX)).read_to_string(&mut response.body)?;
+        Ok(response)
     }
 
-    fn head(&mut self) -> io::Result<Answer> {
-        let lines = paragraph(&mut self.0)?;
+    fn read_head(&mut self) -> io::Result<Answer> {
+        let lines = read_until_blank_line(&mut self.0)?;
         let status = lines.first().and_then(|line| line.split(' ').nth(1)?.parse().ok());
         let status = status.ok_or_else(|| io::Error::other(format!("not HTTP: {lines:?}")))?;
         let pairs = lines[1..].iter().filter_map(|line| line.split_once(':'));
@@ -110,11 +113,11 @@ impl Pending {
 }
 
 impl Answer {
-    /// Asserts the status, and gives the body's JSON, or null if there is no body.
+    /// Asserts the status, and returns the body's JSON, or null if there is no body.
     #[track_caller]
     pub fn expect(&self, status: u16) -> Value {
         assert_eq!(self.status, status, "{}", self.body);
-        if self.body.is_empty() { Value::Null } else { serde_json::from_str(&self.body).expect("an answer in JSON") }
+        if self.body.is_empty() { Value::Null } else { serde_json::from_str(&self.body).expect("a response in JSON") }
     }
 
     #[track_caller]
@@ -122,7 +125,7 @@ impl Answer {
         self.expect(200)
     }
 
-    /// Asserts a problem document with `text` somewhere in its detail, and gives it.
+    /// Asserts that the body is a problem document with `text` somewhere in its detail, and returns the document.
     #[track_caller]
     pub fn assert_problem(&self, status: u16, text: &str) -> Value {
         let problem = self.expect(status);
@@ -136,13 +139,13 @@ impl Iterator for Events {
     type Item = Event;
 
     fn next(&mut self) -> Option<Event> {
-        let lines = paragraph(&mut self.0).expect("read an event");
+        let lines = read_until_blank_line(&mut self.0).expect("read an event");
         let field = |name: &str| lines.iter().find_map(|line| line.strip_prefix(name)).map(str::to_owned);
         (!lines.is_empty()).then(|| Event { name: field("event: "), id: field("id: "), data: field("data: ") })
     }
 }
 
-/// The lines before the next blank one.
-fn paragraph(socket: &mut BufReader<TcpStream>) -> io::Result<Vec<String>> {
+/// Reads the lines before the next blank one.
+fn read_until_blank_line(socket: &mut BufReader<TcpStream>) -> io::Result<Vec<String>> {
     socket.lines().take_while(|line| !line.as_ref().is_ok_and(String::is_empty)).collect()
 }

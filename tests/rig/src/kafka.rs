@@ -7,7 +7,7 @@ use std::process::Command;
 use tempfile::TempDir;
 
 use crate::port::unused_address;
-use crate::tools::{BRIEF_JVM, java};
+use crate::tools::{SHORT_LIVED_JVM, java};
 use crate::{Process, Usage};
 
 /// The heap and collector that Kafka's start scripts choose.
@@ -29,7 +29,8 @@ pub struct Kafka {
 }
 
 impl Kafka {
-    /// Starts it with Kafka's defaults, but for what a lone broker needs and the `name=value` lines of `settings`.
+    /// Starts a broker with Kafka's defaults, except for what a single broker needs and the `name=value` lines of
+    /// `settings`.
     pub fn start(settings: &[&str]) -> Self {
         let home = TempDir::new().expect("create Kafka's directory");
         let (address, controller) = (unused_address(), unused_address());
@@ -59,7 +60,7 @@ impl Kafka {
         &self.address
     }
 
-    /// Its warnings so far, and its log cleaner's reports.
+    /// Returns the broker's warnings so far, and its log cleaner's reports.
     pub fn log(&self) -> String {
         self.process.stderr()
     }
@@ -76,7 +77,8 @@ impl Kafka {
     }
 }
 
-/// What the script `kafka-NAME.sh` runs, or for a tool of Kafka's system tests would run.
+/// Returns the command that the script `kafka-NAME.sh` runs. The tools of Kafka's system tests, which have no script,
+/// are named in the same way.
 pub fn kafka_tool(name: &str) -> Command {
     let class = match name {
         "acls" => "org.apache.kafka.tools.AclCommand",
@@ -98,5 +100,5 @@ pub fn kafka_tool(name: &str) -> Command {
         "transactional-message-copier" => "org.apache.kafka.tools.TransactionalMessageCopier",
         _ => panic!("the rig knows no Kafka tool called {name}"),
     };
-    java(BRIEF_JVM, class)
+    java(SHORT_LIVED_JVM, class)
 }

@@ -1,10 +1,10 @@
-//! Real processes for tests and benchmarks: Siltlog, MinIO, Kafka and their clients, and a proxy before MinIO.
+//! Starts real processes for tests and benchmarks: Siltlog, MinIO, Kafka and their clients, and a proxy in front of
+//! MinIO.
 //!
-//! Everything listens on loopback, blocks until it is ready, and is killed when dropped. What goes wrong panics, and
+//! Everything listens on loopback, blocks until it is ready, and is killed when it is dropped. Any failure panics, and
 //! a process that is dropped during a panic prints the end of its log. The rig knows Siltlog only as a binary.
 
 mod balancer;
-mod cable;
 mod client;
 mod ecosystem;
 mod http;
@@ -12,6 +12,7 @@ mod kafka;
 mod members;
 mod minio;
 mod node;
+mod peer_link;
 mod port;
 mod process;
 mod proxy;
@@ -25,7 +26,6 @@ mod wait;
 use std::sync::LazyLock;
 
 pub use balancer::LoadBalancer;
-pub use cable::Cable;
 pub use client::{Broker, Client, Consumer, Producer, kcat};
 pub use ecosystem::{Worker, spark, spark_replay, streams_counts};
 pub use http::{Answer, Event, Events, Http, Pending};
@@ -33,6 +33,7 @@ pub use kafka::{Kafka, kafka_tool};
 pub use members::{Library, Members, Transcript};
 pub use minio::{ACCESS_KEY, SECRET_KEY};
 pub use node::Node;
+pub use peer_link::Cable;
 pub use port::{unused_address, unused_host};
 pub use process::{Outcome, Parent, Process, Usage};
 pub use proxy::{Fault, Faults, Kind, Multipart, Proxy, Request, Tally};

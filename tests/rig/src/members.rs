@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use crate::record::fields;
-use crate::tools::{BRIEF_JVM, installed, isolated, java, python, tests_directory};
+use crate::tools::{SHORT_LIVED_JVM, installed, isolated, java, python, tests_directory};
 use crate::{Process, Tool};
 
+/// A client library whose consumers can join a group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Library {
     Java,
-    /// librdkafka.
+    /// confluent-kafka, which uses librdkafka.
     Confluent,
     KafkaPython,
     Aiokafka,
@@ -21,10 +22,10 @@ pub enum Library {
     KafkaGo,
 }
 
-/// One process, with some members of some groups.
+/// One process that runs some members of one or more groups.
 pub struct Members(Process);
 
-/// What members have printed.
+/// The lines that members have printed, which say what they have read and committed.
 #[derive(Default)]
 pub struct Transcript(String);
 
@@ -38,10 +39,10 @@ impl Library {
         }
     }
 
-    /// Starts so many members of each group.
+    /// Starts a process with the given number of members for each group.
     pub fn join(self, bootstrap: &str, topic: &str, groups: &[(&str, usize)], options: &[&str]) -> Members {
-        let (mut program, first) = match self {
-            Self::Java => (java(BRIEF_JVM, "Members"), None),
+        let (mut program, first_argument) = match self {
+            Self::Java => (java(SHORT_LIVED_JVM, "Members"), None),
             Self::Confluent => (python("members.py"), Some("confluent".into())),
             Self::KafkaPython => (python("members.py"), Some("kafka-python".into())),
             Self::Aiokafka => (python("members.py"), Some("aiokafka".into())),
@@ -51,7 +52,7 @@ impl Library {
             Self::KafkaGo => (isolated(installed("bin/go-members")), Some("kafka-go".into())),
         };
         let groups = Vec::from_iter(groups.iter().map(|(group, count)| format!("{group}:{count}"))).join(",");
-        program.env("NODE_PATH", installed("node/node_modules")).args(first).args([bootstrap, topic, &groups]);
+        program.env("NODE_PATH", installed("node/node_modules")).args(first_argument).args([bootstrap, topic, &groups]);
         Members(Process::spawn(program.args(options)))
     }
 }
@@ -69,13 +70,13 @@ impl Members {
         assert!(self.0.is_running(), "the members have exited");
     }
 
-    /// SIGKILL.
+    /// Sends SIGKILL, and returns what the members had printed.
     pub fn kill(mut self) -> Transcript {
         self.0.kill();
         self.transcript()
     }
 
-    /// Has the members close, which for all but static ones is to leave their groups.
+    /// Closes the consumers, and returns what they printed. All but static members leave their groups when they close.
     pub fn close(self) -> Transcript {
         Transcript(self.0.finish().success())
     }
@@ -95,15 +96,15 @@ impl Transcript {
     /// more than once, it committed at most once.
     #[track_caller]
     pub fn assert_read_all_and_repeated_only_uncommitted(&self, group: &str, topic: &str, ends: &[i64]) {
-        let [read, committed] = ["read", "committed"].map(|verb| self.runs(verb, group, topic));
+        let [read, committed] = ["read", "committed"].map(|verb| self.ranges(verb, group, topic));
         for (partition, end) in ends.iter().enumerate() {
             let mut next = 0;
-            for run in read.get(&partition).into_iter().flatten() {
-                assert!(run.start <= next, "{group} skipped {next}..{} of partition {partition}", run.start);
-                next = next.max(run.end);
+            for range in read.get(&partition).into_iter().flatten() {
+                assert!(range.start <= next, "{group} skipped {next}..{} of partition {partition}", range.start);
+                next = next.max(range.end);
             }
             assert_eq!(next, *end, "{group} did not read partition {partition} to its end");
-            for pair in committed.get(&partition).into_iter().flat_map(|runs| runs.windows(2)) {
+            for pair in committed.get(&partition).into_iter().flat_map(|ranges| ranges.windows(2)) {
                 assert!(pair[0].end <= pair[1].start, "{group} committed both of {pair:?} in partition {partition}");
             }
         }
@@ -112,17 +113,17 @@ impl Transcript {
 
     /// The offsets in one partition's lines that begin with `verb`, each as often as it was printed.
     pub fn offsets(&self, verb: &str, group: &str, topic: &str, partition: usize) -> Vec<i64> {
-        self.runs(verb, group, topic).remove(&partition).into_iter().flatten().flatten().collect()
+        self.ranges(verb, group, topic).remove(&partition).into_iter().flatten().flatten().collect()
     }
 
-    /// For each partition, in order of their starts.
-    fn runs(&self, verb: &str, group: &str, topic: &str) -> BTreeMap<usize, Vec<Range<i64>>> {
-        let (mut runs, prefix) = (BTreeMap::<usize, Vec<Range<i64>>>::new(), format!("{verb}\t{group}\t{topic}\t"));
+    /// Returns each partition's offset ranges from the lines that begin with `verb`, sorted by their starts.
+    fn ranges(&self, verb: &str, group: &str, topic: &str) -> BTreeMap<usize, Vec<Range<i64>>> {
+        let (mut ranges, prefix) = (BTreeMap::<usize, Vec<Range<i64>>>::new(), format!("{verb}\t{group}\t{topic}\t"));
         for line in self.0.lines().filter_map(|line| line.strip_prefix(&prefix)) {
             let [partition, first, end] = fields(line).map(|field| field.parse::<i64>().expect("a number"));
-            runs.entry(partition as usize).or_default().push(first..end);
+            ranges.entry(partition as usize).or_default().push(first..end);
         }
-        runs.values_mut().for_each(|runs| runs.sort_by_key(|run| run.start));
-        runs
+        ranges.values_mut().for_each(|ranges| ranges.sort_by_key(|range| range.start));
+        ranges
     }
 }

@@ -15,7 +15,7 @@ pub const ACCESS_KEY: &str = "siltlog-test";
 pub const SECRET_KEY: &str = "siltlog-test-secret";
 
 pub(crate) const BUCKET: &str = "bucket";
-/// Stores lie below a prefix, as most real ones do.
+/// The store lies below a prefix, as most real ones do.
 pub(crate) const PREFIX: &str = "logs/main";
 pub(crate) const REGION: &str = "us-east-1";
 
@@ -34,7 +34,8 @@ impl Minio {
         Self { process: launch(&home, &address), home, address }
     }
 
-    /// MinIO's API lists uploads only for a given key, but on its drive each is a folder in a folder for its key.
+    /// Counts the unfinished multipart uploads. MinIO's API lists them only for a given key, so this looks at its
+    /// drive, where each upload is a folder inside a folder for its key.
     pub fn unfinished_uploads(&self) -> usize {
         let entries = |folder| fs::read_dir(folder).into_iter().flatten().flatten();
         entries(self.home.path().join("drive/.minio.sys/multipart")).flat_map(|key| entries(key.path())).count()
@@ -72,7 +73,8 @@ fn launch(home: &TempDir, address: &str) -> Process {
     process
 }
 
-/// A client for the whole bucket. Without explicit keys object_store would ask the instance metadata service.
+/// Returns a client for the whole bucket. Its keys are explicit, because otherwise object_store would ask the instance
+/// metadata service.
 pub(crate) fn connect(address: &str) -> AmazonS3 {
     AmazonS3Builder::new()
         .with_endpoint(format!("http://{address}"))

@@ -9,11 +9,12 @@ use tempfile::TempDir;
 use crate::port::unused_address;
 use crate::{Http, Outcome, Process, Siltlog, Usage, wait_until};
 
-/// On S3 it gets a cache directory of its own, unless its flags name one. On a directory it gets none.
+/// A `siltlog serve` process that can be restarted at the same Kafka address. On S3 it gets a cache directory of its
+/// own, unless its flags name one. On a directory it gets none.
 pub struct Node {
     process: Process,
-    /// Kept so that a failure shows their logs too.
-    earlier: Vec<Process>,
+    /// The processes from before each restart, which are kept so that a failure shows their logs too.
+    earlier_processes: Vec<Process>,
     launcher: Launcher,
     http_address: String,
 }
@@ -22,10 +23,11 @@ impl Node {
     pub(crate) fn start(siltlog: &Siltlog, flags: &[&str]) -> Self {
         let mut launcher = Launcher::new(siltlog, flags);
         let (process, http_address) = launcher.listen();
-        Self { process, earlier: Vec::new(), launcher, http_address }
+        Self { process, earlier_processes: Vec::new(), launcher, http_address }
     }
 
-    pub(crate) fn refusal(siltlog: &Siltlog, flags: &[&str]) -> Outcome {
+    /// Runs a node that is expected to exit without ever listening.
+    pub(crate) fn run_until_refused(siltlog: &Siltlog, flags: &[&str]) -> Outcome {
         let mut launcher = Launcher::new(siltlog, flags);
         let mut process = Process::spawn(&mut launcher.command);
         wait_until("the node exits", || {
@@ -35,7 +37,7 @@ impl Node {
         process.finish()
     }
 
-    /// The Kafka door's `host:port`, which restarts keep.
+    /// The `host:port` of the Kafka listener, which stays the same across restarts.
     pub fn address(&self) -> &str {
         &self.launcher.kafka_address
     }
@@ -48,7 +50,7 @@ impl Node {
         &self.http_address
     }
 
-    /// What the present process has written to stderr.
+    /// Returns what the current process has written to stderr.
     pub fn log(&self) -> String {
         self.process.stderr()
     }
@@ -57,12 +59,12 @@ impl Node {
         self.process.usage()
     }
 
-    /// Its memory now, where [`Self::usage`] has the peak.
+    /// Returns the node's resident memory now. [`Self::usage`] has the peak.
     pub fn rss_bytes(&self) -> u64 {
         self.process.memory_bytes("VmRSS:").expect("the node is running")
     }
 
-    /// A path as the process sees it.
+    /// Returns a path through which the test reaches what the node sees at `path`, in the node's own mount namespace.
     pub fn view_of(&self, path: &Path) -> PathBuf {
         format!("/proc/{}/root{}", self.process.id(), path.display()).into()
     }
@@ -71,17 +73,17 @@ impl Node {
         self.process.is_running()
     }
 
-    /// SIGKILL.
+    /// Sends SIGKILL.
     pub fn kill(&mut self) {
         self.process.kill();
     }
 
-    /// Holds it still with SIGSTOP while `meanwhile` runs.
+    /// Pauses the node with SIGSTOP while `meanwhile` runs.
     pub fn pause_during<T>(&mut self, meanwhile: impl FnOnce() -> T) -> T {
         self.process.pause_during(meanwhile)
     }
 
-    /// SIGTERM, and the exit status that follows.
+    /// Sends SIGTERM, and returns the exit status.
     pub fn terminate(&mut self) -> ExitStatus {
         self.process.terminate()
     }
@@ -90,7 +92,7 @@ impl Node {
     pub fn restart(&mut self) {
         assert!(!self.is_running(), "kill or terminate the node first");
         let (process, http_address) = self.launcher.listen();
-        self.earlier.push(std::mem::replace(&mut self.process, process));
+        self.earlier_processes.push(std::mem::replace(&mut self.process, process));
         self.http_address = http_address;
     }
 
@@ -118,6 +120,7 @@ impl Node {
     }
 }
 
+/// What stays the same when a node is restarted.
 struct Launcher {
     command: Command,
     kafka_address: String,
@@ -135,7 +138,7 @@ impl Launcher {
         Self { command, kafka_address, cache }
     }
 
-    /// Gives the process and its HTTP address.
+    /// Starts the process, waits until it listens, and returns it with its HTTP address.
     fn listen(&mut self) -> (Process, String) {
         let mut process = Process::spawn(&mut self.command);
         assert_eq!(process.wait_for_line(0), format!("kafka listening on {}", self.kafka_address));

@@ -4,10 +4,11 @@ use std::net::TcpListener;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-/// Below the range that the kernel hands out, where any connection could take the port while its server is down.
+/// These ports are below the kernel's ephemeral range, in which any connection could take a port while its server is
+/// down.
 const PORTS: Range<u32> = 20_000..32_000;
 
-/// A loopback address that is free now, and that this process has not given out before.
+/// Returns a loopback address that is free now, and that this process has not given out before.
 pub fn unused_address() -> String {
     static TAKEN: AtomicU32 = AtomicU32::new(0);
     // Test processes that run side by side start far apart.
@@ -19,7 +20,7 @@ pub fn unused_address() -> String {
         .expect("a free port on loopback")
 }
 
-/// A loopback address of its own, for programs whose ports are fixed.
+/// Returns a loopback IP address for the caller alone, for programs whose ports are fixed.
 pub fn unused_host() -> String {
     static TAKEN: AtomicU32 = AtomicU32::new(0);
     let (process, number) = (std::process::id(), TAKEN.fetch_add(1, Ordering::Relaxed));

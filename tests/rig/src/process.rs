@@ -9,7 +9,7 @@ use std::time::Duration;
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
-use crate::wait::{PATIENCE, wait_within};
+use crate::wait::{DEFAULT_TIMEOUT, wait_within};
 
 /// A running child. Its output goes to files, so it never blocks on a full pipe.
 pub struct Process {
@@ -17,7 +17,7 @@ pub struct Process {
     child: Child,
     input: Option<mpsc::Sender<Vec<u8>>>,
     output: TempDir,
-    patience: Duration,
+    timeout: Duration,
 }
 
 impl Process {
@@ -33,7 +33,7 @@ impl Process {
         let (input, queued) = mpsc::channel::<Vec<u8>>();
         // A write fails only if the child stopped reading, which its exit status will explain.
         std::thread::spawn(move || queued.iter().try_for_each(|bytes| stdin.write_all(&bytes)));
-        Self { description, child, input: Some(input), output, patience: PATIENCE }
+        Self { description, child, input: Some(input), output, timeout: DEFAULT_TIMEOUT }
     }
 
     /// Runs `command` to its end with `input` on stdin.
@@ -44,8 +44,8 @@ impl Process {
     }
 
     /// Changes how long a wait on this process may take before it counts as a hang.
-    pub fn with_patience(mut self, patience: Duration) -> Self {
-        self.patience = patience;
+    pub fn with_patience(mut self, timeout: Duration) -> Self {
+        self.timeout = timeout;
         self
     }
 
@@ -54,7 +54,7 @@ impl Process {
         let _ = self.input.as_ref().expect("stdin is open").send(bytes.into());
     }
 
-    /// What it has printed so far.
+    /// Returns what it has printed so far.
     pub fn stdout(&self) -> String {
         self.read("stdout")
     }
@@ -71,11 +71,11 @@ impl Process {
         self.child.try_wait().expect("poll a child").is_none()
     }
 
-    /// Polls until `attempt` gives a value, and fails as soon as the process has exited without that.
+    /// Polls until `attempt` returns a value, and fails as soon as the process has exited without that.
     #[track_caller]
     pub fn wait_for<T>(&mut self, what: &str, mut attempt: impl FnMut(&Self) -> Option<T>) -> T {
-        wait_within(self.patience, what, || {
-            // Asked first, so that the attempt sees all that an exited process wrote.
+        wait_within(self.timeout, what, || {
+            // This is checked before the attempt, so that the attempt sees all that an exited process wrote.
             let running = self.is_running();
             let value = attempt(self);
             assert!(value.is_some() || running, "`{}` exited while we waited until {what}", self.description);
@@ -98,35 +98,38 @@ impl Process {
         Outcome { command: self.description.clone(), status, stdout: self.stdout(), stderr: self.stderr() }
     }
 
-    /// [`Self::finish`], with what it used over its life. Its memory is last seen up to one poll before the exit.
+    /// Like [`Self::finish`], and also returns the resources that the process used. Its memory is last sampled up to
+    /// one poll before it exits.
     pub fn finish_measured(mut self) -> (Outcome, Usage) {
         self.input = None;
         let mut peak_rss_bytes = 0;
         // Until it is reaped, an exited child still shows its CPU time.
-        wait_within(self.patience, &format!("`{}` exits", self.description), || {
+        wait_within(self.timeout, &format!("`{}` exits", self.description), || {
             self.peak_rss_bytes().inspect(|bytes| peak_rss_bytes = *bytes).is_none().then_some(())
         });
         let usage = Usage { cpu_seconds: self.cpu_seconds(), peak_rss_bytes };
         (self.finish(), usage)
     }
 
-    /// SIGKILL.
+    /// Sends SIGKILL, and waits for the exit.
     pub fn kill(&mut self) {
         self.child.kill().and_then(|()| self.child.wait()).expect("kill a child");
     }
 
-    /// Holds it still with SIGSTOP while `meanwhile` runs.
+    /// Pauses the process with SIGSTOP while `meanwhile` runs.
     pub fn pause_during<T>(&mut self, meanwhile: impl FnOnce() -> T) -> T {
         assert!(self.is_running(), "`{}` has exited", self.description);
         kill_process(Pid::from_child(&self.child), Signal::STOP).expect("signal a child");
         // Its threads stop one by one, some time after the signal is sent.
-        wait_within(self.patience, &format!("`{}` has stopped", self.description), || self.is_still().then_some(()));
+        wait_within(self.timeout, &format!("`{}` has stopped", self.description), || {
+            self.all_threads_stopped().then_some(())
+        });
         let result = meanwhile();
         kill_process(Pid::from_child(&self.child), Signal::CONT).expect("signal a child");
         result
     }
 
-    /// SIGTERM, and the exit status that follows.
+    /// Sends SIGTERM, and returns the exit status.
     pub fn terminate(&mut self) -> ExitStatus {
         // Once a child has been reaped its id may be another process's.
         if self.is_running() {
@@ -135,7 +138,7 @@ impl Process {
         self.wait_for_exit()
     }
 
-    /// What it has used since it started. Linux only.
+    /// Returns the resources that it has used since it started. This works only on Linux.
     pub fn usage(&self) -> Usage {
         Usage {
             cpu_seconds: self.cpu_seconds(),
@@ -143,7 +146,7 @@ impl Process {
         }
     }
 
-    fn is_still(&self) -> bool {
+    fn all_threads_stopped(&self) -> bool {
         let mut threads = fs::read_dir(format!("/proc/{}/task", self.child.id())).expect("read /proc").flatten();
         threads
             .all(|thread| fs::read_to_string(thread.path().join("status")).is_ok_and(|text| text.contains("State:\tT")))
@@ -157,7 +160,7 @@ impl Process {
         ticks as f64 / rustix::param::clock_ticks_per_second() as f64
     }
 
-    /// None once it has exited.
+    /// Returns `None` once the process has exited.
     fn peak_rss_bytes(&self) -> Option<u64> {
         self.memory_bytes("VmHWM:")
     }
@@ -174,7 +177,7 @@ impl Process {
 
     fn wait_for_exit(&mut self) -> ExitStatus {
         let what = format!("`{}` exits", self.description);
-        wait_within(self.patience, &what, || self.child.try_wait().expect("poll a child"))
+        wait_within(self.timeout, &what, || self.child.try_wait().expect("poll a child"))
     }
 
     fn read(&self, name: &str) -> String {
@@ -193,6 +196,7 @@ impl Drop for Process {
     }
 }
 
+/// The resources that a process has used.
 #[derive(Clone, Copy, Debug)]
 pub struct Usage {
     /// User and system time together.
@@ -200,7 +204,8 @@ pub struct Usage {
     pub peak_rss_bytes: u64,
 }
 
-/// A process with children of its own, which it stops if it is asked to end and would leave behind if it were killed.
+/// A process that gets SIGTERM, and not SIGKILL, when it is dropped. Use it for one that has children, which it would
+/// leave behind if it were killed.
 pub struct Parent(pub Process);
 
 impl Drop for Parent {
@@ -219,7 +224,7 @@ pub struct Outcome {
 }
 
 impl Outcome {
-    /// Asserts exit status 0, and gives stdout.
+    /// Asserts exit status 0, and returns stdout.
     #[track_caller]
     pub fn success(self) -> String {
         assert!(self.status.success(), "expected success: {self:?}");

@@ -1,4 +1,5 @@
-//! Records as the client programs read and print them (`tests/clients/README.md`), and what must hold of a log.
+//! Records as the client programs read and print them (see `tests/clients/README.md`), and assertions about a log of
+//! them.
 
 use std::collections::HashMap;
 use std::fs;
@@ -13,11 +14,12 @@ const NULL: &str = "NULL";
 pub struct Record {
     pub timestamp_ms: i64,
     pub key: Option<String>,
-    /// In order, as `a=1,a=2,b=NULL`.
+    /// The headers in order, written as `a=1,a=2,b=NULL`.
     pub headers: String,
     pub value: Option<String>,
 }
 
+/// Where a record is stored in its topic.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Position {
     pub partition: i32,
@@ -25,7 +27,7 @@ pub struct Position {
 }
 
 impl Record {
-    /// `count` compressible records over 16 keys, whose values begin `LABEL-0`, `LABEL-1` and so on.
+    /// Returns `count` compressible records over 16 keys, whose values begin `LABEL-0`, `LABEL-1` and so on.
     pub fn series(label: &str, count: usize) -> Vec<Self> {
         let record = |index: usize| Self {
             timestamp_ms: 1_767_225_600_000 + index as i64,

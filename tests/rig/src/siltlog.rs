@@ -20,7 +20,7 @@ pub struct Siltlog {
     home: PathBuf,
     env: BTreeMap<String, String>,
     pub(crate) store_url: String,
-    /// A folder, and the size of the file system that each process finds there.
+    /// A folder, and the size of the file system that is mounted there for each process.
     disk: Option<(PathBuf, usize)>,
     file_limit: Option<usize>,
 }
@@ -42,18 +42,18 @@ impl Siltlog {
         self
     }
 
-    /// On open files, which no process can raise.
+    /// Limits each process to `count` open files. The process cannot raise the limit.
     pub fn with_file_limit(self, count: usize) -> Self {
         Self { file_limit: Some(count), ..self }
     }
 
-    /// Each process gets an empty disk of its own at `folder`, which [`Node::view_of`] reaches.
+    /// Gives each process an empty disk of its own at `folder`. The test can reach it with [`Node::path_in_namespace`].
     pub fn with_disk(self, folder: &Path, size_bytes: usize) -> Self {
         std::fs::create_dir_all(folder).expect("create a mount point");
         Self { disk: Some((folder.to_owned(), size_bytes)), ..self }
     }
 
-    /// The same, reaching the store through `proxy`.
+    /// Returns a copy whose processes reach the store through `proxy`.
     pub fn through(&self, proxy: &Proxy) -> Self {
         self.clone().with_env("AWS_ENDPOINT_URL", &format!("http://{}", proxy.address()))
     }
@@ -63,7 +63,7 @@ impl Siltlog {
         self
     }
 
-    /// The store is named by `SILTLOG_STORE`, so a `--store` among `args` overrides it.
+    /// Returns a `siltlog` command. The store is named by `SILTLOG_STORE`, so a `--store` among `args` overrides it.
     pub fn command(&self, args: &[&str]) -> Command {
         let on_disk = self.disk.as_ref().map(|(folder, size_bytes)| on_disk(folder, *size_bytes, &self.binary));
         let limited = self.file_limit.map(|count| {
@@ -71,7 +71,7 @@ impl Siltlog {
             command.args(["-c", &format!(r#"ulimit -n {count} && exec "$0" "$@""#)]).arg(&self.binary);
             command
         });
-        self.surround(on_disk.or(limited).unwrap_or_else(|| isolated(&self.binary)), args)
+        self.configure(on_disk.or(limited).unwrap_or_else(|| isolated(&self.binary)), args)
     }
 
     /// Runs shell commands that find `siltlog` and the tools on their path. The first failure ends them.
@@ -79,33 +79,34 @@ impl Siltlog {
         Process::run(&mut self.program("bash", &["-euo", "pipefail", "-c", script]), [])
     }
 
-    /// Another program, with the same variables, and with `siltlog` and the tools on its path.
+    /// Returns a command for another program, with the same variables, and with `siltlog` and the tools on its path.
     pub fn program(&self, program: &str, args: &[&str]) -> Command {
         let binaries = self.binary.parent().expect("the binary is in a folder").to_owned();
         let (ours, inherited) = ([binaries, installed("bin"), installed("venv/bin")], env::var_os("PATH"));
         let path = env::join_paths(ours.into_iter().chain(env::split_paths(&inherited.unwrap_or_default())));
-        let mut command = self.surround(isolated(program), args);
+        let mut command = self.configure(isolated(program), args);
         command.env("PATH", path.expect("a path"));
         command
     }
 
-    /// Runs a command `count` times. Every third finishes; the others are killed at a random point of about such a life.
+    /// Runs a command `count` times. Every third run finishes. The others are killed at a random point within the time
+    /// that the last finished run took.
     pub fn kill_at_random(&self, args: &[&str], count: usize, seed: u64) {
-        let (mut rng, mut life) = (StdRng::seed_from_u64(seed), Duration::ZERO);
-        for turn in 0..count {
+        let (mut rng, mut full_duration) = (StdRng::seed_from_u64(seed), Duration::ZERO);
+        for number in 0..count {
             let (mut process, began) = (Process::spawn(&mut self.command(args)), Instant::now());
-            if turn % 3 == 0 {
+            if number % 3 == 0 {
                 process.finish().success();
-                life = began.elapsed();
+                full_duration = began.elapsed();
             } else {
-                let end = life.mul_f64(rng.random());
+                let end = full_duration.mul_f64(rng.random());
                 wait_until("its time is up", || began.elapsed() >= end);
                 process.kill();
             }
         }
     }
 
-    fn surround(&self, mut command: Command, args: &[&str]) -> Command {
+    fn configure(&self, mut command: Command, args: &[&str]) -> Command {
         command.args(args).current_dir(&self.home).env("HOME", &self.home).env_remove("XDG_CACHE_HOME");
         command.env("SILTLOG_STORE", &self.store_url).envs(&self.env);
         command
@@ -129,7 +130,7 @@ impl Siltlog {
         Node::start(self, flags)
     }
 
-    /// Starts a compactor alone, which has no Kafka door, and waits until it is up.
+    /// Starts a node that is only a compactor, and so has no Kafka listener, and waits until it is up.
     pub fn serve_compactor(&self, flags: &[&str]) -> Process {
         let mut command = self.command(&["serve", "--roles", "compactor", "--http-listen", "127.0.0.1:0"]);
         let mut compactor = Process::spawn(command.args(flags));
@@ -139,25 +140,26 @@ impl Siltlog {
 
     /// The Kafka addresses of the writers that `inspect` shows, sorted.
     pub fn writers(&self) -> Vec<String> {
-        self.writers_that(|_| true)
+        self.writers_where(|_| true)
     }
 
     /// The Kafka address of the sequencer that `inspect` shows.
     pub fn sequencer(&self) -> Option<String> {
-        self.writers_that(|writer| writer["is_sequencer"] == true).pop()
+        self.writers_where(|writer| writer["is_sequencer"] == true).pop()
     }
 
-    fn writers_that(&self, is_wanted: impl Fn(&Value) -> bool) -> Vec<String> {
+    fn writers_where(&self, is_wanted: impl Fn(&Value) -> bool) -> Vec<String> {
         let report: Value = serde_json::from_str(&self.run(&["inspect"]).success()).expect("a report in JSON");
         let writers = report["writers"].as_array().expect("a list").iter().filter(|writer| is_wanted(writer));
-        let mut addresses = Vec::from_iter(writers.map(|one| one["kafka_address"].as_str().expect("text").to_owned()));
+        let mut addresses =
+            Vec::from_iter(writers.map(|writer| writer["kafka_address"].as_str().expect("text").to_owned()));
         addresses.sort();
         addresses
     }
 
     /// Runs a `serve` that is expected to exit by itself, and fails if it listens instead.
     pub fn serve_until_refused(&self, flags: &[&str]) -> Outcome {
-        Node::refusal(self, flags)
+        Node::run_until_refused(self, flags)
     }
 }
 
@@ -169,7 +171,8 @@ fn on_disk(folder: &Path, size_bytes: usize, program: &Path) -> Command {
     command
 }
 
-/// Whether the calling test must return early, because this kernel lets no process have a disk of its own. That is announced.
+/// Returns whether the calling test must return early, because this kernel lets no process mount a disk of its own. If
+/// so, it prints a notice.
 #[must_use]
 pub fn skipped_without_disks() -> bool {
     let folder = tempfile::TempDir::new().expect("create a mount point");

@@ -1,4 +1,4 @@
-//! A place for a log, with a back door through which tests look at its objects and damage them.
+//! A store for a test, with direct access through which the test can inspect its objects and damage them.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -24,6 +24,7 @@ pub struct Store {
 }
 
 impl Store {
+    /// Creates a store in a temporary directory.
     pub fn directory() -> Self {
         let scratch = TempDir::new().expect("create a directory");
         let root = scratch.path().join("store");
@@ -32,7 +33,7 @@ impl Store {
         Self { url: root.display().to_string(), objects, proxy: None, minio: None, scratch }
     }
 
-    /// Needs [`Tool::Minio`](crate::Tool::Minio).
+    /// Starts a MinIO for the store. Needs [`Tool::Minio`](crate::Tool::Minio).
     pub fn minio() -> Self {
         let minio = Minio::start();
         Self {
@@ -44,13 +45,14 @@ impl Store {
         }
     }
 
-    /// MinIO behind a [`Proxy`], which only counts until it is told to do more.
+    /// Starts a MinIO behind a [`Proxy`], which only counts requests until it is told to do more.
     pub fn proxied() -> Self {
         let store = Self::minio();
         Self { proxy: store.minio.as_ref().map(|minio| Proxy::start(&minio.address)), ..store }
     }
 
-    /// A place for an export, beside this one in its folder or bucket. It lasts as long as this one does.
+    /// Returns a destination for an export, next to this store in its folder or bucket. Its objects last as long as
+    /// this store does.
     pub fn beside(&self, name: &str) -> Self {
         let (url, objects): (_, Box<dyn ObjectStore>) = match &self.minio {
             Some(minio) => {
@@ -69,7 +71,7 @@ impl Store {
         &self.url
     }
 
-    /// The host and port that S3 requests go to; none for a directory.
+    /// The host and port that S3 requests go to, or `None` for a directory.
     pub fn s3_address(&self) -> Option<&str> {
         self.proxy.as_ref().map(Proxy::address).or(self.minio.as_ref().map(|minio| minio.address.as_str()))
     }
@@ -96,7 +98,7 @@ impl Store {
         self.scratch.path()
     }
 
-    /// Writes a file in [`Self::scratch`], and gives its path.
+    /// Writes a file in [`Self::scratch`], and returns its path.
     pub fn scratch_file(&self, name: &str, contents: impl AsRef<[u8]>) -> String {
         let path = self.scratch().join(name);
         fs::write(&path, contents).expect("write a scratch file");
@@ -107,17 +109,17 @@ impl Store {
         self.proxy.as_ref().expect("the store was made by `Store::proxied`")
     }
 
-    /// A second way to the same MinIO, to count or break some processes' requests apart from the others'.
+    /// Starts a second proxy to the same MinIO, so that some processes' requests can be counted or broken separately.
     pub fn another_proxy(&self) -> Proxy {
         Proxy::start(&self.minio.as_ref().expect("the store is on MinIO").address)
     }
 
-    /// A client for code that runs in this process. It takes the same way as Siltlog, through the proxy if there is one.
+    /// Returns a client for code that runs in this process. Like Siltlog, it goes through the proxy if there is one.
     pub fn s3_client(&self) -> Arc<dyn ObjectStore> {
         Arc::new(PrefixStore::new(minio::connect(self.s3_address().expect("the store is on MinIO")), PREFIX))
     }
 
-    /// With all that is in it. Needs [`Tool::Curl`](crate::Tool::Curl).
+    /// Deletes the bucket with everything in it. Needs [`Tool::Curl`](crate::Tool::Curl).
     pub fn delete_bucket(&self) {
         self.minio.as_ref().expect("the store is on MinIO").delete_bucket();
     }
@@ -136,13 +138,13 @@ impl Store {
         self.sizes(prefix).into_keys().collect()
     }
 
-    /// [`Self::list`], with each object's size in bytes.
+    /// Like [`Self::list`], with each object's size in bytes.
     pub fn sizes(&self, prefix: &str) -> BTreeMap<String, u64> {
         let listing = self.objects.list(Some(&prefix.into())).map_ok(|object| (object.location.into(), object.size));
         RUNTIME.block_on(listing.try_collect()).expect("list the store")
     }
 
-    /// The size of all that [`Self::list`] gives.
+    /// The total size of the objects under the folder `prefix`.
     pub fn size_bytes(&self, prefix: &str) -> u64 {
         self.sizes(prefix).values().sum()
     }
@@ -157,7 +159,7 @@ impl Store {
         bytes.expect("read an object").into()
     }
 
-    /// Creates or overwrites.
+    /// Creates or overwrites an object.
     pub fn write(&self, key: &str, bytes: impl Into<Vec<u8>>) {
         RUNTIME.block_on(self.objects.put(&key.into(), bytes.into().into())).expect("write an object");
     }

@@ -1,4 +1,4 @@
-//! Certificates made with `openssl`, and `curl`. Both need [`Tool::Curl`](crate::Tool::Curl).
+//! Certificates made with `openssl`, and a `curl` that trusts them. Both need [`Tool::Curl`](crate::Tool::Curl).
 
 use std::fs;
 use std::process::Command;
@@ -8,7 +8,7 @@ use tempfile::TempDir;
 use crate::Process;
 use crate::tools::{installed, isolated};
 
-/// An authority of its own, and a certificate from it for 127.0.0.1.
+/// A new certificate authority, and a certificate from it for 127.0.0.1.
 pub struct Certificates(TempDir);
 
 const NEW_KEY: &str = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -config /dev/null";
@@ -16,41 +16,41 @@ const NEW_KEY: &str = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -no
 impl Certificates {
     pub fn issue() -> Self {
         let home = TempDir::new().expect("create a directory for certificates");
-        for rest in [
+        for arguments in [
             "-subj /CN=authority -keyout authority.key -out authority.pem -addext basicConstraints=critical,CA:true \
              -addext keyUsage=keyCertSign",
             "-subj /CN=node -keyout node.key -out node.pem -CA authority.pem -CAkey authority.key \
              -addext subjectAltName=IP:127.0.0.1 -addext authorityKeyIdentifier=keyid",
         ] {
-            let words = NEW_KEY.split(' ').chain(rest.split_whitespace());
+            let words = NEW_KEY.split(' ').chain(arguments.split_whitespace());
             Process::run(isolated(installed("bin/openssl")).args(words).current_dir(&home), []).success();
         }
         Self(home)
     }
 
-    /// Of `authority.pem`, `node.pem` or `node.key`.
+    /// Returns the path of `authority.pem`, `node.pem` or `node.key`.
     pub fn path(&self, name: &str) -> String {
         self.0.path().join(name).to_str().expect("a path in UTF-8").to_owned()
     }
 
-    /// For `siltlog serve`.
+    /// Returns the flags with which `siltlog serve` uses the certificate.
     pub fn flags(&self) -> [String; 2] {
         [format!("--tls-cert={}", self.path("node.pem")), format!("--tls-key={}", self.path("node.key"))]
     }
 
-    /// Has the node sign its own certificate, for a time that is over.
+    /// Replaces the node's certificate with a self-signed one that has expired.
     pub fn expire(&self) {
         let words = "x509 -in node.pem -key node.key -days -1 -out node.pem".split(' ');
         Process::run(isolated(installed("bin/openssl")).args(words).current_dir(&self.0), []).success();
     }
 
-    /// Puts the other's file of this name in the place of ours.
+    /// Atomically replaces the file `name` with the one from `other`.
     pub fn replace(&self, name: &str, other: &Self) {
         let staged = self.path("staged");
         fs::copy(other.path(name), &staged).and_then(|_| fs::rename(staged, self.path(name))).expect("replace a file");
     }
 
-    /// It trusts this authority alone, and fails on any status of 400 or more.
+    /// Returns a curl command that trusts only this authority, and fails on any status of 400 or more.
     pub fn curl(&self) -> Command {
         let mut curl = isolated(installed("bin/curl"));
         curl.args([

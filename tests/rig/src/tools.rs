@@ -13,12 +13,14 @@ pub enum Tool {
     Minio,
     /// MinIO's client.
     Mc,
-    /// Kafka's broker, tools and client, and our programs round them.
+    /// Kafka's broker, tools and client, and our programs that use them.
     Java,
-    /// Kafka Streams, and our application of it.
+    /// Kafka Streams, and our Streams application.
     Streams,
-    /// confluent-kafka, kafka-python, aiokafka, DuckDB, pyarrow, Playwright, Schemathesis, moto and Prometheus's parser.
+    /// confluent-kafka, kafka-python, aiokafka, DuckDB, pyarrow, Playwright, Schemathesis, moto and Prometheus's
+    /// parser.
     Python,
+    /// The flights from New York in 2013, which many tests use as records.
     Flights,
     Kcat,
     /// franz-go, sarama and kafka-go.
@@ -27,9 +29,9 @@ pub enum Tool {
     Node,
     /// The browser that Playwright drives.
     Chromium,
-    /// The reverse proxy before the nodes' HTTP ports.
+    /// The reverse proxy in front of the nodes' HTTP ports.
     Haproxy,
-    /// With `jq` and `openssl`.
+    /// curl, together with `jq` and `openssl`.
     Curl,
     Helm,
     Compose,
@@ -63,7 +65,8 @@ impl Tool {
     }
 }
 
-/// Whether the calling test must return early because a tool is missing. That is announced; with `CI=true` it fails.
+/// Returns whether the calling test must return early because a tool is missing. If so it prints a notice, or with
+/// `CI=true` it panics.
 #[must_use]
 #[track_caller]
 pub fn skipped_without(tools: &[Tool]) -> bool {
@@ -72,10 +75,10 @@ pub fn skipped_without(tools: &[Tool]) -> bool {
         return false;
     }
     let thread = std::thread::current();
-    let (test, place, missing) = (thread.name().unwrap_or("a test"), Location::caller(), missing.join(" "));
+    let (test, location, missing) = (thread.name().unwrap_or("a test"), Location::caller(), missing.join(" "));
     assert!(env::var("CI").as_deref() != Ok("true"), "{test} needs {missing}, and with CI=true nothing is skipped");
     // The test harness captures `eprintln!` and hides it when the test passes, but not this.
-    let notice = format!("\n*** SKIPPED {test} ({place}): run `tests/install {missing}` ***\n");
+    let notice = format!("\n*** SKIPPED {test} ({location}): run `tests/install {missing}` ***\n");
     std::io::stderr().write_all(notice.as_bytes()).expect("write to stderr");
     true
 }
@@ -85,12 +88,12 @@ pub fn flights_json() -> PathBuf {
     installed("flights.jsonl")
 }
 
-/// Needs [`Tool::Chromium`].
+/// The path of the browser. Needs [`Tool::Chromium`].
 pub fn chromium() -> PathBuf {
     installed("bin/chromium")
 }
 
-/// A JVM that runs `class`, one of Kafka's or of `tests/clients/java`, and logs warnings to stderr.
+/// Returns a command that runs `class`, from Kafka or from `tests/clients/java`, and logs warnings to stderr.
 pub fn java(options: &[&str], class: &str) -> Command {
     java_of(Tool::Java, options, class)
 }
@@ -103,15 +106,15 @@ pub(crate) fn java_of(tool: Tool, options: &[&str], class: &str) -> Command {
     java
 }
 
-/// For a JVM that lives a few seconds, and would spend most of them in its optimising compiler.
-pub(crate) const BRIEF_JVM: &[&str] = &["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xmx512m"];
+/// Options for a JVM that lives a few seconds, and would otherwise spend most of them in its optimising compiler.
+pub(crate) const SHORT_LIVED_JVM: &[&str] = &["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xmx512m"];
 
-/// The benchmark's producer and consumer round franz-go. Needs [`Tool::Go`].
+/// The benchmark's franz-go producer and consumer. Needs [`Tool::Go`].
 pub fn franz_flood() -> Command {
     isolated(installed("bin/go-flood"))
 }
 
-/// Runs a script of `tests/clients/python`.
+/// Returns a command that runs a script in `tests/clients/python`.
 pub fn python(script: &str) -> Command {
     python_of(&installed("venv"), script)
 }
@@ -122,7 +125,7 @@ pub(crate) fn python_of(venv: &Path, script: &str) -> Command {
     python
 }
 
-/// A command that inherits no setting that could point it at a real bucket, broker or proxy.
+/// Returns a command that inherits no setting that could point it at a real bucket, broker or proxy.
 pub(crate) fn isolated(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(program);
     for (name, _) in env::vars_os() {
@@ -138,11 +141,12 @@ pub(crate) fn isolated(program: impl AsRef<OsStr>) -> Command {
     command
 }
 
+/// Resolves `path` in the tools directory.
 pub(crate) fn installed(path: &str) -> PathBuf {
     env::var_os("SILTLOG_TOOLS").map_or_else(|| tests_directory().join("../.tools"), PathBuf::from).join(path)
 }
 
-/// A file of the repository.
+/// Returns the absolute path of a file in the repository.
 pub fn repository(path: &str) -> String {
     tests_directory().parent().expect("tests/ lies in the repository").join(path).display().to_string()
 }

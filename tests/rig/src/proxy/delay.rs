@@ -7,7 +7,7 @@ use rand::Rng;
 
 use super::{Kind, Request};
 
-/// How long an answered request takes from its first byte to its last.
+/// Draws how long a completed request takes, from its first byte to its last.
 pub(super) fn draw(request: &Request, rng: &mut impl Rng) -> Duration {
     let mebibytes = request.bytes as f64 / f64::from(1 << 20);
     let milliseconds = match (request.kind, request.status) {
@@ -19,7 +19,8 @@ pub(super) fn draw(request: &Request, rng: &mut impl Rng) -> Duration {
 }
 
 fn log_normal(median: f64, sigma: f64, rng: &mut impl Rng) -> f64 {
-    // Box-Muller. The first draw is turned round so that it is never 0, whose logarithm is infinite.
+    // This is the Box-Muller transform. The first draw is subtracted from 1 so that it is never 0, whose logarithm is
+    // infinite.
     let normal = (-2.0 * (1.0 - rng.random::<f64>()).ln()).sqrt() * (TAU * rng.random::<f64>()).cos();
     median * (sigma * normal).exp()
 }

@@ -18,13 +18,18 @@ pub struct Faults {
     pub lose_put_replies: f64,
     /// The share of conditional PUTs that meet [`Fault::Conflict`].
     pub conflict_puts: f64,
+    /// Every request meets [`Fault::Outage`].
     pub outage: bool,
+    /// Every request meets [`Fault::Denied`].
     pub deny: bool,
+    /// Every request meets [`Fault::Expired`].
     pub expired: bool,
-    /// As credentials that may only read and list.
+    /// PUTs and DELETEs meet [`Fault::Denied`], as with credentials that may only read and list.
     pub deny_writes: bool,
+    /// Conditional PUTs meet [`Fault::ConditionIgnored`].
     pub ignore_if_none_match: bool,
-    /// Only for a PUT that arrives while another of its key is under way.
+    /// A conditional PUT meets [`Fault::ConditionIgnored`] only if it arrives while another for the same key is in
+    /// progress.
     pub ignore_if_none_match_in_races: bool,
     /// The share of copies that meet [`Fault::CopyLost`].
     pub lose_copies: f64,
@@ -32,11 +37,11 @@ pub struct Faults {
     pub slow_down: bool,
     /// Every page of a listing but the first meets [`Fault::Refused`].
     pub refuse_later_pages: bool,
-    /// A key that was once read as absent meets [`Fault::Stale`] from then on.
+    /// A key that was once read as absent meets [`Fault::StaleNotFound`] from then on.
     pub cache_absence: bool,
-    /// As a bucket policy that denies a new object with no encryption header.
+    /// A new object without an encryption header meets [`Fault::Denied`], as under a bucket policy that requires one.
     pub demand_encryption: bool,
-    /// As Object Lock, which takes no upload without a checksum.
+    /// An upload without a checksum meets [`Fault::NoChecksum`], as under Object Lock.
     pub demand_checksum: bool,
     /// A request that is signed for another region meets [`Fault::Redirected`].
     pub region: Option<&'static str>,
@@ -45,34 +50,36 @@ pub struct Faults {
 /// What the faults need to know of earlier requests.
 #[derive(Default)]
 pub(super) struct History {
-    /// The key of each conditional PUT that has no answer yet.
+    /// The key of each conditional PUT that has no response yet.
     racing: Vec<String>,
+    /// The keys that have been read as absent while `cache_absence` was on.
     absent: BTreeSet<String>,
 }
 
+/// What the proxy does to one request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
-    /// Answered 503 or 500, and not stored.
+    /// The request gets 503 or 500, and has no effect.
     Refused,
-    /// Carried out, and then the connection is closed with no answer.
+    /// The request is carried out, and then the connection is closed with no response.
     ReplyLost,
-    /// Answered 409 and not stored, as S3 may do though no object is there.
+    /// The PUT gets 409 and is not stored. S3 may do this even though no object is there.
     Conflict,
     /// The connection is closed, and nothing reaches the store.
     Outage,
-    /// Answered 403.
+    /// The request gets 403.
     Denied,
-    /// Answered as S3 answers a session token that has run out.
+    /// The request gets S3's response to an expired session token.
     Expired,
     /// A conditional PUT is stored whether or not the object exists.
     ConditionIgnored,
-    /// A copy is answered 200 with no body, and not made.
+    /// A copy gets 200 with no body, and is not made.
     CopyLost,
-    /// Answered 404, whether or not the object exists.
+    /// The read gets 404, whether or not the object exists.
     Stale,
-    /// Answered as a bucket with Object Lock answers an upload that has no checksum.
+    /// The upload gets the response that a bucket with Object Lock gives when there is no checksum.
     NoChecksum,
-    /// Answered 301, with the bucket's region.
+    /// The request gets 301, with the bucket's region.
     Redirected,
 }
 
@@ -92,23 +99,25 @@ impl History {
 }
 
 impl Faults {
-    /// The fault of a request that lacks what the bucket demands.
-    fn unmet_demand(&self, request: &Request, headers: &HeaderMap) -> Option<Fault> {
+    /// Returns the fault for a request that lacks something which the bucket requires.
+    fn unmet_requirement(&self, request: &Request, headers: &HeaderMap) -> Option<Fault> {
         let signature = headers.get("authorization")?.to_str().ok()?;
         if self.region.is_some_and(|region| !signature.contains(&format!("/{region}/s3/"))) {
             return Some(Fault::Redirected);
         }
-        let is_whole = request.kind == Kind::Put && request.query.is_empty();
-        let creates = is_whole || request.multipart == Some(Multipart::Begin);
+        let is_single_put = request.kind == Kind::Put && request.query.is_empty();
+        let creates = is_single_put || request.multipart == Some(Multipart::Begin);
         if self.demand_encryption && creates && !headers.contains_key("x-amz-server-side-encryption") {
             return Some(Fault::Denied);
         }
-        let uploads = (is_whole && !headers.contains_key(COPY_SOURCE)) || request.multipart == Some(Multipart::Part);
+        let uploads =
+            (is_single_put && !headers.contains_key(COPY_SOURCE)) || request.multipart == Some(Multipart::Part);
         let has_checksum =
             headers.keys().any(|name| name == "content-md5" || name.as_str().starts_with("x-amz-checksum-"));
         (self.demand_checksum && uploads && !has_checksum).then_some(Fault::NoChecksum)
     }
 
+    /// Decides which fault, if any, a request meets.
     pub(super) fn draw(
         &self,
         request: &Request,
@@ -128,7 +137,7 @@ impl Faults {
         if self.slow_down || (self.refuse_later_pages && request.query.contains("continuation-token")) {
             return Some(Fault::Refused);
         }
-        if let Some(fault) = self.unmet_demand(request, headers) {
+        if let Some(fault) = self.unmet_requirement(request, headers) {
             return Some(fault);
         }
         if request.kind != Kind::Put {

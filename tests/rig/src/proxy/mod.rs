@@ -1,4 +1,4 @@
-//! An HTTP proxy before MinIO that counts requests, delays them as S3 would, and makes them fail.
+//! An HTTP proxy in front of MinIO that counts requests, delays them as S3 would, and makes them fail.
 
 mod delay;
 mod fault;
@@ -19,7 +19,8 @@ use tokio::task::JoinHandle;
 
 use crate::RUNTIME;
 
-/// Its draws are seeded, so they repeat from run to run as far as the order of requests does.
+/// A running proxy. Its faults and delays are seeded, so they repeat from run to run as far as the order of requests
+/// does.
 pub struct Proxy {
     address: String,
     state: Arc<Mutex<State>>,
@@ -29,7 +30,7 @@ pub struct Proxy {
 struct State {
     faults: Faults,
     fault_rng: StdRng,
-    /// Present while the S3 model is on.
+    /// This is `Some` while the S3 model is on.
     delay_rng: Option<StdRng>,
     /// How many times longer than the model's a request takes.
     slowness: u32,
@@ -64,7 +65,7 @@ impl Proxy {
         self.model_slow_s3(seed, 1);
     }
 
-    /// From now on, requests take `slowness` times as long as that.
+    /// From now on, requests take `slowness` times as long as the S3 model says.
     pub fn model_slow_s3(&self, seed: u64, slowness: u32) {
         let mut state = self.state.lock();
         (state.delay_rng, state.slowness) = (Some(StdRng::seed_from_u64(seed)), slowness);
@@ -79,7 +80,7 @@ impl Proxy {
         self.inject(Faults::default());
     }
 
-    /// The requests since the last [`Self::clear`]. Each is logged before its client hears the answer.
+    /// Returns the requests since the last [`Self::clear`]. Each is logged before its client gets the response.
     pub fn requests(&self) -> Vec<Request> {
         self.state.lock().requests.clone()
     }

@@ -1,4 +1,4 @@
-//! Carries requests to MinIO and answers back.
+//! Relays requests to MinIO and responses back, and applies the faults and delays on the way.
 
 use std::sync::Arc;
 
@@ -26,8 +26,8 @@ use crate::minio::{self, PREFIX};
 
 type Inbound = hyper::Request<Incoming>;
 type Response = hyper::Response<BoxBody<Bytes, std::convert::Infallible>>;
-/// An error closes the client's connection with no answer.
-type Answer = Result<Response, Box<dyn std::error::Error + Send + Sync>>;
+/// An error closes the client's connection with no response.
+type RelayResult = Result<Response, Box<dyn std::error::Error + Send + Sync>>;
 
 pub(super) struct Relay {
     minio_address: String,
@@ -45,26 +45,27 @@ impl Relay {
     }
 
     pub async fn serve(self: Arc<Self>, listener: TcpListener) {
-        // Dropped with this task, which closes every connection.
+        // The set is dropped with this task, which closes every connection.
         let mut connections = JoinSet::new();
         loop {
             let (socket, _) = listener.accept().await.expect("accept a connection");
             let _ = socket.set_nodelay(true);
             let relay = self.clone();
-            // A task of its own, so that a request still lands and is counted if its client hangs up, as on S3.
+            // Each request gets a task of its own, so that it still lands and is counted if its client hangs up, as on
+            // S3.
             let service = service_fn(move |inbound| {
-                let answer = tokio::spawn(relay.clone().handle(inbound));
-                async { answer.await? }
+                let result = tokio::spawn(relay.clone().handle(inbound));
+                async { result.await? }
             });
             connections.spawn(http1::Builder::new().serve_connection(TokioIo::new(socket), service));
             while connections.try_join_next().is_some() {}
         }
     }
 
-    async fn handle(self: Arc<Self>, inbound: Inbound) -> Answer {
+    async fn handle(self: Arc<Self>, inbound: Inbound) -> RelayResult {
         let arrived = Instant::now();
         let (head, body) = inbound.into_parts();
-        let mut request = Request::unanswered(&head);
+        let mut request = Request::from_head(&head);
         request.fault = {
             let state = &mut *self.state.lock();
             let fault = state.faults.draw(&request, &head.headers, &state.history, &mut state.fault_rng);
@@ -72,8 +73,8 @@ impl Relay {
             fault
         };
 
-        let answer = self.answer(&request, Inbound::from_parts(head, body)).await;
-        if let Ok(response) = &answer {
+        let result = self.respond(&request, Inbound::from_parts(head, body)).await;
+        if let Ok(response) = &result {
             request.status = Some(response.status().as_u16());
             if matches!(request.kind, Kind::Get | Kind::List) && response.status().is_success() {
                 request.bytes = content_length(response.headers());
@@ -90,10 +91,10 @@ impl Relay {
             sleep_until(arrived + total).await;
         }
         self.state.lock().requests.push(request);
-        answer
+        result
     }
 
-    async fn answer(&self, request: &Request, inbound: Inbound) -> Answer {
+    async fn respond(&self, request: &Request, inbound: Inbound) -> RelayResult {
         match request.fault {
             None => self.forward(inbound).await,
             Some(Fault::Outage) => Err("outage".into()),
@@ -110,7 +111,7 @@ impl Relay {
             Some(Fault::Stale) => refuse(inbound, 404, "NoSuchKey").await,
             Some(Fault::NoChecksum) => {
                 let message = "Content-MD5 OR x-amz-checksum- HTTP header is required with Object Lock parameters";
-                refuse_saying(inbound, 400, "InvalidRequest", message).await
+                refuse_with_message(inbound, 400, "InvalidRequest", message).await
             }
             Some(Fault::Redirected) => {
                 let region = self.state.lock().faults.region.unwrap_or_default();
@@ -122,28 +123,28 @@ impl Relay {
         }
     }
 
-    /// The headers go as they came, `Host` included, so the client's signature holds.
-    async fn forward(&self, mut inbound: Inbound) -> Answer {
+    /// Forwards the headers unchanged, `Host` included, so that the client's signature stays valid.
+    async fn forward(&self, mut inbound: Inbound) -> RelayResult {
         *inbound.uri_mut() = format!("http://{}{}", self.minio_address, inbound.uri()).parse()?;
         let (head, body) = self.http.request(inbound).await?.into_parts();
-        // Gathered, without copying, so that the whole transfer falls within the modelled time.
+        // The body is collected, without copying, so that the whole transfer falls within the modelled time.
         Ok(Response::from_parts(head, body.collect().await?.boxed()))
     }
 
     /// `If-None-Match` is signed and cannot simply be dropped, so the proxy stores the object under its own signature.
-    async fn overwrite(&self, key: &str, inbound: Inbound) -> Answer {
+    async fn overwrite(&self, key: &str, inbound: Inbound) -> RelayResult {
         let bytes = inbound.into_body().collect().await?.to_bytes();
         let stored = self.bucket.put(&format!("{PREFIX}/{key}").into(), bytes.into()).await?;
         Ok(hyper::Response::builder().header(ETAG, stored.e_tag.unwrap_or_default()).body(BoxBody::default())?)
     }
 }
 
-async fn refuse(inbound: Inbound, status: u16, code: &str) -> Answer {
-    refuse_saying(inbound, status, code, "Injected by the test proxy").await
+async fn refuse(inbound: Inbound, status: u16, code: &str) -> RelayResult {
+    refuse_with_message(inbound, status, code, "Injected by the test proxy").await
 }
 
-async fn refuse_saying(inbound: Inbound, status: u16, code: &str, message: &str) -> Answer {
-    // A client that is still sending would see a reset, not the status.
+async fn refuse_with_message(inbound: Inbound, status: u16, code: &str, message: &str) -> RelayResult {
+    // The body is read first, because a client that is still sending would see a reset and not the status.
     inbound.into_body().collect().await?;
     let body = format!("<?xml version=\"1.0\"?><Error><Code>{code}</Code><Message>{message}</Message></Error>");
     Ok(hyper::Response::builder().status(status).body(Full::from(body).boxed())?)

@@ -7,12 +7,13 @@ use hyper::http::request::Parts;
 use super::Fault;
 use crate::minio::{BUCKET, PREFIX};
 
+/// One request that has passed through the proxy.
 #[derive(Clone, Debug)]
 pub struct Request {
     pub kind: Kind,
-    /// Relative to the store, as in `segments/…`; empty for a listing or a bulk delete.
+    /// The key relative to the store, as in `segments/…`. It is empty for a listing or a bulk delete.
     pub key: String,
-    /// As it was sent, without the `?`.
+    /// The query string as it was sent, without the `?`.
     pub query: String,
     /// The `Range` header without its unit, as in `0-4095`.
     pub range: Option<String>,
@@ -20,9 +21,9 @@ pub struct Request {
     /// The `x-amz-storage-class` header. Of a multipart upload's requests only the first carries it.
     pub storage_class: Option<String>,
     pub multipart: Option<Multipart>,
-    /// None if the connection was closed instead.
+    /// The response's status, or `None` if the connection was closed instead.
     pub status: Option<u16>,
-    /// The body of a PUT, or of the answer to a GET or a listing.
+    /// The size of a PUT's body, or of the response to a GET or a listing.
     pub bytes: u64,
     pub fault: Option<Fault>,
 }
@@ -51,7 +52,8 @@ pub enum Multipart {
 }
 
 impl Request {
-    pub(super) fn unanswered(head: &Parts) -> Self {
+    /// Describes a request from its head. The caller fills in the fault and the response.
+    pub(super) fn from_head(head: &Parts) -> Self {
         let has =
             |name| head.uri.query().is_some_and(|q| q.split('&').any(|pair| pair.split('=').next() == Some(name)));
         let multipart = match head.method {
@@ -91,6 +93,7 @@ pub(super) fn content_length(headers: &HeaderMap) -> u64 {
     headers.get(CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok()).unwrap_or(0)
 }
 
+/// A number of requests, and the sum of their [`Request::bytes`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Tally {
     pub requests: u64,

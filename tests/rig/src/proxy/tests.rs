@@ -1,4 +1,4 @@
-//! Tests that pass under a fault prove nothing unless the fault is real.
+//! Checks that the proxy's faults are real, because otherwise a test that passes under one would prove nothing.
 
 use object_store::path::Path;
 use object_store::{Attribute, Attributes, Error, ObjectStore, ObjectStoreExt, PutMode, PutResult};
