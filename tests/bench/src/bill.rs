@@ -1,15 +1,15 @@
-//! The monthly bill for orders, from counted requests and bytes, beside an estimate for Kafka on disks.
+//! The monthly bill for the orders workload, from counted requests and bytes, beside an estimate for Kafka on disks.
 
 use serde_json::Value;
 
 use crate::cluster::{RECORDS_PER_SECOND, TOPIC, VALUE_BYTES};
-use crate::estimate::{ask, compare};
+use crate::deployment::{Deployment, SEGMENTS};
+use crate::estimate::{compare, run_estimate};
 use crate::report::{Chart, GIB, Section, cell, median};
 use crate::requests::{Requests, SECONDS_PER_MONTH};
-use crate::subject::{SEGMENTS, Subject};
 
-const KEPT: [(&str, u32); 2] = [("14 days", 14), ("A year", 365)];
-// AWS's prices in us-east-1, for a GiB.
+const RETENTIONS: [(&str, u32); 2] = [("14 days", 14), ("A year", 365)];
+// These are AWS's prices in us-east-1. The first three are for a GiB.
 const S3_DOLLARS_PER_MONTH: f64 = 0.023;
 const GP3_DOLLARS_PER_MONTH: f64 = 0.08;
 const CROSS_ZONE_DOLLARS: f64 = 0.02;
@@ -19,36 +19,47 @@ const KEYS_PER_LIST: f64 = 1000.0;
 const GRACE_SECONDS: f64 = 600.0;
 const REPLICAS: f64 = 3.0;
 
-/// `requests` are those of `seconds` of orders, and the store holds the last of them.
-pub fn report(subject: &Subject<'_>, section: &Section, requests: Requests, seconds: f64) {
+/// Reports the bill. `requests` were counted over `seconds` of orders, and the store must still hold the last of those
+/// orders.
+pub fn report(deployment: &Deployment<'_>, section: &Section, requests: Requests, seconds: f64) {
     let rate_bytes = f64::from(RECORDS_PER_SECOND * VALUE_BYTES);
-    let segment_bytes = median(subject.store.sizes(SEGMENTS).into_values().map(|size| size as f64)).expect("segments");
-    let stored_bytes_per_second = f64::from(RECORDS_PER_SECOND) * stored_bytes_per_record(subject);
+    let segment_bytes =
+        median(deployment.store.sizes(SEGMENTS).into_values().map(|size| size as f64)).expect("segments");
+    let stored_bytes_per_second = f64::from(RECORDS_PER_SECOND) * stored_bytes_per_record(deployment);
     let request_dollars = requests.dollars / seconds * SECONDS_PER_MONTH;
     let (mut rows, mut bars, mut checks) = (Vec::new(), Vec::new(), Vec::new());
-    for (kept, days) in KEPT {
+    for (kept, days) in RETENTIONS {
         let kept_seconds = f64::from(days) * 86_400.0;
-        let (ours_bytes, kafka_bytes) = (stored_bytes_per_second * kept_seconds, REPLICAS * rate_bytes * kept_seconds);
-        // The soak is too short to have a long listing, so that is worked out.
-        let lists = ours_bytes / segment_bytes / KEYS_PER_LIST / GRACE_SECONDS * SECONDS_PER_MONTH;
-        let ours = [ours_bytes / GIB * S3_DOLLARS_PER_MONTH, request_dollars + lists * DOLLARS_PER_LIST];
+        let (siltlog_bytes, kafka_bytes) =
+            (stored_bytes_per_second * kept_seconds, REPLICAS * rate_bytes * kept_seconds);
+        // The soak stores too few objects to show what the collector's listings would cost, so that is calculated.
+        let lists = siltlog_bytes / segment_bytes / KEYS_PER_LIST / GRACE_SECONDS * SECONDS_PER_MONTH;
+        let siltlog = [siltlog_bytes / GIB * S3_DOLLARS_PER_MONTH, request_dollars + lists * DOLLARS_PER_LIST];
         let copied_gib = (REPLICAS - 1.0) * rate_bytes * SECONDS_PER_MONTH / GIB;
         let kafka = [kafka_bytes / GIB * GP3_DOLLARS_PER_MONTH, copied_gib * CROSS_ZONE_DOLLARS];
-        for (name, bytes, [storage, rest]) in [("Siltlog", ours_bytes, ours), ("Kafka, estimated", kafka_bytes, kafka)]
+        for (name, bytes, [storage, traffic]) in
+            [("Siltlog", siltlog_bytes, siltlog), ("Kafka, estimated", kafka_bytes, kafka)]
         {
-            let all = storage + rest;
-            rows.push([kept.into(), name.into(), cell(bytes / 1e12, 1), cell(storage, 0), cell(rest, 0), cell(all, 0)]);
+            let all = storage + traffic;
+            rows.push([
+                kept.into(),
+                name.into(),
+                cell(bytes / 1e12, 1),
+                cell(storage, 0),
+                cell(traffic, 0),
+                cell(all, 0),
+            ]);
             bars.push((format!("{kept}: {name}"), Some(all), name == "Siltlog"));
         }
         let (rate, size, retention) = (rate_bytes.to_string(), VALUE_BYTES.to_string(), format!("{days}d"));
-        let estimate = ask(subject, &["--rate", &rate, "--record-size", &size, "--retention", &retention]);
+        let estimate = run_estimate(deployment, &["--rate", &rate, "--record-size", &size, "--retention", &retention]);
         if checks.is_empty() {
             let [writes, reads] = [requests.puts + requests.lists, requests.gets.requests + requests.heads];
             checks.push(compare(section, "Writes", estimate.writes_per_second, writes as f64 / seconds, 1));
             checks.push(compare(section, "Reads", estimate.reads_per_second, reads as f64 / seconds, 1));
         }
-        checks.push(compare(section, &format!("{kept}, requests"), estimate.request_dollars_per_month, ours[1], 0));
-        checks.push(compare(section, &format!("{kept}, storage"), estimate.storage_dollars_per_month, ours[0], 0));
+        checks.push(compare(section, &format!("{kept}, requests"), estimate.request_dollars_per_month, siltlog[1], 0));
+        checks.push(compare(section, &format!("{kept}, storage"), estimate.storage_dollars_per_month, siltlog[0], 0));
     }
     section.table(["Kept", "Log", "TB stored", "Storage, $ a month", "Requests, or replication", "All"], rows);
     let names = [
@@ -64,14 +75,16 @@ pub fn report(subject: &Subject<'_>, section: &Section, requests: Requests, seco
     section.chart(Chart::bars("bill", "Dollars a month for orders, without machines", bars));
 }
 
-/// With its share of batch headers, footers and the manifest, once it is sealed.
-fn stored_bytes_per_record(subject: &Subject<'_>) -> f64 {
-    subject.siltlog.run(&["topic", "alter", TOPIC, "-c", "retention.ms=-1"]).success();
-    subject.compact_all();
-    let printed = subject.siltlog.run(&["topic", "describe", TOPIC, "--json"]).success();
+/// Measures the bytes that a sealed record takes in the bucket, including its share of batch headers, footers and the
+/// manifest.
+fn stored_bytes_per_record(deployment: &Deployment<'_>) -> f64 {
+    deployment.siltlog.run(&["topic", "alter", TOPIC, "-c", "retention.ms=-1"]).success();
+    deployment.compact_all();
+    let printed = deployment.siltlog.run(&["topic", "describe", TOPIC, "--json"]).success();
     let topic: Value = serde_json::from_str(&printed).expect("a topic in JSON");
     let offset = |partition: &Value, field| partition[field].as_f64().expect("an offset");
     let partitions = topic["partitions"].as_array().expect("a list of partitions");
-    let records: f64 = partitions.iter().map(|one| offset(one, "end_offset") - offset(one, "start_offset")).sum();
-    subject.store.size_bytes("") as f64 / records
+    let records: f64 =
+        partitions.iter().map(|partition| offset(partition, "end_offset") - offset(partition, "start_offset")).sum();
+    deployment.store.size_bytes("") as f64 / records
 }

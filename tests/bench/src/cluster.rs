@@ -6,13 +6,14 @@ use siltlog_rig::{Node, Process, Siltlog, Store, python};
 use crate::options::Options;
 use crate::report::{Bound, Section, cell, count, median, ratio};
 use crate::requests::Requests;
-use crate::rounds::{alternate, settle_disk};
+use crate::rounds::{alternate, sync_disk};
 
 pub const TOPIC: &str = "orders";
 pub const RECORDS_PER_SECOND: u32 = 3000;
 pub const VALUE_BYTES: u32 = 1500;
 const WARM_UP_SECONDS: u32 = 3;
 
+/// How many nodes of each role a cluster has, and how many partitions its topic has.
 #[derive(Debug, Clone, Copy)]
 pub struct Layout {
     pub writers: usize,
@@ -36,6 +37,7 @@ pub struct Cluster {
     pub store: Store,
 }
 
+/// The latencies that a driver prints.
 #[derive(Clone, Copy, Deserialize)]
 pub struct Latency {
     pub p50_ms: f64,
@@ -61,7 +63,7 @@ impl Cluster {
         };
         let writers = (0..layout.writers).map(|_| serve("writer")).collect();
         let readers = (0..layout.readers).map(|_| serve("reader")).collect();
-        settle_disk();
+        sync_disk();
         Self { writers, readers, siltlog, store }
     }
 
@@ -70,7 +72,7 @@ impl Cluster {
     }
 }
 
-/// Returns once the warm-up is over.
+/// Starts the producer of orders, and returns once its warm-up is over.
 pub fn begin_orders(options: &Options, bootstrap: &str, seconds: u32) -> Process {
     let mut driver = python("orders.py");
     driver.args([bootstrap, TOPIC, &WARM_UP_SECONDS.to_string(), &seconds.to_string()]);
@@ -80,7 +82,7 @@ pub fn begin_orders(options: &Options, bootstrap: &str, seconds: u32) -> Process
     driver
 }
 
-/// A consumer of the orders that are about to begin.
+/// Starts a consumer that measures how late orders arrive. Call it before [`begin_orders`].
 pub fn tail_orders(bootstrap: &str, seconds: u32) -> Process {
     // The producer sends one record before it begins.
     let counts = [1 + WARM_UP_SECONDS * RECORDS_PER_SECOND, seconds * RECORDS_PER_SECOND].map(|n| n.to_string());
@@ -89,7 +91,7 @@ pub fn tail_orders(bootstrap: &str, seconds: u32) -> Process {
     consumer
 }
 
-/// From the second line that a driver prints.
+/// Waits for a driver's second line, and returns the latencies in it.
 pub fn latency(driver: &mut Process) -> Latency {
     let line = driver.wait_for_line(1);
     eprint!("{line} ");
@@ -99,17 +101,24 @@ pub fn latency(driver: &mut Process) -> Latency {
 pub fn run(options: &Options, section: &Section) {
     let seconds = options.seconds.unwrap_or(15);
     let results = alternate(options.rounds, &LAYOUTS, |layout, round| run_once(options, layout, round, seconds));
-    let on = |at: usize, figure: &dyn Fn(&Sample) -> Option<f64>| median(results[at].1.iter().filter_map(figure));
-    let puts = |at| on(at, &|sample| Some(sample.requests.puts as f64 / f64::from(seconds)));
-    let row = |(at, layout): (usize, &Layout)| {
-        let [ack_p50, ack_p99] = [on(at, &|s| Some(s.acknowledged.p50_ms)), on(at, &|s| Some(s.acknowledged.p99_ms))];
-        let [p50, p99] = [on(at, &|s| Some(s.consumed?.p50_ms)), on(at, &|s| Some(s.consumed?.p99_ms))];
+    let median_of =
+        |index: usize, figure: &dyn Fn(&Sample) -> Option<f64>| median(results[index].1.iter().filter_map(figure));
+    let puts = |index| median_of(index, &|sample| Some(sample.requests.puts as f64 / f64::from(seconds)));
+    let row = |(index, layout): (usize, &Layout)| {
+        let [ack_p50, ack_p99] = [
+            median_of(index, &|sample| Some(sample.acknowledged.p50_ms)),
+            median_of(index, &|sample| Some(sample.acknowledged.p99_ms)),
+        ];
+        let [p50, p99] = [
+            median_of(index, &|sample| Some(sample.consumed?.p50_ms)),
+            median_of(index, &|sample| Some(sample.consumed?.p99_ms)),
+        ];
         let Layout { writers, partitions, readers } = *layout;
         let name = format!("{writers} writers, {partitions} partitions, {readers} readers");
-        let target = |what, most, result, decimals| {
-            section.target(&format!("{name}: {what}"), Bound::AtMost(most), result, decimals)
+        let target = |what, max, result, decimals| {
+            section.target(&format!("{name}: {what}"), Bound::AtMost(max), result, decimals)
         };
-        let growth = ratio(puts(at), puts(0)).filter(|_| at > 0);
+        let growth = ratio(puts(index), puts(0)).filter(|_| index > 0);
         [
             writers.to_string(),
             count(partitions),
@@ -117,9 +126,9 @@ pub fn run(options: &Options, section: &Section) {
             format!("{} / {}", cell(ack_p50, 0), cell(ack_p99, 0)),
             target("consumed p50, ms", 300.0, p50, 0),
             target("consumed p99, ms", 600.0, p99, 0),
-            cell(puts(at), 1),
+            cell(puts(index), 1),
             target("PUTs over one writer's with 24", 1.2, growth, 2),
-            cell(on(at, &|sample| Some(sample.requests.gets.requests as f64 / f64::from(seconds))), 1),
+            cell(median_of(index, &|sample| Some(sample.requests.gets.requests as f64 / f64::from(seconds))), 1),
         ]
     };
     let headings = [

@@ -7,20 +7,21 @@ use serde_json::{Value, json};
 use siltlog_rig::{Node, Store, wait_until};
 use siltlog_segment::{BatchBuilder, Codec, Record};
 
+use crate::connection::{Connection, TopicBatches};
+use crate::deployment::Deployment;
 use crate::options::Options;
 use crate::records::now_ms;
 use crate::report::{Bound, MIB, Section, cell};
 use crate::rounds::in_threads;
-use crate::subject::Subject;
-use crate::wire::{Load, Wire};
 
 const TOPIC: &str = "compressible";
 const PARTITIONS: u32 = 12;
-/// Of each partition's one batch, after decompression.
+/// The size of each partition's single batch, after decompression.
 const BATCH_BYTES: usize = 200 << 20;
 const MEMORY_MIB: [u32; 2] = [256, 1024];
 const CLIENTS: usize = 8;
 
+/// What the values in the batches are made of.
 #[derive(Clone, Copy)]
 struct Contents {
     label: &'static str,
@@ -55,79 +56,84 @@ pub fn run(options: &Options, section: &Section) {
     for contents in CONTENTS {
         let batch = contents.batch();
         for (job, label) in JOBS {
-            let [small, usual] = MEMORY_MIB.map(|memory_mib| {
+            let [small, large] = MEMORY_MIB.map(|memory_mib| {
                 let what = format!("{label}, values of {}, --memory {memory_mib}MiB", contents.label);
                 let (peak_mib, seconds) = measure(options, contents, &batch, job, memory_mib);
                 eprintln!("{what}: {peak_mib:.0} MiB, {seconds:.1} s");
-                let most = Bound::AtMost(1.25 * f64::from(memory_mib));
-                (section.target(&format!("{what}: peak RSS"), most, Some(peak_mib), 0), seconds)
+                let max = Bound::AtMost(1.25 * f64::from(memory_mib));
+                (section.target(&format!("{what}: peak RSS"), max, Some(peak_mib), 0), seconds)
             });
-            rows.push([contents.label.to_owned(), label.to_owned(), small.0, usual.0, cell(usual.1, 1)]);
+            rows.push([contents.label.to_owned(), label.to_owned(), small.0, large.0, cell(large.1, 1)]);
         }
     }
     section.table(["Values", "Job", "Peak RSS with `--memory 256MiB`, MiB", "With 1 GiB", "Seconds, with 1 GiB"], rows);
 }
 
-/// The peak memory in MiB of a node that does nothing but the job, and the seconds that the job took.
+/// Returns the peak memory in MiB of a node that does nothing but the job, and the seconds that the job took.
 fn measure(options: &Options, contents: Contents, batch: &Bytes, job: Job, memory_mib: u32) -> (f64, f64) {
-    let subject = Subject::new(options, Store::directory());
-    let mut node = subject.serve();
-    let mut wire = Wire::connect(node.address());
+    let deployment = Deployment::new(options, Store::directory());
+    let mut node = deployment.serve();
+    let mut connection = Connection::connect(node.address());
     let policy = if job == Job::Compactor { "compact" } else { "delete" };
-    wire.create_topics(&[TOPIC], PARTITIONS, &[("cleanup.policy", policy), ("max.compaction.lag.ms", "1")]);
-    wire.produce([vec![Load { topic: TOPIC, batches: vec![batch.clone(); PARTITIONS as usize] }]]);
-    drop(wire);
+    connection.create_topics(&[TOPIC], PARTITIONS, &[("cleanup.policy", policy), ("max.compaction.lag.ms", "1")]);
+    connection.produce([vec![TopicBatches { topic: TOPIC, batches: vec![batch.clone(); PARTITIONS as usize] }]]);
+    drop(connection);
     node.terminate();
 
-    let node = subject.serve_with(&["--memory", &format!("{memory_mib}MiB"), "--compact-interval", "1s"]);
+    let node = deployment.serve_with(&["--memory", &format!("{memory_mib}MiB"), "--compact-interval", "1s"]);
     let start = Instant::now();
     match job {
         Job::OneSearch => {
             search(&node, &json!({"limit": 1000}));
-            let mut form = json!({"text": "absent"});
-            while let Some(cursor) = search(&node, &form) {
-                form["cursor"] = cursor.into();
+            let mut query = json!({"text": "absent"});
+            while let Some(cursor) = search(&node, &query) {
+                query["cursor"] = cursor.into();
             }
         }
         Job::Searches => {
-            let form = |client: usize| json!({"order": if client.is_multiple_of(2) { "newest" } else { "oldest" }, "limit": 1000});
-            in_threads(0..CLIENTS, |client| search(&node, &form(client)));
+            let query = |client: usize| json!({"order": if client.is_multiple_of(2) { "newest" } else { "oldest" }, "limit": 1000});
+            in_threads(0..CLIENTS, |client| search(&node, &query(client)));
         }
-        // Two of them pass over the whole topic, and the others send records as fast as they can.
+        // Two of the tails scan the whole topic and match nothing. The others receive records as fast as they can.
         Job::Tails => drop(in_threads(0..CLIENTS, |client| match client {
             0 | 1 => assert_eq!(tail(&node, "text=absent"), 0),
             _ => assert_eq!(tail(&node, &format!("limit={}", contents.tail_records)), contents.tail_records),
         })),
         Job::Compactor => wait_until("each key has one record", || {
             let topic = node.http().get(&format!("/v1/topics/{TOPIC}")).ok();
-            topic["partitions"].as_array().expect("a list").iter().all(|one| one["records"] == contents.keys())
+            topic["partitions"]
+                .as_array()
+                .expect("a list")
+                .iter()
+                .all(|partition| partition["records"] == contents.keys())
         }),
     }
     (node.usage().peak_rss_bytes as f64 / MIB, start.elapsed().as_secs_f64())
 }
 
 /// Reads one page, and asks again while the node says that it is busy. Returns the page's cursor.
-fn search(node: &Node, form: &Value) -> Option<String> {
+fn search(node: &Node, query: &Value) -> Option<String> {
     loop {
-        let answer = node.http().post(&format!("/v1/topics/{TOPIC}/search"), form.to_string());
-        if answer.status != 429 {
-            assert_eq!(answer.status, 200, "{}", answer.body);
-            // Parsing the records would take the cores from the node.
-            let fields = answer.body.rfind(r#""cursor":"#).map(|at| format!("{{{}", &answer.body[at..]));
+        let response = node.http().post(&format!("/v1/topics/{TOPIC}/search"), query.to_string());
+        if response.status != 429 {
+            assert_eq!(response.status, 200, "{}", response.body);
+            // Only the fields after the records are parsed, because parsing the records would take the cores from the
+            // node.
+            let fields = response.body.rfind(r#""cursor":"#).map(|at| format!("{{{}", &response.body[at..]));
             let fields: Value = serde_json::from_str(&fields.expect("a cursor")).expect("the page's other fields");
             return fields["cursor"].as_str().map(str::to_owned);
         }
     }
 }
 
-/// Returns how many records came.
+/// Tails the topic from its start, and returns how many records came.
 fn tail(node: &Node, query: &str) -> usize {
     let events = node.http().events(&format!("/v1/topics/{TOPIC}/tail?from=start&wait=0s&{query}"));
     events.inspect(|event| assert_eq!(event.name, None, "{event:?}")).filter(|event| event.data.is_some()).count()
 }
 
 impl Contents {
-    /// Each is written twice in a partition.
+    /// The number of distinct keys. Each is written twice in every partition.
     fn keys(self) -> usize {
         BATCH_BYTES / self.value_bytes / 2
     }

@@ -1,23 +1,24 @@
-//! Defaults: what one producer and one consumer of each library get from the S3 model, as they come and tuned.
+//! Defaults: the rates that one producer and one consumer of each library get on the S3 model, with default settings
+//! and tuned.
 
 use std::process::Command;
 
 use siltlog_rig::{Store, franz_flood, java, python};
 
-use crate::bulk::Volume;
+use crate::bulk::Throughput;
+use crate::connection::Connection;
+use crate::deployment::Deployment;
 use crate::options::Options;
-use crate::records::fill;
+use crate::records::fill_topic;
 use crate::report::{Chart, Section, cell, median};
 use crate::rounds::{alternate, samples_of};
-use crate::server::{PARTITIONS, observe};
-use crate::subject::Subject;
-use crate::wire::Wire;
+use crate::testbed::{PARTITIONS, measure_driver};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Library {
     Java,
     Librdkafka,
-    /// The others are idempotent by default.
+    /// librdkafka with idempotence switched on. Java and franz-go are idempotent by default.
     LibrdkafkaIdempotent,
     FranzGo,
 }
@@ -76,18 +77,19 @@ impl Library {
         }
     }
 
-    fn does(self, job: Job) -> bool {
+    fn supports(self, job: Job) -> bool {
         !matches!((self, job), (Self::Librdkafka, Job::ProduceTuned) | (Self::LibrdkafkaIdempotent, Job::Consume))
     }
 }
 
 pub fn run(options: &Options, section: &Section) {
-    let shapes = Vec::from_iter(LIBRARIES.iter().flat_map(|library| [(*library, 1), (*library, PARTITIONS)]));
-    let cases = shapes.iter().flat_map(|&(library, count)| JOBS.map(|job| (library, count, job)));
-    let cases = Vec::from_iter(cases.filter(|(library, _, job)| library.does(*job)));
-    let history = Subject::new(options, Store::proxied());
+    let combinations = Vec::from_iter(LIBRARIES.iter().flat_map(|library| [(*library, 1), (*library, PARTITIONS)]));
+    let cases = combinations.iter().flat_map(|&(library, count)| JOBS.map(|job| (library, count, job)));
+    let cases = Vec::from_iter(cases.filter(|(library, _, job)| library.supports(*job)));
+    let history = Deployment::new(options, Store::proxied());
     let node = history.serve();
-    let store = |count| fill(&mut Wire::connect(node.address()), &topic(count), count, options.replay_mib / 2);
+    let store =
+        |count| fill_topic(&mut Connection::connect(node.address()), &topic(count), count, options.replay_mib / 2);
     let records = [1, PARTITIONS].map(store);
     drop(node);
     history.compact_all();
@@ -96,21 +98,25 @@ pub fn run(options: &Options, section: &Section) {
         Job::Consume => consume(&history, library, partitions, records[usize::from(partitions > 1)], round),
         Job::Produce | Job::ProduceTuned => produce(options, case, round),
     });
-    let on = |case: Case, figure: fn(&(f64, f64)) -> f64| median(samples_of(&results, case).iter().map(figure));
-    let rate = |case| on(case, |sample| sample.0);
+    let median_of = |case: Case, figure: fn(&(f64, f64)) -> f64| median(samples_of(&results, case).iter().map(figure));
+    let rate = |case| median_of(case, |sample| sample.0);
     let row = |&(library, partitions): &(Library, u32)| {
         let [default, tuned, consumed] = JOBS.map(|job| cell(rate((library, partitions, job)), 1));
-        let puts = cell(on((library, partitions, Job::Produce), |sample| sample.1), 1);
+        let puts = cell(median_of((library, partitions, Job::Produce), |sample| sample.1), 1);
         [library.label().to_owned(), partitions.to_string(), default, puts, tuned, consumed]
     };
     let headings = ["Client", "Partitions", "Produces, MiB/s", "PUTs a second", "Tuned, MiB/s", "Replays, MiB/s"];
-    section.table(headings, shapes.iter().map(row));
-    let tuned = LIBRARIES.into_iter().filter(|library| library.does(Job::ProduceTuned));
+    section.table(headings, combinations.iter().map(row));
+    let tuned = LIBRARIES.into_iter().filter(|library| library.supports(Job::ProduceTuned));
     let row = |library: Library| [library.label().to_owned(), format!("`{}`", library.tuning().join(" "))];
     section.table(["Client", &format!("Tuned, for a topic with `{LARGE_BATCHES}`")], tuned.map(row));
-    let bars = shapes.iter().flat_map(|&(library, partitions)| {
-        [(Job::Produce, "default"), (Job::ProduceTuned, "tuned")].map(|(job, how)| {
-            (format!("{}, {partitions}, {how}", library.label()), rate((library, partitions, job)), job != Job::Produce)
+    let bars = combinations.iter().flat_map(|&(library, partitions)| {
+        [(Job::Produce, "default"), (Job::ProduceTuned, "tuned")].map(|(job, settings)| {
+            (
+                format!("{}, {partitions}, {settings}", library.label()),
+                rate((library, partitions, job)),
+                job != Job::Produce,
+            )
         })
     });
     section.chart(Chart::bars("defaults", "One producer to one partition and to 24, on the S3 model, MiB/s", bars));
@@ -120,29 +126,29 @@ fn topic(partitions: u32) -> String {
     format!("flood{partitions}")
 }
 
-/// Gives MiB and PUTs a second.
+/// Returns MiB a second and PUTs a second.
 fn produce(options: &Options, (library, partitions, job): Case, round: u32) -> (f64, f64) {
-    let subject = Subject::new(options, Store::proxied());
-    subject
+    let deployment = Deployment::new(options, Store::proxied());
+    deployment
         .siltlog
         .run(&["topic", "create", &topic(partitions), "-p", &partitions.to_string(), "-c", LARGE_BATCHES])
         .success();
-    subject.store.proxy().model_s3(round.into());
-    let (node, mut driver) = (subject.serve(), library.command());
+    deployment.store.proxy().model_s3(round.into());
+    let (node, mut driver) = (deployment.serve(), library.command());
     driver.args(["produce", node.address(), &topic(partitions)]);
     driver.args([WARM_UP_SECONDS, options.seconds.unwrap_or(5)].map(|seconds| seconds.to_string()));
     driver.args((library == Library::LibrdkafkaIdempotent).then_some("enable.idempotence=true"));
     if job == Job::ProduceTuned {
         driver.args(library.tuning());
     }
-    let sample = observe::<Volume>(driver, || node.usage(), Some(subject.store.proxy()));
+    let sample = measure_driver::<Throughput>(driver, || node.usage(), Some(deployment.store.proxy()));
     let puts = sample.requests.map_or(0, |requests| requests.puts);
     (sample.figures.mib_per_second(), puts as f64 / sample.figures.seconds)
 }
 
-fn consume(history: &Subject<'_>, library: Library, partitions: u32, records: u64, round: u32) -> (f64, f64) {
+fn consume(history: &Deployment<'_>, library: Library, partitions: u32, records: u64, round: u32) -> (f64, f64) {
     history.store.proxy().model_s3(round.into());
     let (node, mut driver) = (history.serve(), library.command());
     driver.args(["consume", node.address(), &topic(partitions), &records.to_string()]);
-    (observe::<Volume>(driver, || node.usage(), None).figures.mib_per_second(), 0.0)
+    (measure_driver::<Throughput>(driver, || node.usage(), None).figures.mib_per_second(), 0.0)
 }

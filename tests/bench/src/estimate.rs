@@ -1,4 +1,4 @@
-//! Estimate: what `siltlog cost --estimate` says of a load, beside the requests that the load then makes.
+//! Estimate: what `siltlog cost --estimate` predicts for a load, beside the requests that the load then makes.
 
 use std::time::{Duration, Instant};
 
@@ -7,19 +7,19 @@ use rand::rngs::StdRng;
 use serde::Deserialize;
 use siltlog_rig::{Node, Store};
 
+use crate::connection::{Connection, TopicBatches};
+use crate::deployment::Deployment;
 use crate::options::Options;
 use crate::records::keyless_batch;
 use crate::report::{Bound, Section, cell, count};
 use crate::requests::{Requests, SECONDS_PER_MONTH, by_folder};
 use crate::rounds::in_threads;
-use crate::subject::Subject;
-use crate::wire::{Load, Wire};
 
 const TOPIC: &str = "load";
 const RECORD_BYTES: u32 = 1000;
-/// Producers send what has come in this time.
+/// Producers send a batch of whatever has accumulated in this time.
 const LINGER: Duration = Duration::from_millis(20);
-/// The compactor's first pass has come by then.
+/// The warm-up is long enough to include the compactor's first pass.
 const WARM_UP_SECONDS: u32 = 65;
 /// The slowest load is sealed once in this time.
 const WINDOW_SECONDS: u32 = 600;
@@ -29,7 +29,7 @@ struct Case {
     records_per_second: u32,
     flush_interval: &'static str,
     writers: u32,
-    /// Each has a live consumer of all records.
+    /// The number of reader nodes, each of which has a live consumer of all the records.
     readers: u32,
 }
 
@@ -51,20 +51,21 @@ pub struct Estimate {
     pub storage_dollars_per_month: f64,
 }
 
-pub fn ask(subject: &Subject<'_>, flags: &[&str]) -> Estimate {
-    let printed = subject.siltlog.run(&[&["cost", "--estimate", "--json"], flags].concat()).success();
+/// Runs `siltlog cost --estimate` with these flags.
+pub fn run_estimate(deployment: &Deployment<'_>, flags: &[&str]) -> Estimate {
+    let printed = deployment.siltlog.run(&[&["cost", "--estimate", "--json"], flags].concat()).success();
     serde_json::from_str(&printed).expect("an estimate in JSON")
 }
 
-/// Both figures, and how far the estimate is off.
+/// Returns a cell with both figures, and the percentage by which the estimate is off.
 pub fn compare(section: &Section, what: &str, estimated: f64, measured: f64, decimals: usize) -> String {
     let percent = Some(100.0 * (estimated / measured - 1.0).abs());
-    let off = section.target(&format!("{what}: error of the estimate, %"), Bound::AtMost(20.0), percent, 0);
-    format!("{} / {}: {off}", cell(estimated, decimals), cell(measured, decimals))
+    let error = section.target(&format!("{what}: error of the estimate, %"), Bound::AtMost(20.0), percent, 0);
+    format!("{} / {}: {error}", cell(estimated, decimals), cell(measured, decimals))
 }
 
 pub fn run(options: &Options, section: &Section) {
-    // They are counts, and together take little of the machine.
+    // The cases run at the same time, because they only count requests and together take little of the machine.
     let results = in_threads(CASES, |case| (case, run_once(options, case)));
     let row = |(case, (estimate, requests, seconds)): (Case, (Estimate, Requests, f64))| {
         let Case { records_per_second, flush_interval, writers, readers } = case;
@@ -86,24 +87,24 @@ pub fn run(options: &Options, section: &Section) {
 }
 
 fn run_once(options: &Options, case: Case) -> (Estimate, Requests, f64) {
-    let subject = Subject::new(options, Store::proxied());
-    let proxy = subject.store.proxy();
-    subject.siltlog.create_topic(TOPIC, case.writers);
+    let deployment = Deployment::new(options, Store::proxied());
+    let proxy = deployment.store.proxy();
+    deployment.siltlog.create_topic(TOPIC, case.writers);
     proxy.model_s3(0);
-    let serve = |roles| subject.serve_with(&["--roles", roles, "--flush-interval", case.flush_interval]);
+    let serve = |roles| deployment.serve_with(&["--roles", roles, "--flush-interval", case.flush_interval]);
     let roles = |number| if number == 0 { "writer,reader,compactor" } else { "writer,reader" };
     let writers = Vec::from_iter((0..case.writers).map(|number| serve(roles(number))));
     let readers = Vec::from_iter((0..case.readers).map(|_| serve("reader")));
 
     let [warm_up, window] =
-        [WARM_UP_SECONDS, options.seconds.unwrap_or(WINDOW_SECONDS)].map(|one| Duration::from_secs(one.into()));
+        [WARM_UP_SECONDS, options.seconds.unwrap_or(WINDOW_SECONDS)].map(|seconds| Duration::from_secs(seconds.into()));
     let until = Instant::now() + warm_up + window;
     let requests = std::thread::scope(|scope| {
         for address in writers.iter().map(Node::address) {
             scope.spawn(move || produce(address, case.records_per_second / case.writers, until));
         }
         for address in readers.iter().map(Node::address) {
-            scope.spawn(move || Wire::connect(address).follow(TOPIC, until));
+            scope.spawn(move || Connection::connect(address).follow(TOPIC, until));
         }
         std::thread::sleep(warm_up);
         proxy.clear();
@@ -112,7 +113,8 @@ fn run_once(options: &Options, case: Case) -> (Estimate, Requests, f64) {
     });
     eprintln!("{case:?}: {}", by_folder(proxy, window.as_secs_f64()));
     let [rate, size, writers, readers] =
-        [case.records_per_second * RECORD_BYTES, RECORD_BYTES, case.writers, case.readers].map(|one| one.to_string());
+        [case.records_per_second * RECORD_BYTES, RECORD_BYTES, case.writers, case.readers]
+            .map(|number| number.to_string());
     let flags = [
         ["--rate", &rate],
         ["--record-size", &size],
@@ -121,16 +123,16 @@ fn run_once(options: &Options, case: Case) -> (Estimate, Requests, f64) {
         ["--writers", &writers],
         ["--readers", &readers],
     ];
-    (ask(&subject, flags.as_flattened()), requests, window.as_secs_f64())
+    (run_estimate(&deployment, flags.as_flattened()), requests, window.as_secs_f64())
 }
 
 fn produce(address: &str, records_per_second: u32, until: Instant) {
     let spacing = LINGER.max(Duration::from_secs(1) / records_per_second);
     let records = (f64::from(records_per_second) * spacing.as_secs_f64()).round() as usize;
     let (start, mut rng) = (Instant::now(), StdRng::seed_from_u64(1));
-    let requests = (0..).map(|turn| start + spacing * turn).take_while(|due| *due < until).map(|due| {
+    let requests = (0..).map(|number| start + spacing * number).take_while(|due| *due < until).map(|due| {
         std::thread::sleep(due.saturating_duration_since(Instant::now()));
-        vec![Load { topic: TOPIC, batches: vec![keyless_batch(records, RECORD_BYTES as usize, &mut rng)] }]
+        vec![TopicBatches { topic: TOPIC, batches: vec![keyless_batch(records, RECORD_BYTES as usize, &mut rng)] }]
     });
-    Wire::connect(address).with_window(1000).produce(requests);
+    Connection::connect(address).with_window(1000).produce(requests);
 }

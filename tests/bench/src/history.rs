@@ -38,7 +38,7 @@ pub fn build(bucket: &siltlog_rig::Store, partitions: u32, extents_each: u32) {
         let background = compactor(&manifest, Duration::from_secs(3600));
         tokio::select! {
             () = background.run_forever(COMPACT_INTERVAL) => unreachable!("the compactor runs until it is dropped"),
-            () = feed(&manifest, &writer, topic, partitions, extents_each) => {}
+            () = produce_rounds(&manifest, &writer, topic, partitions, extents_each) => {}
         }
         let summary = compactor(&manifest, Duration::ZERO).run_once().await.expect("finish compacting");
         assert!(summary.problems.is_empty(), "{summary:?}");
@@ -46,17 +46,15 @@ pub fn build(bucket: &siltlog_rig::Store, partitions: u32, extents_each: u32) {
     });
 }
 
-/// Every segment counts as full, as most of a year's would be, so none is merged and each round leaves its extents.
+/// Returns a compactor for which every segment counts as full, as most of a year's would be. So it merges none, and
+/// each round's extents remain.
 fn compactor(manifest: &Manifest, gc_grace: Duration) -> Compactor {
-    let shape = SizeTargets { finished_segment_bytes: 0, ..SizeTargets::default() };
-    Compactor::new(
-        manifest.clone(),
-        CompactorOptions { size_targets: shape, ..CompactorOptions::new(MEMORY_BYTES, gc_grace) },
-    )
+    let size_targets = SizeTargets { finished_segment_bytes: 0, ..SizeTargets::default() };
+    Compactor::new(manifest.clone(), CompactorOptions { size_targets, ..CompactorOptions::new(MEMORY_BYTES, gc_grace) })
 }
 
 /// Each round gives every partition a batch, and waits until they are sealed.
-async fn feed(manifest: &Manifest, writer: &Writer, topic: TopicId, partitions: u32, rounds: u32) {
+async fn produce_rounds(manifest: &Manifest, writer: &Writer, topic: TopicId, partitions: u32, rounds: u32) {
     let (mut states, mut rng) = (manifest.subscribe(), StdRng::seed_from_u64(1));
     for _ in 0..rounds {
         let batch = keyless_batch(1, VALUE_BYTES, &mut rng);

@@ -1,4 +1,4 @@
-//! Idle: what three writers, two readers and a compactor ask of the store when nobody uses them.
+//! Idle: the requests that three writers, two readers and a compactor make when nobody uses them.
 
 use std::time::Duration;
 
@@ -10,16 +10,17 @@ use crate::report::{Bound, Section};
 use crate::requests::{Requests, SECONDS_PER_MONTH};
 
 const NODES: f64 = 6.0;
-/// Brief, so that the compactor has done its work before the count, and makes many passes during it.
-const COMPACTOR: [&str; 4] = ["--compact-interval", "2s", "--gc-grace", "2s"];
-/// With no PUT for this long, the cluster has come to rest.
+/// The compactor's intervals are short, so that it has done its work before requests are counted, and makes many passes
+/// while they are.
+const COMPACTOR_FLAGS: [&str; 4] = ["--compact-interval", "2s", "--gc-grace", "2s"];
+/// The cluster counts as idle once it has made no PUT for this long.
 const SETTLING: Duration = Duration::from_secs(10);
 
 pub fn run(options: &Options, section: &Section) {
     let cluster = Cluster::start(options, Layout { writers: 3, partitions: 24, readers: 2 }, 0);
-    let _compactor = cluster.siltlog.serve_compactor(&COMPACTOR);
+    let _compactor = cluster.siltlog.serve_compactor(&COMPACTOR_FLAGS);
     latency(&mut cluster.begin_orders(options, 1));
-    wait_until("the cluster has come to rest", || {
+    wait_until("the cluster is idle", || {
         cluster.store.proxy().clear();
         std::thread::sleep(SETTLING);
         cluster.store.proxy().tally(Kind::Put).requests == 0

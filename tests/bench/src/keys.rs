@@ -9,31 +9,33 @@ use rand::rngs::StdRng;
 use rand::seq::SliceRandom;
 use siltlog_rig::{Kafka, Store, Usage, wait_for};
 
-use crate::cleaner;
+use crate::connection::Connection;
+use crate::deployment::{Deployment, Measurement};
+use crate::kafka_cleaner;
 use crate::options::{Options, Rig};
 use crate::records::{now_ms, random_batch};
 use crate::report::{Bound, MIB, Section, cell, median, ratio};
-use crate::rounds::{alternate, samples_of, settle_disk};
-use crate::server::{remove_topic, start_kafka};
-use crate::subject::{Run, Subject};
-use crate::wire::Wire;
+use crate::rounds::{alternate, samples_of, sync_disk};
+use crate::testbed::{remove_topic, start_kafka};
 
 const MEMORY_MIB: u32 = 256;
 const VALUE_BYTES: usize = 16;
-/// About the 16 KiB of the Java producer's default.
+/// This makes batches of about 16 KiB, the Java producer's default.
 const RECORDS_PER_BATCH: usize = 440;
-/// Beyond Kafka's default `segment.ms`, so that a record of the present rolls the active segment.
+/// The records are older than Kafka's default `segment.ms`, so that a record with the current time rolls the active
+/// segment.
 const AGE_MS: i64 = 8 * 24 * 3600 * 1000;
 const TOPIC_CONFIG: [(&str, &str); 4] = [
     ("cleanup.policy", "delete"),
     // By default Kafka would delete records of this age, and stop with up to half of the log dirty.
     ("retention.ms", "-1"),
     ("min.cleanable.dirty.ratio", "0"),
-    // Without a greatest lag, Siltlog leaves an extent alone when rewriting it would remove little.
+    // Without a maximum lag, Siltlog leaves an extent alone when rewriting it would remove little.
     ("max.compaction.lag.ms", "3600000"),
 ];
 const KAFKA_POLL_INTERVAL: Duration = Duration::from_millis(200);
 
+/// Batches in which each key occurs twice.
 pub struct DirtyLog {
     keys: u32,
     batches: Vec<Bytes>,
@@ -75,61 +77,65 @@ impl DirtyLog {
         2 * i64::from(self.keys)
     }
 
-    pub fn load(&self, wire: &mut Wire, topic: &str) {
-        wire.create_topics(&[topic], 1, &TOPIC_CONFIG);
-        wire.append(topic, self.batches.iter().cloned());
+    pub fn load(&self, connection: &mut Connection, topic: &str) {
+        connection.create_topics(&[topic], 1, &TOPIC_CONFIG);
+        connection.append(topic, self.batches.iter().cloned());
     }
 
-    fn assert_compacted(&self, wire: &mut Wire, topic: &str) {
-        assert_eq!(wire.read_until(topic, self.records()).records, u64::from(self.keys), "records left, and keys");
+    fn assert_compacted(&self, connection: &mut Connection, topic: &str) {
+        assert_eq!(
+            connection.read_until(topic, self.records()).records,
+            u64::from(self.keys),
+            "records left, and keys"
+        );
     }
 }
 
-fn compact_on_directory(options: &Options, topic: &str, log: &DirtyLog) -> Run {
-    let subject = Subject::new(options, Store::directory());
-    let node = subject.serve();
-    log.load(&mut Wire::connect(node.address()), topic);
+fn compact_on_directory(options: &Options, topic: &str, log: &DirtyLog) -> Measurement {
+    let deployment = Deployment::new(options, Store::directory());
+    let node = deployment.serve();
+    log.load(&mut Connection::connect(node.address()), topic);
     drop(node);
-    subject.compact_all();
-    subject.siltlog.run(&["topic", "alter", topic, "-c", "cleanup.policy=compact", "--yes"]).success();
+    deployment.compact_all();
+    deployment.siltlog.run(&["topic", "alter", topic, "-c", "cleanup.policy=compact", "--yes"]).success();
 
-    settle_disk();
-    let run = subject.compact(&["--memory", &format!("{MEMORY_MIB}MiB")]);
+    sync_disk();
+    let run = deployment.compact(&["--memory", &format!("{MEMORY_MIB}MiB")]);
 
-    let node = subject.serve();
-    log.assert_compacted(&mut Wire::connect(node.address()), topic);
+    let node = deployment.serve();
+    log.assert_compacted(&mut Connection::connect(node.address()), topic);
     run
 }
 
-fn clean_on_kafka(kafka: &Kafka, topic: &str, log: &DirtyLog) -> Run {
-    let mut wire = Wire::connect(kafka.address());
-    log.load(&mut wire, topic);
-    // The cleaner never touches the active segment.
-    wire.append(topic, [random_batch([Some("roll".to_owned())], 1, now_ms(), &mut StdRng::seed_from_u64(1))]);
+fn clean_on_kafka(kafka: &Kafka, topic: &str, log: &DirtyLog) -> Measurement {
+    let mut connection = Connection::connect(kafka.address());
+    log.load(&mut connection, topic);
+    // The cleaner never touches the active segment, so one more record rolls it.
+    connection.append(topic, [random_batch([Some("roll".to_owned())], 1, now_ms(), &mut StdRng::seed_from_u64(1))]);
 
-    settle_disk();
+    sync_disk();
     let cpu_before = kafka.usage().cpu_seconds;
-    wire.set_config(topic, "cleanup.policy", "compact");
+    connection.set_config(topic, "cleanup.policy", "compact");
     let passes = wait_for("Kafka has cleaned the whole log", || {
         std::thread::sleep(KAFKA_POLL_INTERVAL);
-        let passes = cleaner::passes(&kafka.log(), topic);
+        let passes = kafka_cleaner::passes(&kafka.log(), topic);
         (passes.last()?.end_offset >= log.records()).then_some(passes)
     });
     let after = kafka.usage();
     eprint!("{} passes, ", passes.len());
 
-    log.assert_compacted(&mut wire, topic);
+    log.assert_compacted(&mut connection, topic);
     remove_topic(kafka, topic);
     let usage = Usage { cpu_seconds: after.cpu_seconds - cpu_before, ..after };
-    Run { seconds: passes.iter().map(|pass| pass.seconds).sum(), usage }
+    Measurement { seconds: passes.iter().map(|pass| pass.seconds).sum(), usage }
 }
 
-fn report(section: &Section, log: &DirtyLog, results: &[(Rig, Vec<Run>)]) {
+fn report(section: &Section, log: &DirtyLog, results: &[(Rig, Vec<Measurement>)]) {
     let dirty_mib = log.batches.iter().map(Bytes::len).sum::<usize>() as f64 / MIB;
-    let on = |rig, figure: &dyn Fn(&Run) -> f64| median(samples_of(results, rig).iter().map(figure));
-    let rate = |rig| on(rig, &|run| dirty_mib / run.seconds);
+    let median_of = |rig, figure: &dyn Fn(&Measurement) -> f64| median(samples_of(results, rig).iter().map(figure));
+    let rate = |rig| median_of(rig, &|run| dirty_mib / run.seconds);
     let row = |&(rig, _): &(Rig, _)| {
-        let peak_mib = on(rig, &|run| run.usage.peak_rss_bytes as f64 / MIB);
+        let peak_mib = median_of(rig, &|run| run.usage.peak_rss_bytes as f64 / MIB);
         let [over_kafka, peak] = match rig {
             Rig::Kafka => [cell(None, 0), cell(peak_mib, 0)],
             _ => [
@@ -137,7 +143,7 @@ fn report(section: &Section, log: &DirtyLog, results: &[(Rig, Vec<Run>)]) {
                 section.target("Peak RSS, MiB", Bound::AtMost(MEMORY_MIB.into()), peak_mib, 0),
             ],
         };
-        let [seconds, cpu] = [on(rig, &|run| run.seconds), on(rig, &|run| run.usage.cpu_seconds)];
+        let [seconds, cpu] = [median_of(rig, &|run| run.seconds), median_of(rig, &|run| run.usage.cpu_seconds)];
         [rig.label().to_owned(), cell(seconds, 1), cell(rate(rig), 1), over_kafka, cell(cpu, 1), peak]
     };
     section.table(["Rig", "Seconds", "MiB/s", "Over Kafka's", "CPU-s", "Peak RSS, MiB"], results.iter().map(row));

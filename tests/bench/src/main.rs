@@ -1,16 +1,21 @@
-//! Runs the workloads on Siltlog and on Kafka, and prints each target beside its result in Markdown.
+//! The benchmark. It runs workloads on Siltlog and on Kafka, and prints each target beside its result in Markdown.
+//! `tests/benchmark` runs it.
+//!
+//! Each workload is a module with a `run` function. A rig is the server that a workload runs against (`options::Rig`),
+//! and a driver is the client program that makes the load.
 //!
 //! Times and rates are medians over rounds in which the rigs alternate. Requests are counted at the proxy, and CPU time
-//! and memory are read from `/proc`, so nothing rests on what a server says of itself. `tests/benchmark` runs this.
+//! and memory are read from `/proc`, so no figure rests on what a server reports about itself.
 
 mod backfill;
 mod bill;
 mod bulk;
-mod cleaner;
 mod cluster;
 mod compressible;
+mod connection;
 mod console;
 mod defaults;
+mod deployment;
 mod estimate;
 mod export;
 mod failover;
@@ -18,6 +23,7 @@ mod groups;
 mod history;
 mod http;
 mod idle;
+mod kafka_cleaner;
 mod keys;
 mod life;
 mod options;
@@ -33,14 +39,12 @@ mod rest;
 mod rounds;
 mod scale;
 mod sequencer;
-mod server;
 mod soak;
 mod startup;
-mod subject;
 mod tail;
+mod testbed;
 mod trickle;
 mod warm;
-mod wire;
 
 use std::process::ExitCode;
 use std::time::Instant;
@@ -48,9 +52,9 @@ use std::time::Instant;
 use clap::Parser;
 use options::{Options, Workload};
 use report::{Page, Section};
-use server::Lab;
+use testbed::Testbed;
 
-/// As in the binary, for the workloads that run its code in this process.
+/// The `siltlog` binary's allocator, for the workloads that run its code in this process.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
@@ -94,12 +98,12 @@ fn run(options: &Options) -> Result<(), String> {
 
 fn measure(workload: Workload, options: &Options, section: &Section) {
     match workload {
-        // A broker for each workload, so that its peak memory is that workload's.
-        Workload::Orders => orders::run(&Lab::open(options), section),
+        // Each workload starts its own Kafka broker, so that the broker's peak memory is that workload's.
+        Workload::Orders => orders::run(&Testbed::open(options), section),
         Workload::Cluster => cluster::run(options, section),
         Workload::Tail => tail::run(options, section),
         Workload::Failover => failover::run(options, section),
-        Workload::Bulk => bulk::run(&Lab::open(options), section),
+        Workload::Bulk => bulk::run(&Testbed::open(options), section),
         Workload::Http => http::run(options, section),
         Workload::Defaults => defaults::run(options, section),
         Workload::Warm => warm::run(options, section),
@@ -107,7 +111,7 @@ fn measure(workload: Workload, options: &Options, section: &Section) {
         Workload::Backfill => backfill::run(options, section),
         Workload::Export => export::run(options, section),
         Workload::Keys => keys::run(options, section),
-        Workload::Rebalance => rebalance::run(&Lab::open(options), section),
+        Workload::Rebalance => rebalance::run(&Testbed::open(options), section),
         Workload::Groups => groups::run(options, section),
         Workload::Idle => idle::run(options, section),
         Workload::Rest => rest::run(options, section),

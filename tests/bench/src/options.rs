@@ -32,7 +32,7 @@ pub struct Options {
     #[arg(long = "rig", value_name = "NAME", value_delimiter = ',', default_value = "kafka,directory,minio,s3-model")]
     pub rigs: Vec<Rig>,
 
-    /// The producers of orders
+    /// The clients that produce in the orders workload
     #[arg(long = "client", value_name = "NAME", value_delimiter = ',')]
     #[arg(default_value = "librdkafka,librdkafka-idempotent,java")]
     pub clients: Vec<OrdersClient>,
@@ -53,7 +53,7 @@ pub struct Options {
     #[arg(long, default_value_t = 4, value_parser = value_parser!(u32).range(1..))]
     pub producers: u32,
 
-    /// How many times life produces and then compacts
+    /// How many times the life workload produces and then compacts
     #[arg(long, default_value_t = 165, value_parser = value_parser!(u32).range(1..))]
     pub life_cycles: u32,
 
@@ -69,19 +69,19 @@ pub struct Options {
     #[arg(long, default_value_t = 16, value_parser = value_parser!(u32).range(1..))]
     pub raw_gets: u32,
 
-    /// How many partitions startup's history has
+    /// How many partitions the startup workload's topic has
     #[arg(long, default_value_t = 10_000, value_parser = value_parser!(u32).range(1..))]
     pub startup_partitions: u32,
 
-    /// How many sealed extents each of them has
+    /// How many sealed extents each of those partitions has
     #[arg(long, default_value_t = 100, value_parser = value_parser!(u32).range(10..))]
     pub startup_extents: u32,
 
-    /// How many topics share the trickle
+    /// How many topics the trickle workload writes to
     #[arg(long, default_value_t = 5000, value_parser = value_parser!(u32).range(1..))]
     pub trickle_topics: u32,
 
-    /// The length of the soak
+    /// The length of the soak workload
     #[arg(long, default_value_t = 20, value_parser = value_parser!(u32).range(4..))]
     pub soak_minutes: u32,
 
@@ -99,9 +99,9 @@ impl Options {
         if self.workloads.is_empty() { Workload::value_variants().to_vec() } else { self.workloads.clone() }
     }
 
-    /// Those of `usual` that were asked for.
-    pub fn rigs_among(&self, usual: &[Rig]) -> Vec<Rig> {
-        usual.iter().copied().filter(|rig| self.rigs.contains(rig)).collect()
+    /// Returns those of the `supported` rigs that `--rig` has selected.
+    pub fn rigs_among(&self, supported: &[Rig]) -> Vec<Rig> {
+        supported.iter().copied().filter(|rig| self.rigs.contains(rig)).collect()
     }
 }
 
@@ -117,7 +117,7 @@ pub enum Workload {
     Failover,
     /// 1 KiB incompressible records, as fast as they go
     Bulk,
-    /// The same over HTTP, beside the Kafka door
+    /// The same over HTTP, beside the Kafka API
     Http,
     /// The rates of three clients at their default settings, and tuned
     Defaults,
@@ -171,6 +171,7 @@ impl Workload {
     }
 }
 
+/// A server that a workload can run against.
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub enum Rig {
     /// One Kafka broker
@@ -184,7 +185,7 @@ pub enum Rig {
 }
 
 impl Rig {
-    /// MinIO without delays says little about latency.
+    /// The rigs on which latency is measured. MinIO without the modelled delays says little about it.
     pub const FOR_LATENCY: [Self; 3] = [Self::Kafka, Self::Directory, Self::S3Model];
 
     pub fn label(self) -> &'static str {

@@ -7,7 +7,7 @@ use siltlog_rig::{java, python};
 use crate::options::{OrdersClient, Rig};
 use crate::report::{Bound, Chart, Section, cell, median};
 use crate::rounds::alternate;
-use crate::server::{Lab, Sample};
+use crate::testbed::{Sample, Testbed};
 
 const SETTINGS: [&str; 2] = ["acks=all", "linger.ms=10"];
 
@@ -25,16 +25,16 @@ struct Figures {
 
 type Case = (OrdersClient, Rig);
 
-pub fn run(lab: &Lab, section: &Section) {
-    let options = lab.options;
+pub fn run(testbed: &Testbed, section: &Section) {
+    let options = testbed.options;
     let seconds_on = |rig| options.seconds.unwrap_or(if rig == Rig::S3Model { 15 } else { 5 });
     let rigs = options.rigs_among(&Rig::FOR_LATENCY);
     let cases: Vec<Case> = options.clients.iter().flat_map(|client| rigs.iter().map(|rig| (*client, *rig))).collect();
     for case in cases.iter().filter(|case| case.1 == Rig::Kafka) {
         eprint!("warming Kafka up: ");
-        run_once(lab, *case, 0, KAFKA_WARM_UP_SECONDS);
+        run_once(testbed, *case, 0, KAFKA_WARM_UP_SECONDS);
     }
-    let results = alternate(options.rounds, &cases, |case, round| run_once(lab, case, round, seconds_on(case.1)));
+    let results = alternate(options.rounds, &cases, |case, round| run_once(testbed, case, round, seconds_on(case.1)));
 
     let (mut rows, mut bars) = (Vec::new(), Vec::new());
     for ((client, rig), samples) in results {
@@ -43,12 +43,11 @@ pub fn run(lab: &Lab, section: &Section) {
         let p99_ms = median(samples.iter().map(|sample| sample.figures.p99_ms));
         let puts = median(samples.iter().filter_map(|sample| Some(sample.requests?.puts as f64 / seconds)));
         let cpu = median(samples.iter().map(|sample| 100.0 * sample.usage.cpu_seconds / seconds));
-        let target = |what, most, result, decimals| {
-            section.target(&format!("S3 model, {name}: {what}"), Bound::AtMost(most), result, decimals)
+        let target = |what, max, result, decimals| {
+            section.target(&format!("S3 model, {name}: {what}"), Bound::AtMost(max), result, decimals)
         };
-        let latencies = |p50_most, p99_most| {
-            [target("ack p50, ms", p50_most, p50_ms, 0), target("ack p99, ms", p99_most, p99_ms, 0)]
-        };
+        let latencies =
+            |max_p50, max_p99| [target("ack p50, ms", max_p50, p50_ms, 0), target("ack p99, ms", max_p99, p99_ms, 0)];
         let ([p50, p99], puts) = match (rig, client) {
             (Rig::S3Model, OrdersClient::Librdkafka) => {
                 (latencies(175.0, 350.0), target("PUTs a second", 12.0, puts, 1))
@@ -65,8 +64,8 @@ pub fn run(lab: &Lab, section: &Section) {
     section.chart(Chart::bars("orders", "Milliseconds to an acknowledgement, on the S3 model", bars));
 }
 
-fn run_once(lab: &Lab, (client, rig): Case, round: u32, seconds: u32) -> Sample<Figures> {
-    lab.measure(rig, round, |address, topic| {
+fn run_once(testbed: &Testbed, (client, rig): Case, round: u32, seconds: u32) -> Sample<Figures> {
+    testbed.measure(rig, round, |address, topic| {
         let mut driver = match client {
             // At this rate the optimising compiler would only take a core from the server.
             OrdersClient::Java => java(&["-Xms512m", "-Xmx512m", "-XX:TieredStopAtLevel=1"], "Orders"),

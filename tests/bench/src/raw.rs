@@ -1,4 +1,4 @@
-//! The rates of a store with no log before it: plain requests through object_store.
+//! Measures the store alone, with plain requests through object_store, as a baseline for Siltlog's rates.
 
 use std::time::Instant;
 
@@ -11,17 +11,18 @@ use rand::{RngCore, SeedableRng};
 use siltlog_rig::Store;
 use tokio::runtime::Runtime;
 
-use crate::subject::SEGMENTS;
+use crate::deployment::SEGMENTS;
 
 const PUT_BYTES: usize = 8 << 20;
 
+/// The bytes that were read or written, and how long that took.
 pub struct Transfer {
     pub bytes: u64,
     pub seconds: f64,
 }
 
-/// Reads the segments from end to end, or until `most_gets`.
-pub fn get_ranges(store: &Store, range_bytes: u64, in_flight: usize, most_gets: usize) -> Transfer {
+/// Reads the segments from start to end in ranges, and stops early after `max_gets` requests.
+pub fn get_ranges(store: &Store, range_bytes: u64, in_flight: usize, max_gets: usize) -> Transfer {
     let ranges = store.sizes(SEGMENTS).into_iter().flat_map(|(key, size)| {
         let starts = (0..size).step_by(range_bytes as usize);
         starts.map(move |start| (Path::from(key.as_str()), start..size.min(start + range_bytes)))
@@ -31,7 +32,7 @@ pub fn get_ranges(store: &Store, range_bytes: u64, in_flight: usize, most_gets: 
         let client = client.clone();
         async move { client.get_range(&key, range).await.expect("read a range").len() as u64 }
     };
-    transfer(ranges.take(most_gets).map(get), in_flight)
+    transfer(ranges.take(max_gets).map(get), in_flight)
 }
 
 /// Writes objects of 8 MiB.

@@ -6,17 +6,17 @@ use rand::{RngCore, SeedableRng};
 use siltlog_segment::{BatchBuilder, Codec, Record};
 use siltlog_store::Host;
 
-use crate::wire::{Load, Wire};
+use crate::connection::{Connection, TopicBatches};
 
 pub const BULK_VALUE_BYTES: usize = 1024;
-/// In a batch: just under Kafka's default limit.
+/// The number of records in a bulk batch, which brings it just under Kafka's default size limit.
 pub const BULK_RECORDS: usize = 960;
 
 pub fn now_ms() -> i64 {
     Host::system().now_ms()
 }
 
-/// A record for each of `keys`, with a value that does not compress.
+/// Builds a batch with a record for each of `keys`, whose values do not compress.
 pub fn random_batch(
     keys: impl IntoIterator<Item = Option<String>>,
     value_bytes: usize,
@@ -32,17 +32,18 @@ pub fn random_batch(
     builder.finish(Codec::None, None)
 }
 
-/// Records of this moment, with values that do not compress.
+/// Builds a batch of records with no keys, the current time, and values that do not compress.
 pub fn keyless_batch(records: usize, value_bytes: usize, rng: &mut impl RngCore) -> Bytes {
     random_batch(std::iter::repeat_n(None, records), value_bytes, now_ms(), rng)
 }
 
-/// Fills a new topic with records as bulk sends them, evenly over its partitions. Returns how many it stored.
-pub fn fill(wire: &mut Wire, topic: &str, partitions: u32, mebibytes: u32) -> u64 {
+/// Creates a topic and fills its partitions evenly with records like those of the bulk workload. Returns how many it
+/// stored.
+pub fn fill_topic(connection: &mut Connection, topic: &str, partitions: u32, mebibytes: u32) -> u64 {
     let requests = ((mebibytes as usize) << 20).div_ceil(partitions as usize * BULK_RECORDS * BULK_VALUE_BYTES);
     let mut rng = StdRng::seed_from_u64(1);
     let mut batches = || (0..partitions).map(|_| keyless_batch(BULK_RECORDS, BULK_VALUE_BYTES, &mut rng)).collect();
-    wire.create_topics(&[topic], partitions, &[]);
-    wire.produce((0..requests).map(|_| vec![Load { topic, batches: batches() }]));
+    connection.create_topics(&[topic], partitions, &[]);
+    connection.produce((0..requests).map(|_| vec![TopicBatches { topic, batches: batches() }]));
     (requests * BULK_RECORDS) as u64 * u64::from(partitions)
 }

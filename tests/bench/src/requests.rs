@@ -6,6 +6,7 @@ use siltlog_rig::{Kind, Proxy, Tally};
 
 pub const SECONDS_PER_MONTH: f64 = 730.0 * 3600.0;
 
+/// The requests that the proxy has seen since it was last cleared, and their price.
 #[derive(Clone, Copy)]
 pub struct Requests {
     pub all: u64,
@@ -41,7 +42,7 @@ pub fn puts_under(proxy: &Proxy, prefix: &str) -> Tally {
     proxy.requests().iter().filter(|request| request.kind == Kind::Put && request.key.starts_with(prefix)).collect()
 }
 
-/// Where the requests went, as rates, for the log.
+/// Describes the requests a second by method and folder, for the benchmark's log.
 pub fn by_folder(proxy: &Proxy, seconds: f64) -> String {
     let mut counts = BTreeMap::<String, f64>::new();
     for request in proxy.requests() {

@@ -1,11 +1,11 @@
-//! Keeps the order of rounds, and what one leaves behind, from favouring any case.
+//! Runs cases in rounds, so that neither their order nor what one of them leaves behind favours any case.
 
 use std::fmt::Debug;
 use std::process::Command;
 
 use siltlog_rig::Process;
 
-/// Runs every case once in each round, and gives each case's samples. Odd rounds go backwards.
+/// Runs every case once in each round, and returns each case's samples. Odd rounds run the cases in reverse.
 pub fn alternate<Case: Copy + Debug, T>(
     rounds: u32,
     cases: &[Case],
@@ -25,17 +25,17 @@ pub fn alternate<Case: Copy + Debug, T>(
     results
 }
 
-/// From what [`alternate`] gave. A case that was not run has none.
+/// Returns one case's samples from the results of [`alternate`]. A case that was not run has none.
 pub fn samples_of<Case: PartialEq, T>(results: &[(Case, Vec<T>)], case: Case) -> &[T] {
     results.iter().find(|result| result.0 == case).map_or(&[], |result| &result.1)
 }
 
-/// What was written or deleted before a measurement must not be left for its fsyncs to pay for.
-pub fn settle_disk() {
+/// Flushes the disk, so that a measurement's fsyncs do not pay for what was written or deleted before it.
+pub fn sync_disk() {
     Process::run(&mut Command::new("sync"), []).success();
 }
 
-/// Does the work for all items at once.
+/// Runs `work` for all the items at once, each on a thread of its own.
 pub fn in_threads<T: Send, R: Send>(items: impl IntoIterator<Item = T>, work: impl Fn(T) -> R + Sync) -> Vec<R> {
     std::thread::scope(|scope| {
         let threads = Vec::from_iter(items.into_iter().map(|item| scope.spawn(|| work(item))));

@@ -14,9 +14,9 @@ use crate::options::Options;
 use crate::report::{Bound, Section, cell, count, median};
 use crate::rounds::alternate;
 
-/// Each writer has its share of the partitions, and one segment in each commit.
+/// What each commit contains. Each writer has its share of the partitions, and one segment in each commit.
 #[derive(Debug, Clone, Copy)]
-struct Load {
+struct CommitLoad {
     writers: u32,
     partitions: u32,
     /// How many producers have a batch for each partition in each commit.
@@ -24,18 +24,19 @@ struct Load {
     is_idempotent: bool,
 }
 
-/// Over the partition counts of the other workloads: small commits, and the target's rate at ten commits a second.
-const LOADS: [Load; 3] = [
-    Load { writers: 8, partitions: 24, producers: 10, is_idempotent: true },
-    Load { writers: 8, partitions: 24, producers: 2000, is_idempotent: true },
-    Load { writers: 8, partitions: 2400, producers: 20, is_idempotent: true },
+/// These have the partition counts of the other workloads. The first makes small commits, and the others about reach
+/// the target rate at ten commits a second.
+const LOADS: [CommitLoad; 3] = [
+    CommitLoad { writers: 8, partitions: 24, producers: 10, is_idempotent: true },
+    CommitLoad { writers: 8, partitions: 24, producers: 2000, is_idempotent: true },
+    CommitLoad { writers: 8, partitions: 2400, producers: 20, is_idempotent: true },
 ];
-/// Every batch is an extent of its own, in a partition that the processor's cache has forgotten.
-const SCATTERED_LOADS: [Load; 2] = [
-    Load { writers: 64, partitions: 10_000, producers: 1, is_idempotent: false },
-    Load { writers: 64, partitions: 10_000, producers: 1, is_idempotent: true },
+/// In these, every batch is an extent of its own, in a partition that is no longer in the processor's cache.
+const SCATTERED_LOADS: [CommitLoad; 2] = [
+    CommitLoad { writers: 64, partitions: 10_000, producers: 1, is_idempotent: false },
+    CommitLoad { writers: 64, partitions: 10_000, producers: 1, is_idempotent: true },
 ];
-/// At most as many extents as a compactor lets pile up, twice over.
+/// The number of batches in a round. They make at most twice as many extents as a compactor lets pile up.
 const BATCHES: u32 = 400_000;
 const RECORDS_PER_BATCH: u32 = 10;
 
@@ -53,8 +54,8 @@ pub fn run(options: &Options, section: &Section) {
     section.table(headings, rows);
 }
 
-/// Gives batches a second, and bytes of facts for each.
-fn run_once(load: Load) -> (f64, f64) {
+/// Returns the batches a second, and the size of the commits for each batch.
+fn run_once(load: CommitLoad) -> (f64, f64) {
     let topic = TopicId::from(1);
     let create = Request::CreateTopic(CreateTopic {
         topic,
@@ -74,14 +75,16 @@ fn run_once(load: Load) -> (f64, f64) {
         time += start.elapsed();
     }
     let batches = commits * load.partitions * load.producers;
-    let records: i64 = state.topic(topic).expect("the topic").partitions().map(|(_, one)| one.end_offset().0).sum();
+    let records: i64 =
+        state.topic(topic).expect("the topic").partitions().map(|(_, partition)| partition.end_offset().0).sum();
     assert_eq!(records, i64::from(batches * RECORDS_PER_BATCH), "some batches were refused");
     let rate = f64::from(batches) / time.as_secs_f64();
     eprintln!("{rate:.0} batches a second");
     (rate, size_bytes as f64 / f64::from(batches))
 }
 
-/// Returns the size of the facts. As in a server, readers still hold the state before, so nothing changes in place.
+/// Decides, encodes and applies one commit, and returns its size. The state before it is kept, as a node's readers keep
+/// it, so nothing can be changed in place.
 fn commit(state: &mut State, submissions: &[Submission]) -> usize {
     let before = state.clone();
     let decision = decide(state, submissions, CommitContext::new(1_800_000_000_000, 1000));
@@ -94,9 +97,9 @@ fn commit(state: &mut State, submissions: &[Submission]) -> usize {
         facts: decision.facts,
         committer: None,
     };
-    let link = StoredCommit::encode(commit, before.format_level());
-    link.apply_to(state).expect("the facts apply");
-    link.envelope.len()
+    let stored = StoredCommit::encode(commit, before.format_level());
+    stored.apply_to(state).expect("the facts apply");
+    stored.envelope.len()
 }
 
 fn submission(writer: u32, number: u32, request: Request) -> Submission {
@@ -104,7 +107,7 @@ fn submission(writer: u32, number: u32, request: Request) -> Submission {
     Submission { session, number: number.into(), request: Arc::new(request), inline_at: None, in_doubt: false }
 }
 
-fn segment(load: Load, topic: TopicId, writer: u32, number: u32) -> SegmentInfo {
+fn segment(load: CommitLoad, topic: TopicId, writer: u32, number: u32) -> SegmentInfo {
     let batch = |partition, producer: u32| BatchInfo {
         topic,
         partition,

@@ -6,36 +6,37 @@ use siltlog_rig::{Node, Store};
 
 use crate::bill;
 use crate::cluster::{Latency, TOPIC, begin_orders, latency, tail_orders};
+use crate::deployment::Deployment;
 use crate::options::Options;
 use crate::report::{Bound, Chart, MIB, Section, cell, ratio};
 use crate::requests::{Requests, by_folder};
-use crate::subject::Subject;
 
 const RETENTION: &str = "retention.ms=120000";
-/// Shorter than any pause between passes, so that each pass collects.
+/// The grace period is shorter than any pause between the compactor's passes, so that each pass collects.
 const GC_GRACE: &str = "40s";
 const SAMPLE_SPACING: Duration = Duration::from_secs(10);
 const GAUGES: [&str; 4] = ["Memory (RSS), MiB", "Objects", "Bucket, MiB", "Newest checkpoint, KiB"];
-/// For each gauge. All but memory rise and fall with the compactor's passes, whose timing is drawn.
+/// The growth that is allowed for each gauge. All but memory get more room, because they rise and fall with the
+/// compactor's passes, whose timing is random.
 const MAX_GROWTH: [f64; 4] = [1.1, 1.25, 1.25, 1.25];
 
 pub fn run(options: &Options, section: &Section) {
-    let subject = Subject::new(options, Store::proxied());
-    let (proxy, seconds) = (subject.store.proxy(), options.soak_minutes * 60);
-    subject.siltlog.run(&["topic", "create", TOPIC, "-p", "24", "-c", RETENTION]).success();
+    let deployment = Deployment::new(options, Store::proxied());
+    let (proxy, seconds) = (deployment.store.proxy(), options.soak_minutes * 60);
+    deployment.siltlog.run(&["topic", "create", TOPIC, "-p", "24", "-c", RETENTION]).success();
     proxy.model_s3(0);
-    let node = subject.serve_with(&["--gc-grace", GC_GRACE]);
+    let node = deployment.serve_with(&["--gc-grace", GC_GRACE]);
     let mut consumer = tail_orders(node.address(), seconds);
     let mut producer = begin_orders(options, node.address(), seconds);
 
-    let (start, turns) = (Instant::now(), seconds / SAMPLE_SPACING.as_secs() as u32);
+    let (start, sample_count) = (Instant::now(), seconds / SAMPLE_SPACING.as_secs() as u32);
     let (mut samples, mut counted_from) = (Vec::new(), start);
-    for turn in 1..=turns {
-        std::thread::sleep((start + SAMPLE_SPACING * turn).saturating_duration_since(Instant::now()));
-        let (minutes, gauges) = (start.elapsed().as_secs_f64() / 60.0, read_gauges(&subject, &node));
+    for number in 1..=sample_count {
+        std::thread::sleep((start + SAMPLE_SPACING * number).saturating_duration_since(Instant::now()));
+        let (minutes, gauges) = (start.elapsed().as_secs_f64() / 60.0, read_gauges(&deployment, &node));
         eprintln!("{minutes:.1} minutes: {gauges:.0?}");
         samples.push((minutes, gauges));
-        if turn == turns / 4 {
+        if number == sample_count / 4 {
             counted_from = (proxy.clear(), Instant::now()).1;
         }
     }
@@ -64,11 +65,11 @@ pub fn run(options: &Options, section: &Section) {
     section.chart(Chart::lines("soak", "The soak, by the minute", GAUGES.into_iter().enumerate().map(line).collect()));
 
     drop(node);
-    bill::report(&subject, section, requests, counted_seconds);
+    bill::report(&deployment, section, requests, counted_seconds);
 }
 
-fn read_gauges(subject: &Subject<'_>, node: &Node) -> [f64; 4] {
-    let sizes = subject.store.sizes("");
+fn read_gauges(deployment: &Deployment<'_>, node: &Node) -> [f64; 4] {
+    let sizes = deployment.store.sizes("");
     let checkpoint = sizes.iter().rfind(|(key, _)| key.starts_with("manifest/checkpoints/"));
     [
         node.rss_bytes() as f64 / MIB,

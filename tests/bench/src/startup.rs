@@ -4,14 +4,15 @@ use std::time::Instant;
 
 use siltlog_rig::Store;
 
+use crate::connection::Connection;
+use crate::deployment::{Deployment, ExtentCounts};
 use crate::history::{self, TOPIC};
 use crate::options::Options;
 use crate::report::{Bound, MIB, Section, cell, count, median, ratio};
 use crate::requests::Requests;
-use crate::rounds::{alternate, settle_disk};
-use crate::subject::{Census, Subject};
-use crate::wire::Wire;
+use crate::rounds::{alternate, sync_disk};
 
+/// How much of the history a store has.
 #[derive(Clone, Copy, Debug)]
 enum Length {
     Whole,
@@ -31,18 +32,18 @@ pub fn run(options: &Options, section: &Section) {
         start_once(&subjects[length as usize].0, partitions, round)
     });
 
-    let on = |length, figure: fn(&Sample) -> f64| median(results[length as usize].1.iter().map(figure));
-    let seconds = |length: Length| on(length, |sample| sample.seconds);
-    let peak_rss_mib = |length: Length| on(length, |sample| sample.peak_rss_mib);
+    let median_of = |length, figure: fn(&Sample) -> f64| median(results[length as usize].1.iter().map(figure));
+    let seconds = |length: Length| median_of(length, |sample| sample.seconds);
+    let peak_rss_mib = |length: Length| median_of(length, |sample| sample.peak_rss_mib);
     let row = |length: Length, [seconds, peak]: [String; 2]| {
-        let census = &subjects[length as usize].1;
+        let counts = &subjects[length as usize].1;
         [
-            count(census.extents),
-            count(census.extents_in_memory),
+            count(counts.extents),
+            count(counts.extents_in_memory),
             seconds,
             peak,
-            cell(on(length, |sample| sample.requests.all as f64), 0),
-            cell(on(length, |sample| sample.requests.gets.bytes as f64 / MIB), 1),
+            cell(median_of(length, |sample| sample.requests.all as f64), 0),
+            cell(median_of(length, |sample| sample.requests.gets.bytes as f64 / MIB), 1),
         ]
     };
     let whole = [
@@ -60,30 +61,30 @@ pub fn run(options: &Options, section: &Section) {
     section.table(headings, [row(Length::Whole, whole), row(Length::Tenth, tenth), growth]);
 }
 
-fn prepare(options: &Options, extents_each: u32) -> (Subject<'_>, Census) {
-    let subject = Subject::new(options, Store::proxied());
+fn prepare(options: &Options, extents_each: u32) -> (Deployment<'_>, ExtentCounts) {
+    let deployment = Deployment::new(options, Store::proxied());
     let extents = u64::from(options.startup_partitions) * u64::from(extents_each);
     eprint!("building {extents} extents: ");
     let start = Instant::now();
-    history::build(&subject.store, options.startup_partitions, extents_each);
+    history::build(&deployment.store, options.startup_partitions, extents_each);
     eprint!("{} s, ", start.elapsed().as_secs());
-    let (start, census) = (Instant::now(), subject.inspect());
+    let (start, counts) = (Instant::now(), deployment.inspect());
     eprintln!("and {} s to count them", start.elapsed().as_secs());
-    assert_eq!((census.extents, census.unsealed_extents), (extents, 0), "all extents, and unsealed ones");
-    (subject, census)
+    assert_eq!((counts.extents, counts.unsealed_extents), (extents, 0), "all extents, and unsealed ones");
+    (deployment, counts)
 }
 
-fn start_once(subject: &Subject<'_>, partitions: u32, round: u32) -> Sample {
-    let proxy = subject.store.proxy();
+fn start_once(deployment: &Deployment<'_>, partitions: u32, round: u32) -> Sample {
+    let proxy = deployment.store.proxy();
     proxy.model_s3(round.into());
     proxy.clear();
-    settle_disk();
+    sync_disk();
 
     let start = Instant::now();
-    let node = subject.serve();
-    let mut wire = Wire::connect(node.address());
-    assert_eq!(wire.partition_count(TOPIC), partitions as usize);
-    wire.fetch(TOPIC, partitions / 2, 0..1);
+    let node = deployment.serve();
+    let mut connection = Connection::connect(node.address());
+    assert_eq!(connection.partition_count(TOPIC), partitions as usize);
+    connection.fetch(TOPIC, partitions / 2, 0..1);
     let seconds = start.elapsed().as_secs_f64();
 
     let peak_rss_mib = node.usage().peak_rss_bytes as f64 / MIB;

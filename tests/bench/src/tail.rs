@@ -7,22 +7,23 @@ use std::time::Instant;
 use siltlog_rig::{Kind, Store, wait_until};
 
 use crate::cluster::{Latency, TOPIC, begin_orders, latency, tail_orders};
+use crate::connection::Connection;
+use crate::deployment::{Deployment, SEGMENTS};
 use crate::keys::DirtyLog;
 use crate::options::Options;
-use crate::records::fill;
+use crate::records::fill_topic;
 use crate::report::{Bound, MIB, Section, cell, median};
 use crate::requests::{Requests, puts_under};
-use crate::rounds::{alternate, settle_disk};
-use crate::server::PARTITIONS;
-use crate::subject::{SEGMENTS, Subject};
-use crate::wire::Wire;
+use crate::rounds::{alternate, sync_disk};
+use crate::testbed::PARTITIONS;
 
 const HISTORY: &str = "history";
-/// A quarter of the history, so that each pass over it comes from the bucket.
-const CACHE_SHARE: u32 = 4;
+/// The cache holds a quarter of the history, so that each pass over the history comes from the bucket.
+const HISTORY_TO_CACHE_RATIO: u32 = 4;
 
+/// What else the node does while it serves the live consumer.
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Beside {
+enum BackgroundWork {
     Nothing,
     Replay,
     Compactor,
@@ -37,26 +38,30 @@ struct Sample {
 
 pub fn run(options: &Options, section: &Section) {
     let dirty = DirtyLog::generate(options.keys);
-    let cases = [Beside::Nothing, Beside::Replay, Beside::Compactor];
-    let results = alternate(options.rounds, &cases, |beside, round| run_once(options, beside, &dirty, round));
-    let row = |(beside, samples): &(Beside, Vec<Sample>)| {
-        let on = |figure: fn(&Sample) -> f64| median(samples.iter().map(figure));
-        let label = ["Nothing", "A replay", "Sealing and key compaction"][*beside as usize];
-        let target = |what, most, result| {
+    let cases = [BackgroundWork::Nothing, BackgroundWork::Replay, BackgroundWork::Compactor];
+    let results = alternate(options.rounds, &cases, |background, round| run_once(options, background, &dirty, round));
+    let row = |(background, samples): &(BackgroundWork, Vec<Sample>)| {
+        let median_of = |figure: fn(&Sample) -> f64| median(samples.iter().map(figure));
+        let label = ["Nothing", "A replay", "Sealing and key compaction"][*background as usize];
+        let target = |what, max, result| {
             section.target(
                 &format!("Beside {}: consumed {what}, ms", label.to_lowercase()),
-                Bound::AtMost(most),
+                Bound::AtMost(max),
                 result,
                 0,
             )
         };
         [
             label.to_owned(),
-            format!("{} / {}", cell(on(|one| one.acknowledged.p50_ms), 0), cell(on(|one| one.acknowledged.p99_ms), 0)),
-            target("p50", 300.0, on(|one| one.consumed.p50_ms)),
-            target("p99", 600.0, on(|one| one.consumed.p99_ms)),
-            cell(on(|one| one.bucket_mib_per_second), 0),
-            cell(on(|one| one.cpu_percent), 0),
+            format!(
+                "{} / {}",
+                cell(median_of(|sample| sample.acknowledged.p50_ms), 0),
+                cell(median_of(|sample| sample.acknowledged.p99_ms), 0)
+            ),
+            target("p50", 300.0, median_of(|sample| sample.consumed.p50_ms)),
+            target("p99", 600.0, median_of(|sample| sample.consumed.p99_ms)),
+            cell(median_of(|sample| sample.bucket_mib_per_second), 0),
+            cell(median_of(|sample| sample.cpu_percent), 0),
         ]
     };
     let headings =
@@ -64,24 +69,24 @@ pub fn run(options: &Options, section: &Section) {
     section.table(headings, results.iter().map(row));
 }
 
-fn run_once(options: &Options, beside: Beside, dirty: &DirtyLog, round: u32) -> Sample {
-    let subject = Subject::new(options, Store::proxied());
-    prepare(options, &subject, beside, dirty);
-    let (proxy, seconds) = (subject.store.proxy(), options.seconds.unwrap_or(15));
+fn run_once(options: &Options, background: BackgroundWork, dirty: &DirtyLog, round: u32) -> Sample {
+    let deployment = Deployment::new(options, Store::proxied());
+    prepare(options, &deployment, background, dirty);
+    let (proxy, seconds) = (deployment.store.proxy(), options.seconds.unwrap_or(15));
     proxy.model_s3(round.into());
-    settle_disk();
-    let cache_size = format!("{}MiB", (options.replay_mib / CACHE_SHARE).max(32));
-    let interval = if beside == Beside::Compactor { "1s" } else { "1h" };
+    sync_disk();
+    let cache_size = format!("{}MiB", (options.replay_mib / HISTORY_TO_CACHE_RATIO).max(32));
+    let interval = if background == BackgroundWork::Compactor { "1s" } else { "1h" };
     proxy.clear();
-    let node = subject.serve_with(&["--cache-size", &cache_size, "--compact-interval", interval]);
-    if beside == Beside::Compactor {
+    let node = deployment.serve_with(&["--cache-size", &cache_size, "--compact-interval", interval]);
+    if background == BackgroundWork::Compactor {
         wait_until("the compactor is at work", || puts_under(proxy, SEGMENTS).requests > 0);
     }
-    let (address, is_over) = (node.address(), AtomicBool::new(beside != Beside::Replay));
+    let (address, is_over) = (node.address(), AtomicBool::new(background != BackgroundWork::Replay));
     std::thread::scope(|scope| {
         scope.spawn(|| {
             while !is_over.load(Relaxed) {
-                Wire::connect(address).replay(&[HISTORY], 1);
+                Connection::connect(address).replay(&[HISTORY], 1);
             }
         });
         let mut consumer = tail_orders(address, seconds);
@@ -97,19 +102,20 @@ fn run_once(options: &Options, beside: Beside, dirty: &DirtyLog, round: u32) -> 
     })
 }
 
-fn prepare(options: &Options, subject: &Subject<'_>, beside: Beside, dirty: &DirtyLog) {
-    subject.siltlog.create_topic(TOPIC, PARTITIONS);
-    let node = subject.serve();
-    let mut wire = Wire::connect(node.address()).with_window(if beside == Beside::Replay { 32 } else { 2000 });
-    match beside {
-        Beside::Nothing => {}
-        Beside::Replay => {
-            fill(&mut wire, HISTORY, 1, options.replay_mib);
-            subject.compact_all();
+fn prepare(options: &Options, deployment: &Deployment<'_>, background: BackgroundWork, dirty: &DirtyLog) {
+    deployment.siltlog.create_topic(TOPIC, PARTITIONS);
+    let node = deployment.serve();
+    let mut connection =
+        Connection::connect(node.address()).with_window(if background == BackgroundWork::Replay { 32 } else { 2000 });
+    match background {
+        BackgroundWork::Nothing => {}
+        BackgroundWork::Replay => {
+            fill_topic(&mut connection, HISTORY, 1, options.replay_mib);
+            deployment.compact_all();
         }
-        Beside::Compactor => {
-            dirty.load(&mut wire, HISTORY);
-            wire.set_config(HISTORY, "cleanup.policy", "compact");
+        BackgroundWork::Compactor => {
+            dirty.load(&mut connection, HISTORY);
+            connection.set_config(HISTORY, "cleanup.policy", "compact");
         }
     }
     { node }.terminate();

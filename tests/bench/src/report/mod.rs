@@ -1,4 +1,4 @@
-//! What a workload found: Markdown tables in which each target stands beside its result, and charts.
+//! A workload's report: Markdown tables in which each target stands beside its result, and charts.
 
 mod chart;
 mod machine;
@@ -14,7 +14,7 @@ pub use page::Page;
 pub const MIB: f64 = (1 << 20) as f64;
 pub const GIB: f64 = (1 << 30) as f64;
 
-/// One workload's findings, in the order in which it gives them.
+/// One workload's tables, targets and charts, in the order in which it added them.
 #[derive(Default)]
 pub struct Section {
     paragraphs: RefCell<Vec<String>>,
@@ -22,6 +22,7 @@ pub struct Section {
     charts: RefCell<Vec<Chart>>,
 }
 
+/// A goal for one figure, and the result that was measured.
 pub struct Target {
     what: String,
     bound: Bound,
@@ -36,14 +37,14 @@ pub enum Bound {
 }
 
 impl Section {
-    pub fn say(&self, sentence: String) {
-        self.paragraphs.borrow_mut().push(sentence);
+    pub fn add_paragraph(&self, paragraph: String) {
+        self.paragraphs.borrow_mut().push(paragraph);
     }
 
-    /// A table with no rows is left out.
+    /// Adds a table, unless it has no rows.
     pub fn table<const N: usize>(&self, headings: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {
         if let Some(table) = table(headings, rows) {
-            self.say(table);
+            self.add_paragraph(table);
         }
     }
 
@@ -51,13 +52,14 @@ impl Section {
         self.charts.borrow_mut().push(chart);
     }
 
-    /// Holds `result` against a target, and gives both as a cell. If its rigs were not run there is no result.
+    /// Compares `result` with a target, and returns a cell that shows both. `result` is `None` if its rigs were not
+    /// run.
     #[must_use]
     pub fn target(&self, what: &str, bound: Bound, result: Option<f64>, decimals: usize) -> String {
         let Some(value) = result else { return cell(None, 0) };
         let is_met = match bound {
-            Bound::AtLeast(least) => value >= least,
-            Bound::AtMost(most) => value <= most,
+            Bound::AtLeast(min) => value >= min,
+            Bound::AtMost(max) => value <= max,
         };
         let result = cell(result, decimals);
         let shown = if is_met { format!("{result} ({bound})") } else { format!("**{result}** ({bound})") };
@@ -77,17 +79,17 @@ impl Section {
 impl Display for Bound {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::AtLeast(least) => write!(out, "≥ {}", grouped(&least.to_string())),
-            Self::AtMost(most) => write!(out, "≤ {}", grouped(&most.to_string())),
+            Self::AtLeast(min) => write!(out, "≥ {}", with_commas(&min.to_string())),
+            Self::AtMost(max) => write!(out, "≤ {}", with_commas(&max.to_string())),
         }
     }
 }
 
-/// Every target of a run, with the name of its workload.
+/// Returns a table of every target of a run, each with the name of its workload.
 pub fn summary(targets: &[(String, Target)]) -> Option<String> {
     let row = |(workload, Target { what, bound, result, is_met }): &(String, Target)| {
-        let verdict = if *is_met { "yes" } else { "**no**" };
-        [workload.clone(), what.clone(), bound.to_string(), result.clone(), verdict.to_owned()]
+        let met = if *is_met { "yes" } else { "**no**" };
+        [workload.clone(), what.clone(), bound.to_string(), result.clone(), met.to_owned()]
     };
     table(["Workload", "What", "Target", "Result", "Met"], targets.iter().map(row))
 }
@@ -108,17 +110,17 @@ pub fn ratio(dividend: Option<f64>, divisor: Option<f64>) -> Option<f64> {
     Some(dividend? / divisor?)
 }
 
-/// A table's cell: `-` where a rig has no such figure.
+/// Formats a number for a table, or `-` where a rig has no such figure.
 pub fn cell(value: impl Into<Option<f64>>, decimals: usize) -> String {
-    value.into().map_or_else(|| "-".to_owned(), |value| grouped(&format!("{value:.decimals$}")))
+    value.into().map_or_else(|| "-".to_owned(), |value| with_commas(&format!("{value:.decimals$}")))
 }
 
 pub fn count(number: impl Into<u64>) -> String {
-    grouped(&number.into().to_string())
+    with_commas(&number.into().to_string())
 }
 
-/// With a comma between thousands.
-fn grouped(number: &str) -> String {
+/// Puts a comma between thousands.
+fn with_commas(number: &str) -> String {
     let (mut text, whole_digits) = (number.to_owned(), number.find('.').unwrap_or(number.len()));
     for at in (1..whole_digits).rev().skip(2).step_by(3) {
         text.insert(at, ',');

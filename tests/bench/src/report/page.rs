@@ -1,4 +1,5 @@
-//! The manual's page of figures. What lies between `<!-- NAME -->` and `<!-- /NAME -->` is a workload's to write.
+//! Writes results into the manual's performance page. Each workload replaces what lies between `<!-- NAME -->` and
+//! `<!-- /NAME -->`.
 
 use std::fs;
 use std::path::PathBuf;
@@ -13,7 +14,8 @@ pub struct Page {
 }
 
 impl Page {
-    /// So that a missing marker is found before a long run, not after it.
+    /// Checks that the page has the workload's markers, so that a missing one is found before a long run and not after
+    /// it.
     pub fn check(&self, workload: &str) -> Result<(), String> {
         splice(&self.read()?, workload, "").map(drop)
     }

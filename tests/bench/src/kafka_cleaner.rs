@@ -8,7 +8,7 @@ pub struct Pass {
     pub seconds: f64,
 }
 
-/// The passes over partition 0 of `topic` that Kafka's `log` reports.
+/// Returns the passes over partition 0 of `topic` that Kafka's `log` reports.
 pub fn passes(log: &str, topic: &str) -> Vec<Pass> {
     let parse = |report: &str| {
         let between = |before, after| Some(report.split_once(before)?.1.split_once(after)?.0);

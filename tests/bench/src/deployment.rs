@@ -1,4 +1,4 @@
-//! Siltlog on one store, for the workloads that decide for themselves when it compacts.
+//! Siltlog on one store, for the workloads that decide for themselves when nodes start and when the compactor runs.
 
 use std::time::{Duration, Instant};
 
@@ -10,32 +10,33 @@ use crate::options::Options;
 pub const SEGMENTS: &str = "segments";
 pub const PAGES: &str = "manifest/pages";
 
-pub struct Subject<'a> {
+/// A store, and the means to start nodes and measure commands on it.
+pub struct Deployment<'a> {
     pub store: Store,
     pub siltlog: Siltlog,
     options: &'a Options,
 }
 
-/// A command's time from its spawn to its exit, and what it used.
-pub struct Run {
+/// The time from a command's start to its exit, and the resources that it used.
+pub struct Measurement {
     pub seconds: f64,
     pub usage: Usage,
 }
 
-/// What `siltlog inspect` counts.
+/// The counts of extents that `siltlog inspect` reports.
 #[derive(Deserialize)]
-pub struct Census {
+pub struct ExtentCounts {
     pub extents: u64,
     pub extents_in_memory: u64,
     pub unsealed_extents: u64,
 }
 
-impl<'a> Subject<'a> {
+impl<'a> Deployment<'a> {
     pub fn new(options: &'a Options, store: Store) -> Self {
         Self { siltlog: Siltlog::new(&options.binary, &store), store, options }
     }
 
-    /// A node with an empty cache and no compactor.
+    /// Starts a node with an empty cache and no compactor.
     pub fn serve(&self) -> Node {
         self.serve_with(&["--roles", "writer,reader"])
     }
@@ -52,23 +53,24 @@ impl<'a> Subject<'a> {
     }
 
     /// Seals everything, and leaves no dead records in the bucket.
-    pub fn compact_all(&self) -> Run {
+    pub fn compact_all(&self) -> Measurement {
         self.compact(&["--gc-grace", "0s"])
     }
 
-    pub fn compact(&self, flags: &[&str]) -> Run {
+    pub fn compact(&self, flags: &[&str]) -> Measurement {
         self.measure(&[&["compact"], flags].concat())
     }
 
-    pub fn measure(&self, args: &[&str]) -> Run {
+    /// Runs a `siltlog` command, which must succeed, and measures it.
+    pub fn measure(&self, args: &[&str]) -> Measurement {
         let start = Instant::now();
         let process = Process::spawn(&mut self.siltlog.command(args));
         let (outcome, usage) = process.with_patience(Duration::from_secs(3600)).finish_measured();
         outcome.success();
-        Run { seconds: start.elapsed().as_secs_f64(), usage }
+        Measurement { seconds: start.elapsed().as_secs_f64(), usage }
     }
 
-    pub fn inspect(&self) -> Census {
+    pub fn inspect(&self) -> ExtentCounts {
         serde_json::from_str(&self.siltlog.run(&["inspect"]).success()).expect("a report in JSON")
     }
 }

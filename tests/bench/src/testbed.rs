@@ -1,4 +1,4 @@
-//! Sets up a rig, lets a workload's driver loose on it, and measures the server from outside.
+//! Sets up a rig, runs a workload's driver against it, and measures the server from outside.
 
 use std::cell::Cell;
 use std::process::Command;
@@ -9,34 +9,35 @@ use siltlog_rig::{Kafka, Process, Proxy, Siltlog, Store, Usage, python, wait_unt
 
 use crate::options::{Options, Rig};
 use crate::requests::Requests;
-use crate::rounds::settle_disk;
+use crate::rounds::sync_disk;
 
 pub const PARTITIONS: u32 = 24;
 
-/// Kafka runs throughout, so that its JIT compiler stays warm. Siltlog starts afresh, on an empty store, each round.
-pub struct Lab<'a> {
+/// Runs drivers against each rig. Kafka runs throughout, so that its JIT compiler stays warm. Siltlog starts afresh, on
+/// an empty store, in each round.
+pub struct Testbed<'a> {
     pub options: &'a Options,
     kafka: Option<Kafka>,
-    topics: Cell<u32>,
+    topic_count: Cell<u32>,
 }
 
-/// What happened between a driver's `measuring` and its last line.
+/// What happened between a driver's line `measuring` and its last line.
 pub struct Sample<Figures> {
-    /// That line.
+    /// The figures in the driver's last line.
     pub figures: Figures,
-    /// Peak memory is over the server's whole life.
+    /// The server's CPU time in that period, and its peak memory over its whole life.
     pub usage: Usage,
-    /// Only the S3 model counts them.
+    /// The requests to the bucket, which are counted only on the S3 model.
     pub requests: Option<Requests>,
 }
 
-impl<'a> Lab<'a> {
+impl<'a> Testbed<'a> {
     pub fn open(options: &'a Options) -> Self {
         let kafka = options.rigs.contains(&Rig::Kafka).then(|| start_kafka(&[]));
-        Self { options, kafka, topics: Cell::new(0) }
+        Self { options, kafka, topic_count: Cell::new(0) }
     }
 
-    /// Runs the command that `driver` makes of an address and a topic, and leaves none of its data behind.
+    /// Runs the command that `driver` builds from an address and a topic, and then removes the data that it wrote.
     pub fn measure<F: DeserializeOwned>(
         &self,
         rig: Rig,
@@ -46,6 +47,7 @@ impl<'a> Lab<'a> {
         self.measure_on(PARTITIONS, rig, round, driver)
     }
 
+    /// Like [`Self::measure`], with a topic of this many partitions.
     pub fn measure_on<F: DeserializeOwned>(
         &self,
         partitions: u32,
@@ -53,9 +55,9 @@ impl<'a> Lab<'a> {
         round: u32,
         driver: impl Fn(&str, &str) -> Command,
     ) -> Sample<F> {
-        let topic = format!("round{}", self.topics.replace(self.topics.get() + 1));
+        let topic = format!("round{}", self.topic_count.replace(self.topic_count.get() + 1));
         let prepare = |address: &str| {
-            administer(&["create", address, &topic, &format!("partitions={partitions}")]);
+            run_admin_client(&["create", address, &topic, &format!("partitions={partitions}")]);
             let mut command = driver(address, &topic);
             command.args(&self.options.client_settings);
             command
@@ -63,7 +65,7 @@ impl<'a> Lab<'a> {
         let store = match rig {
             Rig::Kafka => {
                 let kafka = self.kafka.as_ref().expect("Kafka is among the rigs");
-                let sample = observe(prepare(kafka.address()), || kafka.usage(), None);
+                let sample = measure_driver(prepare(kafka.address()), || kafka.usage(), None);
                 remove_topic(kafka, &topic);
                 return sample;
             }
@@ -77,7 +79,7 @@ impl<'a> Lab<'a> {
         }
         let flags: Vec<_> = self.options.serve_flags.iter().map(String::as_str).collect();
         let node = Siltlog::new(&self.options.binary, &store).serve(&flags);
-        observe(prepare(node.address()), || node.usage(), proxy)
+        measure_driver(prepare(node.address()), || node.usage(), proxy)
     }
 }
 
@@ -87,21 +89,21 @@ pub fn start_kafka(settings: &[&str]) -> Kafka {
 }
 
 pub fn remove_topic(kafka: &Kafka, topic: &str) {
-    administer(&["delete", kafka.address(), topic]);
+    run_admin_client(&["delete", kafka.address(), topic]);
     wait_until("Kafka removes the topic's files", || kafka.partition_dirs(topic).is_empty());
 }
 
-fn administer(args: &[&str]) {
+fn run_admin_client(args: &[&str]) {
     Process::run(python("confluent.py").args(args), []).success();
 }
 
-/// Runs a driver, which prints `measuring` and then its figures.
-pub fn observe<F: DeserializeOwned>(
+/// Runs a driver, which prints `measuring` and then its figures, and measures the server between those two lines.
+pub fn measure_driver<F: DeserializeOwned>(
     mut driver: Command,
     usage: impl Fn() -> Usage,
     proxy: Option<&Proxy>,
 ) -> Sample<F> {
-    settle_disk();
+    sync_disk();
     let mut driver = Process::spawn(&mut driver).with_patience(Duration::from_secs(3600));
 
     assert_eq!(driver.wait_for_line(0), "measuring");
