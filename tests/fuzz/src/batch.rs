@@ -1,4 +1,5 @@
-//! A batch as a producer sends it. One that passes the check must read, and thin, as it said it would.
+//! Fuzzes a record batch as a producer sends it. If it passes validation, then reading it and removing records from it
+//! must agree with what the validation found.
 
 use bytes::Bytes;
 use siltlog_metadata::Offset;
@@ -11,8 +12,8 @@ const LIMIT_BYTES: usize = 1 << 20;
 const LENGTH: std::ops::Range<usize> = 8..12;
 const CRC: std::ops::Range<usize> = 17..21;
 
-/// With a length and a checksum that fit.
-pub fn mend(input: &[u8]) -> Bytes {
+/// Returns the input with its length and checksum corrected.
+pub fn fix_length_and_checksum(input: &[u8]) -> Bytes {
     let mut bytes = input.to_vec();
     if bytes.len() >= HEADER_BYTES {
         bytes[LENGTH].copy_from_slice(&((input.len() - LENGTH.end) as u32).to_be_bytes());
@@ -22,7 +23,7 @@ pub fn mend(input: &[u8]) -> Bytes {
 }
 
 pub fn run(input: &[u8]) -> bool {
-    let Ok(checked) = CheckedBatch::check(mend(input), LIMIT_BYTES) else { return false };
+    let Ok(checked) = CheckedBatch::check(fix_length_and_checksum(input), LIMIT_BYTES) else { return false };
     let placed = PlacedBatch { base_offset: Offset::ZERO, batch: checked.as_sent().clone() };
     let read = |placed: &PlacedBatch| {
         let mut records = Vec::new();
@@ -33,15 +34,16 @@ pub fn run(input: &[u8]) -> bool {
     let mut records = read(&placed);
     assert!(records.iter().map(|(offset, _)| offset.0).eq(0..placed.end_offset().0));
     records.retain(|(offset, _)| offset.0 % 2 == 0);
-    if let FilterOutcome::Changed(thinned) =
-        placed.filter_records(Some(5), |offset, _| offset.0 % 2 == 0).expect("it cannot be thinned")
+    if let FilterOutcome::Changed(filtered) =
+        placed.filter_records(Some(5), |offset, _| offset.0 % 2 == 0).expect("its records cannot be filtered")
     {
-        assert_eq!(read(&thinned), records);
+        assert_eq!(read(&filtered), records);
     }
     true
 }
 
-pub fn small(codec: Codec) -> Bytes {
+/// Returns a valid batch of two records.
+pub fn sample(codec: Codec) -> Bytes {
     let mut builder = BatchBuilder::default();
     let headers = vec![Header { key: b"h", value: None }];
     builder.push(&Record { timestamp_ms: 1000, key: Some(b"k"), value: None, headers });
@@ -53,5 +55,5 @@ pub fn small(codec: Codec) -> Bytes {
 }
 
 pub fn seeds() -> Vec<Vec<u8>> {
-    [Codec::None, Codec::Gzip, Codec::Snappy, Codec::Lz4, Codec::Zstd].map(|codec| small(codec).into()).into()
+    [Codec::None, Codec::Gzip, Codec::Snappy, Codec::Lz4, Codec::Zstd].map(|codec| sample(codec).into()).into()
 }

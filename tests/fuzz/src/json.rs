@@ -1,4 +1,5 @@
-//! A body of records. Each that is accepted must come out, and go in again, the same.
+//! Fuzzes an HTTP body of records. Each record that is accepted must be unchanged after it is written as JSON and
+//! parsed again.
 
 use siltlog_metadata::Offset;
 use siltlog_records::record::{self, RecordForm};
@@ -14,14 +15,14 @@ pub fn run(input: &[u8]) -> bool {
     })
 }
 
+/// Writes a parsed record as JSON, as a consumer would get it. Returns `None` if one of its fields is invalid.
 fn rewrite(form: &RecordForm<'_>) -> Option<Vec<u8>> {
     let (key, value, headers) = (form.key().ok()?, form.value().ok()?, form.headers().ok()?);
     let timestamp_ms = form.timestamp.map_or(Ok(0), |time| timestamp_ms(time, Some(TimeUnit::Ms))).ok()?;
     let headers = headers.iter().map(|(key, value)| Header { key, value: value.as_deref() }).collect();
     let (record, mut written) =
         (Record { timestamp_ms, key: key.as_deref(), value: value.as_deref(), headers }, Vec::new());
-    record::write(&mut written, "t", form.partition.unwrap_or(0), Offset::ZERO, &record)
-        .expect("memory takes any write");
+    record::write(&mut written, "t", form.partition.unwrap_or(0), Offset::ZERO, &record).expect("memory does not fail");
     Some(written)
 }
 

@@ -1,6 +1,8 @@
-//! What the fuzzer runs. A target panics if its input does, or if what was accepted does not read back the same.
+//! The fuzz targets. A target fails if its input makes Siltlog panic, or if something that was accepted does not read
+//! back the same.
 //!
-//! Checksums are made to fit, since nothing behind them would be reached otherwise.
+//! The targets correct the checksums in each input, because otherwise the fuzzer would never reach the code behind
+//! them.
 
 mod batch;
 mod json;
@@ -9,10 +11,12 @@ mod manifest;
 mod node;
 mod segment;
 
+/// One parser to fuzz.
 pub struct Target {
     pub name: &'static str,
-    /// Returns whether the input was accepted.
+    /// Runs one input, and returns whether it was accepted.
     pub run: fn(&[u8]) -> bool,
+    /// Returns the inputs from which the fuzzer starts.
     pub seeds: fn() -> Vec<Vec<u8>>,
 }
 
@@ -39,7 +43,7 @@ mod tests {
             println!("{name}");
             (target.run)(&std::fs::read(&path).unwrap());
         }
-        // Otherwise the fuzzer would not start behind the parsers.
+        // Most seeds must be valid, or the fuzzer would spend its time in the parsers' first checks.
         for target in TARGETS {
             let seeds = (target.seeds)();
             let accepted = seeds.iter().filter(|seed| (target.run)(seed)).count();

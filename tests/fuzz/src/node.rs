@@ -1,4 +1,4 @@
-//! A node on a bucket in memory, in virtual time, so that an input always does the same.
+//! A node on an in-memory bucket, in virtual time, so that an input always has the same effect.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
@@ -17,19 +17,20 @@ use siltlog_server::peer::Channel;
 use siltlog_server::{Frontend, Limits};
 use siltlog_store::{Access, Budget, Host, Store};
 
-/// The name of a topic, of an admin and of that one's password.
+/// The name of the topic and of the admin user, and also that user's password.
 pub const NAME: &str = "t";
 /// A user with the same password, who may read and write topics and do nothing else.
 pub const LIMITED: &str = "u";
 
 const MEMORY_BYTES: usize = 16 << 20;
 const NOW_MS: i64 = 1_800_000_000_000;
-const ME: u128 = 7;
+const NODE_ID: u128 = 7;
 
-static FURNISHED: LazyLock<InMemory> = LazyLock::new(|| {
+/// A bucket with a topic, a writer, two users and their ACLs.
+static TEMPLATE_BUCKET: LazyLock<InMemory> = LazyLock::new(|| {
     let bucket = Arc::new(InMemory::new());
-    // On a thread of its own, since whoever needs it first may be inside a runtime.
-    std::thread::scope(|scope| _ = scope.spawn(|| block_on(furnish(bucket.clone()))));
+    // This runs on a thread of its own, because the first caller may already be inside a runtime.
+    std::thread::scope(|scope| _ = scope.spawn(|| block_on(populate(bucket.clone()))));
     bucket.fork()
 });
 
@@ -43,10 +44,10 @@ pub fn store(bucket: Arc<InMemory>, seed: u64) -> Store {
 }
 
 fn me() -> NodeInfo {
-    NodeInfo { id: NodeId::from(ME), lanes: 2, is_writer: true, is_reader: true, ..NodeInfo::default() }
+    NodeInfo { id: NodeId::from(NODE_ID), lanes: 2, is_writer: true, is_reader: true, ..NodeInfo::default() }
 }
 
-async fn furnish(bucket: Arc<InMemory>) {
+async fn populate(bucket: Arc<InMemory>) {
     let manifest = Manifest::open(store(bucket, 1), ManifestOptions::new(Access::Create)).await.expect("make a store");
     let topic = Request::CreateTopic(CreateTopic {
         topic: 1.into(),
@@ -75,9 +76,9 @@ async fn furnish(bucket: Arc<InMemory>) {
     manifest.finish_background_writes().await;
 }
 
-/// A copy of the same bucket each time.
+/// Returns a new copy of the same populated bucket each time.
 pub fn bucket() -> Arc<InMemory> {
-    Arc::new(FURNISHED.fork())
+    Arc::new(TEMPLATE_BUCKET.fork())
 }
 
 pub async fn start(bucket: Arc<InMemory>, needs_login: bool) -> Frontend {

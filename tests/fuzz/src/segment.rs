@@ -1,4 +1,4 @@
-//! A part of a sealed segment or of a page, as the first byte says.
+//! Fuzzes a table of contents, a list of extents or a block, as the first byte says.
 
 use std::sync::Arc;
 
@@ -20,12 +20,12 @@ const COMPRESSED_BLOCK: u8 = 3;
 const TRAILER_BYTES: usize = 20;
 
 pub fn run(input: &[u8]) -> bool {
-    match input.split_first().map(|(part, bytes)| (part % 4, bytes)) {
+    match input.split_first().map(|(kind, bytes)| (kind % 4, bytes)) {
         Some((CONTENTS, bytes)) => contents(bytes),
         Some((LIST, bytes)) => {
-            let leaves = leaves();
-            let block = Arc::new(Block::clone(&leaves[0].block));
-            Extent::parent_of(&leaves, 1, block, 0..bytes.len() as u32).children(bytes).is_ok()
+            let extents = sealed_extents();
+            let block = Arc::new(Block::clone(&extents[0].block));
+            Extent::parent_of(&extents, 1, block, 0..bytes.len() as u32).children(bytes).is_ok()
         }
         Some((BLOCK, bytes)) => block(Bytes::copy_from_slice(bytes)),
         Some((_, [high, low, bytes @ ..])) => {
@@ -35,7 +35,8 @@ pub fn run(input: &[u8]) -> bool {
     }
 }
 
-/// Its trailer's sizes are the input's own.
+/// Reads a table of contents whose trailer has been given a correct length and checksums. Whether the table is
+/// compressed, and its size when decompressed, are left to the input.
 fn contents(bytes: &[u8]) -> bool {
     let Some((table, trailer)) = bytes.split_last_chunk::<TRAILER_BYTES>() else { return false };
     let is_plain = trailer[..4] == trailer[4..8];
@@ -45,17 +46,17 @@ fn contents(bytes: &[u8]) -> bool {
     object.put_u32(checksum(table));
     object.put_slice(&trailer[12..16]);
     object.put_u32(checksum(&object[table.len()..]));
-    let (size_bytes, host) = (object.len() as u64, leaves().remove(0).block);
+    let (size_bytes, sealed_block) = (object.len() as u64, sealed_extents().remove(0).block);
     node::block_on(async {
         let store = node::store(Arc::new(InMemory::new()), 0);
-        store.upload("object", &[object.into()]).await.expect("memory takes any write");
+        store.upload("object", &[object.into()]).await.expect("memory does not fail");
         let Ok(contents) = read_contents(&store, "object", size_bytes).await else { return false };
-        let blocks = contents.block_table.open(Some((host.segment, &host.location)));
+        let blocks = contents.block_table.open(Some((sealed_block.segment, &sealed_block.location)));
         blocks.is_ok_and(|blocks| contents.extents.iter().all(|owned| blocks.extent(&owned.extent).is_ok()))
     })
 }
 
-/// As a reader meets it: no producer's check stands before it.
+/// Reads a block as a reader does, without the validation that a producer's batch gets first.
 fn block(bytes: Bytes) -> bool {
     Batches(bytes).all(|batch| {
         batch.is_ok_and(|batch| {
@@ -66,18 +67,18 @@ fn block(bytes: Bytes) -> bool {
     })
 }
 
-/// Sealed ones.
-fn leaves() -> Vec<Extent> {
+/// Returns the extents of a partition that has been sealed.
+fn sealed_extents() -> Vec<Extent> {
     let partitions = HISTORY.last.topics().flat_map(|topic| topic.partitions());
     let extents = partitions.map(|(_, partition)| Vec::from_iter(partition.extents().cloned()));
     extents.into_iter().find(|extents| extents.first().is_some_and(|first| !first.is_fresh())).expect("some are sealed")
 }
 
 pub fn seeds() -> Vec<Vec<u8>> {
-    let (leaves, store) = (leaves(), &HISTORY.store);
+    let (extents, store) = (sealed_extents(), &HISTORY.store);
     let contents = node::block_on(async {
-        let key = keys::block(&leaves[0].block).0;
-        let size_bytes = store.size(&key).await.expect("memory answers").expect("the segment is there");
+        let key = keys::block(&extents[0].block).0;
+        let size_bytes = store.size(&key).await.expect("memory does not fail").expect("the segment is there");
         read_contents(store, &key, size_bytes).await.expect("read a table of contents")
     });
     let (encoded, block) = (encode_contents(&contents), batch::seeds().concat());
@@ -87,7 +88,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
     vec![
         [&[CONTENTS], &encoded[..]].concat(),
         [&[CONTENTS], &contents.encode_to_vec()[..], &plain_trailer].concat(),
-        [&[LIST], &Extent::encode_list(&leaves, leaves[0].block.segment)[..]].concat(),
+        [&[LIST], &Extent::encode_list(&extents, extents[0].block.segment)[..]].concat(),
         [&[BLOCK], &block[..]].concat(),
         [&[COMPRESSED_BLOCK], &(doubled.len() as u16).to_be_bytes()[..], &compressed].concat(),
     ]
