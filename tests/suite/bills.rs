@@ -7,7 +7,7 @@ use std::time::{Instant, SystemTime, UNIX_EPOCH};
 use bytes::Bytes;
 use rand::prelude::*;
 use serde_json::{Value, json};
-use siltlog_rig::{Http, Kind, Process, Request, Siltlog, Store, Tool, skipped_without, wait_for, wait_until};
+use siltlog_rig::{Http, Process, Request, RequestKind, Siltlog, Store, Tool, skipped_without, wait_for, wait_until};
 use siltlog_segment::Codec;
 
 use crate::BINARY;
@@ -17,7 +17,7 @@ const NO_COMPACTOR: &[&str] = &["--roles", "writer,reader", "--flush-interval", 
 
 /// Counts the distinct requests of a kind for keys in a folder. On a busy machine a stalled request is hedged, and the
 /// two attempts count once.
-fn count_requests(store: &Store, kind: Kind, folder: &str) -> usize {
+fn count_requests(store: &Store, kind: RequestKind, folder: &str) -> usize {
     const MAX_HEDGES: usize = 3;
     let requests =
         store.proxy().requests().into_iter().filter(|request| request.kind == kind && request.key.starts_with(folder));
@@ -52,7 +52,8 @@ fn a_flush_costs_one_put_for_any_number_of_partitions_and_two_if_it_is_large() {
         for _ in 0..10 {
             assert_eq!(wire.call(&request, PRODUCE).responses[0].partition_responses[0].error_code, 0);
         }
-        let puts = ["manifest/commits/", "segments/", ""].map(|folder| count_requests(&store, Kind::Put, folder));
+        let puts =
+            ["manifest/commits/", "segments/", ""].map(|folder| count_requests(&store, RequestKind::Put, folder));
         assert_eq!(puts, [10, segments, 10 + segments], "for {partitions} batches of {batch_bytes} bytes");
     }
 }
@@ -77,7 +78,7 @@ fn a_replay_reads_sealed_records_once_with_five_blocks_per_get() {
         store.proxy().clear();
         let mut wire = Wire::connect(reader.address());
         (0..BATCHES).for_each(|offset| assert!(wire.fetch("t", offset).records.unwrap().len() > 1_000_000));
-        count_requests(&store, Kind::Get, "segments/")
+        count_requests(&store, RequestKind::Get, "segments/")
     };
     // The first replay reads the footer, one block for each of the two fetches before read-ahead begins, and then five
     // blocks per GET. The second is served from the cache.
@@ -95,8 +96,9 @@ fn an_idle_node_only_polls_for_the_next_commit() {
     let node = siltlog.serve(&["--compact-interval", "100ms"]);
     Wire::connect(node.address()).produce("t", random_batch(100, 0));
     let proxy = store.proxy();
-    let has_polled = |times| proxy.tally(Kind::Get).requests >= times;
-    let is_poll = |request: &Request| matches!(request.kind, Kind::Get | Kind::Head) && request.status == Some(404);
+    let has_polled = |times| proxy.totals(RequestKind::Get).requests >= times;
+    let is_poll =
+        |request: &Request| matches!(request.kind, RequestKind::Get | RequestKind::Head) && request.status == Some(404);
     wait_until("the record is sealed, and the node is idle", || {
         let requests = proxy.requests();
         let last = Vec::from_iter(requests.iter().rev().take(8));
@@ -141,7 +143,7 @@ fn every_node_reports_the_same_bill_which_matches_minios_requests_and_the_cost_c
 fn check_bill_against_proxy(day: u64) -> bool {
     let store = Store::proxied();
     let (for_nodes, uncounted) = (Siltlog::new(BINARY, &store), store.another_proxy());
-    let for_commands = for_nodes.through(&uncounted);
+    let for_commands = for_nodes.through_proxy(&uncounted);
     for_commands.create_topic("t", 1);
     let mut nodes = ["writer", "writer", "reader"].map(|role| for_nodes.serve(&["--roles", role]));
     for (node, seed) in nodes[..2].iter().zip(0..) {
@@ -155,14 +157,15 @@ fn check_bill_against_proxy(day: u64) -> bool {
         at_compactor.get("/metrics").body.contains("compactor_backlog_bytes 0\n")
     });
 
-    let counted = |kinds: [Kind; 2]| kinds.map(|kind| store.proxy().tally(kind).requests).iter().sum::<u64>();
+    let counted = |kinds: [RequestKind; 2]| kinds.map(|kind| store.proxy().totals(kind).requests).iter().sum::<u64>();
     // A node's counts reach the others within seconds, while idle nodes go on reading. So each bill should soon have
     // exactly the proxy's count of writes, and a count of reads between the proxy's earlier and later counts.
     let wait_for_full_bill = |http: &Http, listed: usize| {
-        let earlier_reads = counted([Kind::Get, Kind::Head]);
+        let earlier_reads = counted([RequestKind::Get, RequestKind::Head]);
         wait_for("the bill has all the requests", || {
             let mut overview = http.get("/v1/overview").ok();
-            let (writes, reads) = (counted([Kind::Put, Kind::List]), counted([Kind::Get, Kind::Head]));
+            let (writes, reads) =
+                (counted([RequestKind::Put, RequestKind::List]), counted([RequestKind::Get, RequestKind::Head]));
             let is_counted = |node: &Value| node["is_reachable"] == true && node["is_in_bill"] == true;
             let lists_all =
                 overview["nodes"].as_array().is_some_and(|nodes| nodes.len() == listed && nodes.iter().all(is_counted));
@@ -193,7 +196,7 @@ fn check_bill_against_proxy(day: u64) -> bool {
     let later = wait_for_full_bill(&last, 1);
     wait_until("the bill lacks only the reads that the last node has made since it counted", || {
         let reads = last.get("/v1/overview").ok()["bill"]["read_requests"].as_u64().unwrap();
-        today() != day || counted([Kind::Get, Kind::Head]) - reads <= 5
+        today() != day || counted([RequestKind::Get, RequestKind::Head]) - reads <= 5
     });
     today() == day && {
         for other in bills.iter().chain([&later]) {

@@ -6,7 +6,9 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use rand::prelude::*;
-use siltlog_rig::{Client, Kind, Node, Process, Request, Siltlog, Store, Tally, Tool, skipped_without, wait_until};
+use siltlog_rig::{
+    Client, Node, Process, Request, RequestKind, RequestTotals, Siltlog, Store, Tool, skipped_without, wait_until,
+};
 use siltlog_segment::Codec;
 
 use crate::BINARY;
@@ -17,7 +19,7 @@ fn a_second_replay_reads_no_records_from_the_bucket() {
     let Some(log) = ColdLog::start() else { return };
 
     assert!(log.replay().bytes >= log.value_bytes());
-    assert_eq!(log.replay(), Tally::default());
+    assert_eq!(log.replay(), RequestTotals::default());
 }
 
 #[test]
@@ -29,8 +31,8 @@ fn a_replay_after_a_restart_reads_no_records_from_the_bucket() {
     log.store.proxy().clear();
     log.node.restart();
 
-    assert_eq!(log.record_reads(), Tally::default());
-    assert_eq!(log.replay(), Tally::default());
+    assert_eq!(log.record_reads(), RequestTotals::default());
+    assert_eq!(log.replay(), RequestTotals::default());
 }
 
 #[test]
@@ -58,7 +60,7 @@ fn a_corrupt_cache_costs_only_a_re_read() {
         log.node.restart();
 
         assert!(log.replay().requests > 0, "the damage missed the cached records");
-        assert_eq!(log.replay(), Tally::default());
+        assert_eq!(log.replay(), RequestTotals::default());
     }
 }
 
@@ -228,7 +230,7 @@ impl ColdLog {
     }
 
     /// Asserts that a consumer gets every record, and returns the reads of records that this cost.
-    fn replay(&self) -> Tally {
+    fn replay(&self) -> RequestTotals {
         self.store.proxy().clear();
         let mut read = Client::Confluent.consume(self.node.address(), "history");
         read.sort_by_key(|(position, _)| position.partition);
@@ -237,7 +239,7 @@ impl ColdLog {
         self.record_reads()
     }
 
-    fn record_reads(&self) -> Tally {
+    fn record_reads(&self) -> RequestTotals {
         self.store.proxy().requests().iter().filter(|request| reads_records(request)).collect()
     }
 }
@@ -245,6 +247,6 @@ impl ColdLog {
 /// Whether a request reads records. A commit starts with its facts, so only a read past its start is for records.
 fn reads_records(request: &Request) -> bool {
     let past_the_start = request.range.as_ref().is_some_and(|range| !range.starts_with("0-"));
-    request.kind == Kind::Get
+    request.kind == RequestKind::Get
         && (request.key.starts_with("segments/") || request.key.starts_with("manifest/commits/") && past_the_start)
 }

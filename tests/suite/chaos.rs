@@ -5,8 +5,8 @@ use std::net::TcpStream;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use siltlog_rig::{
-    Cable, Client, Fault, Faults, Kind, Node, Position, Process, Producer, Record, Siltlog, Store, Tool,
-    assert_each_stored_once, assert_keys_kept_order, heavy_turn, python, skipped_without, wait_for, wait_until,
+    Client, Fault, Faults, Node, PeerLink, Position, Process, Producer, Record, RequestKind, Siltlog, Store, Tool,
+    assert_each_stored_once, assert_keys_kept_order, heavy_test_lock, python, skipped_without, wait_for, wait_until,
 };
 use siltlog_segment::Codec;
 
@@ -64,7 +64,7 @@ struct Traffic {
 impl Traffic {
     fn send(&mut self) {
         self.rounds += 1;
-        self.txn_producer.iter().for_each(|txn_producer| txn_producer.feed("\n"));
+        self.txn_producer.iter().for_each(|txn_producer| txn_producer.write_stdin("\n"));
         for (number, producer) in self.producers.iter_mut().enumerate() {
             producer.send(&Record::series(&format!("producer{number}"), 20 * self.rounds)[20 * (self.rounds - 1)..]);
         }
@@ -86,13 +86,13 @@ fn nothing_is_lost_duplicated_reordered_or_skipped_through_kills_pauses_cut_link
     if skipped_without(&[Tool::Minio, Tool::Java, Tool::Python]) {
         return;
     }
-    let _heavy_guard = heavy_turn();
+    let _heavy_guard = heavy_test_lock();
     let mut store = Store::proxied();
     let siltlog = Siltlog::new(BINARY, &store);
     siltlog.create_topic(TOPIC, 6);
-    let links = [(); 5].map(|()| Cable::lay());
+    let links = [(); 5].map(|()| PeerLink::start());
     let serve =
-        |role, link: &Cable| siltlog.serve(&[&["--roles", role, "--lanes", "2"][..], &link.peer_flags()].concat());
+        |role, link: &PeerLink| siltlog.serve(&[&["--roles", role, "--lanes", "2"][..], &link.peer_flags()].concat());
     let mut writers: Vec<Node> = links[..3].iter().map(|link| serve("writer", link)).collect();
     let mut readers: Vec<Node> = links[3..].iter().map(|link| serve("reader", link)).collect();
     let start_compactor = || siltlog.serve_compactor(&["--compact-interval", "1s", "--gc-grace", "2s"]);
@@ -138,20 +138,20 @@ fn nothing_is_lost_duplicated_reordered_or_skipped_through_kills_pauses_cut_link
     compactor.pause_during(|| traffic.advance());
 
     store.proxy().clear();
-    links.iter().for_each(Cable::cut);
+    links.iter().for_each(PeerLink::cut);
     wait_until("the writers have used the inbox, and dropped each other", || {
         traffic.advance();
         store.proxy().requests().iter().any(|request| request.key.starts_with("manifest/inbox/"))
             && siltlog.writers().len() == 1
     });
-    links.iter().for_each(Cable::mend);
+    links.iter().for_each(PeerLink::restore);
     wait_until("all three are listed again", || siltlog.writers().len() == 3);
     traffic.advance();
 
     store.kill_minio();
     store.proxy().clear();
     traffic.send();
-    wait_until("the writers have tried and failed", || store.proxy().tally(Kind::Put).requests >= 3);
+    wait_until("the writers have tried and failed", || store.proxy().totals(RequestKind::Put).requests >= 3);
     store.restart_minio();
     traffic.advance();
 
@@ -177,7 +177,7 @@ fn a_rolling_restart_replaces_the_sequencer_and_neither_fails_nor_duplicates_a_r
     if skipped_without(&[Tool::Minio, Tool::Java, Tool::Python]) {
         return;
     }
-    let _heavy_guard = heavy_turn();
+    let _heavy_guard = heavy_test_lock();
     let store = Store::proxied();
     let siltlog = Siltlog::new(BINARY, &store);
     siltlog.create_topic(TOPIC, 6);
@@ -212,12 +212,12 @@ fn a_stopping_writer_stays_in_metadata_until_it_has_answered() {
     if skipped_without(&[Tool::Minio]) {
         return;
     }
-    let _heavy_guard = heavy_turn();
+    let _heavy_guard = heavy_test_lock();
     let store = Store::proxied();
     let siltlog = Siltlog::new(BINARY, &store);
     siltlog.create_topic(TOPIC, 1);
     let node_proxy = store.another_proxy();
-    let mut leaving = siltlog.through(&node_proxy).serve(&["--roles", "writer"]);
+    let mut leaving = siltlog.through_proxy(&node_proxy).serve(&["--roles", "writer"]);
     let (address, staying) = (leaving.http_address().to_owned(), siltlog.serve(&["--roles", "writer"]));
     let mut watcher = Wire::connect(staying.address());
     let mut listed = || watcher.call(&wire::metadata(TOPIC), 12).brokers.len();
@@ -225,14 +225,14 @@ fn a_stopping_writer_stays_in_metadata_until_it_has_answered() {
     node_proxy.inject(Faults { refuse_puts: 1.0, ..Faults::default() });
     let mut producer = Wire::connect(leaving.address());
     producer.send(&wire::produce(TOPIC, &[(0, wire::batch("last"))]), PRODUCE);
-    wait_until("the writer's commit has been refused", || node_proxy.injected(Fault::Refused) > 0);
+    wait_until("the writer's commit has been refused", || node_proxy.fault_count(Fault::Refused) > 0);
 
     std::thread::scope(|scope| {
         scope.spawn(|| assert!(leaving.terminate().success()));
         wait_until("the writer has closed its HTTP port", || TcpStream::connect(&address).is_err());
         let listed_while_pending = listed();
-        node_proxy.heal();
-        assert_eq!((listed_while_pending, producer.produced().error_code), (2, 0));
+        node_proxy.clear_faults();
+        assert_eq!((listed_while_pending, producer.receive_produce().error_code), (2, 0));
     });
     wait_until("the writer has left Metadata", || listed() == 1);
 }
@@ -242,7 +242,7 @@ fn produce_and_compact_finish_beside_a_saturated_sequencer() {
     if skipped_without(&[Tool::Minio]) {
         return;
     }
-    let _heavy_guard = heavy_turn();
+    let _heavy_guard = heavy_test_lock();
     let store = Store::proxied();
     let siltlog = Siltlog::new(BINARY, &store);
     [TOPIC, "lines"].iter().for_each(|topic| siltlog.create_topic(topic, 1));
@@ -258,11 +258,11 @@ fn produce_and_compact_finish_beside_a_saturated_sequencer() {
             let request = wire::produce(TOPIC, &[(0, wire::batch_of(&[(0, &[7; 100])], Codec::None, None))]);
             (0..200).for_each(|_| wire.send(&request, PRODUCE));
             while !is_done.load(SeqCst) {
-                assert_eq!(wire.produced().base_offset, sent);
+                assert_eq!(wire.receive_produce().base_offset, sent);
                 wire.send(&request, PRODUCE);
                 sent += 1;
             }
-            (sent..sent + 200).for_each(|offset| assert_eq!(wire.produced().base_offset, offset));
+            (sent..sent + 200).for_each(|offset| assert_eq!(wire.receive_produce().base_offset, offset));
             sent + 200
         });
         let commands = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {

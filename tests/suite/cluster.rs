@@ -7,8 +7,8 @@ use std::process::Command;
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::ApiVersionsRequest;
 use siltlog_rig::{
-    Cable, Client, Faults, Kind, Node, Process, Proxy, Record, Siltlog, Store, Tool, assert_each_stored_once,
-    assert_keys_kept_order, heavy_turn, skipped_without, wait_for, wait_until,
+    Client, Faults, Node, PeerLink, Process, Proxy, Record, RequestKind, Siltlog, Store, Tool, assert_each_stored_once,
+    assert_keys_kept_order, heavy_test_lock, skipped_without, wait_for, wait_until,
 };
 use siltlog_segment::Codec;
 
@@ -146,7 +146,7 @@ fn a_writer_that_is_stopped_does_not_wait_out_a_long_flush_interval() {
         wire.write(&frames.map(|frame| [&(frame.len() as u32).to_be_bytes(), &frame[..]].concat()).concat());
         wire.receive::<kafka_protocol::messages::MetadataResponse>(12);
         assert!(leaving.terminate().success());
-        assert_eq!(wire.produced().error_code, 0);
+        assert_eq!(wire.receive_produce().error_code, 0);
         assert!(!leaving.log().contains("WARN"), "{}", leaving.log());
     };
     let sequencer = serve();
@@ -213,7 +213,7 @@ fn a_record_is_within_every_nodes_latest_offset_once_it_is_acknowledged() {
     let siltlog = Siltlog::new(BINARY, &store);
     siltlog.create_topic(TOPIC, 1);
     store.proxy().model_s3(1);
-    let links = [(); 5].map(|()| Cable::lay());
+    let links = [(); 5].map(|()| PeerLink::start());
     let roles = ["writer", "writer", "writer", "reader", "reader"].into_iter().zip(&links);
     let nodes: Vec<Node> =
         roles.map(|(role, link)| siltlog.serve(&[&["--roles", role][..], &link.peer_flags()].concat())).collect();
@@ -221,7 +221,7 @@ fn a_record_is_within_every_nodes_latest_offset_once_it_is_acknowledged() {
 
     for offset in 0..24 {
         if offset == 18 {
-            links.iter().for_each(Cable::cut);
+            links.iter().for_each(PeerLink::cut);
         }
         assert_eq!(wires[offset as usize % 3].produce(TOPIC, batch("one")).base_offset, offset);
         wires.iter_mut().for_each(|wire| wire.send(&wire::list_offsets(TOPIC, LATEST), 9));
@@ -237,7 +237,7 @@ fn a_writer_relays_fetches_to_each_partitions_reader_and_reads_for_itself_when_t
     if skipped_without(&[Tool::Minio, Tool::Python]) {
         return;
     }
-    let _heavy_guard = heavy_turn();
+    let _heavy_guard = heavy_test_lock();
     let store = Store::proxied();
     let siltlog = Siltlog::new(BINARY, &store);
     siltlog.create_topic(TOPIC, 4);
@@ -247,7 +247,7 @@ fn a_writer_relays_fetches_to_each_partitions_reader_and_reads_for_itself_when_t
     let acknowledged = producer.finish();
     siltlog.run(&["compact", "--gc-grace", "0s"]).success();
     let proxies = [(); 2].map(|()| store.another_proxy());
-    let mut readers = proxies.each_ref().map(|proxy| siltlog.through(proxy).serve(&["--roles", "reader"]));
+    let mut readers = proxies.each_ref().map(|proxy| siltlog.through_proxy(proxy).serve(&["--roles", "reader"]));
     agreed_leaders(&readers);
 
     store.proxy().clear();
@@ -286,7 +286,7 @@ fn a_reader_without_write_access_serves_records_before_during_and_after_a_writer
     let (siltlog, read_only) = (Siltlog::new(BINARY, &store), store.another_proxy());
     read_only.inject(Faults { deny_writes: true, ..Faults::default() });
     siltlog.run_with_input(&["produce", TOPIC], "before\n").success();
-    let mut reader = siltlog.through(&read_only).serve(&["--roles", "reader"]);
+    let mut reader = siltlog.through_proxy(&read_only).serve(&["--roles", "reader"]);
     let mut wire = Wire::connect(reader.address());
     let mut await_record = |offset, value: &str| {
         wait_until("the reader has the record", || {
@@ -304,7 +304,7 @@ fn a_reader_without_write_access_serves_records_before_during_and_after_a_writer
     await_record(2, "after");
 
     assert!(reader.terminate().success());
-    assert_eq!([Kind::Put, Kind::Delete].map(|kind| read_only.tally(kind).requests), [0, 0]);
+    assert_eq!([RequestKind::Put, RequestKind::Delete].map(|kind| read_only.totals(kind).requests), [0, 0]);
 }
 
 #[test]
@@ -312,12 +312,12 @@ fn writers_that_share_a_sequencer_do_not_race_and_an_idle_cluster_writes_nothing
     if skipped_without(&[Tool::Minio]) {
         return;
     }
-    let _heavy_guard = heavy_turn();
+    let _heavy_guard = heavy_test_lock();
     let store = Store::proxied();
     let (siltlog, forwarders) = (Siltlog::new(BINARY, &store), store.another_proxy());
     siltlog.create_topic(TOPIC, 1);
     let mut writers = serve(&siltlog, "writer", 1);
-    writers.extend(serve(&siltlog.through(&forwarders), "writer", 2));
+    writers.extend(serve(&siltlog.through_proxy(&forwarders), "writer", 2));
     let _others = (serve(&siltlog, "reader", 2), siltlog.serve_compactor(&[]));
     agreed_leaders(&writers);
 
@@ -325,21 +325,21 @@ fn writers_that_share_a_sequencer_do_not_race_and_an_idle_cluster_writes_nothing
     let mut wires: Vec<Wire> = writers.iter().map(|writer| Wire::connect(writer.address())).collect();
     for _ in 0..10 {
         wires.iter_mut().for_each(|wire| wire.send(&wire::produce(TOPIC, &[(0, batch("small"))]), wire::PRODUCE));
-        wires.iter_mut().for_each(|wire| assert_eq!(wire.produced().error_code, 0));
+        wires.iter_mut().for_each(|wire| assert_eq!(wire.receive_produce().error_code, 0));
     }
-    assert_eq!(forwarders.tally(Kind::Put).requests, 0);
+    assert_eq!(forwarders.totals(RequestKind::Put).requests, 0);
     assert_eq!(wires[1].produce(TOPIC, batch(&"large".repeat(60_000))).base_offset, 30);
     let puts: BTreeSet<_> = forwarders
         .requests()
         .into_iter()
-        .filter(|request| request.kind == Kind::Put)
+        .filter(|request| request.kind == RequestKind::Put)
         .map(|request| request.key)
         .collect();
     assert!(puts.len() == 1 && puts.iter().all(|key| key.starts_with("segments/")), "{puts:?}");
 
     [store.proxy(), &forwarders].into_iter().for_each(Proxy::clear);
-    wait_until("each forwarding writer has polled ten times", || forwarders.tally(Kind::Get).requests >= 20);
-    assert_eq!([store.proxy(), &forwarders].map(|proxy| proxy.tally(Kind::Put).requests), [0, 0]);
+    wait_until("each forwarding writer has polled ten times", || forwarders.totals(RequestKind::Get).requests >= 20);
+    assert_eq!([store.proxy(), &forwarders].map(|proxy| proxy.totals(RequestKind::Put).requests), [0, 0]);
 }
 
 #[test]
@@ -355,7 +355,7 @@ fn the_peer_channel_needs_its_secret_and_nodes_without_it_still_commit_through_t
     refusal(&["--peer-secret-file", "no-such-file"], "cannot read the --peer-secret-file");
 
     siltlog.create_topic(TOPIC, 1);
-    let link = Cable::lay();
+    let link = PeerLink::start();
     let peers = [
         siltlog.serve(&[&["--peer-secret-file", &ours][..], &link.peer_flags()].concat()),
         siltlog.serve(&["--peer-secret-file", &ours]),

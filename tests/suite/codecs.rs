@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use siltlog_rig::{Client, Record, Siltlog, Store, Tool, heavy_turn, skipped_without};
+use siltlog_rig::{Client, Record, Siltlog, Store, Tool, heavy_test_lock, skipped_without};
 use siltlog_segment::checksum;
 
 use crate::BINARY;
@@ -35,7 +35,7 @@ fn every_codec_is_stored_as_sent_and_read_by_all(producer: Client) {
     if skipped_without(&[producer.tool()]) {
         return;
     }
-    let _heavy_guard = heavy_turn();
+    let _heavy_guard = heavy_test_lock();
     let store = Store::directory();
     let siltlog = Siltlog::new(BINARY, &store);
     siltlog.create_topic("mixed", 1);

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use siltlog_rig::{Siltlog, Store};
 
 use crate::BINARY;
-use crate::input::{column, records};
+use crate::input::{column, consume_json};
 
 fn json(siltlog: &Siltlog, args: &[&str]) -> Value {
     siltlog.run(args).success().parse().unwrap()
@@ -106,7 +106,7 @@ fn a_deleted_topic_frees_its_name_and_can_be_restored_until_purged() {
     siltlog.create_topic("t", 1);
     siltlog.run(&["topic", "restore", "t"]).assert_fails(1, "--as");
     siltlog.run(&["topic", "restore", "t", "--as", "old"]).success();
-    assert_eq!(["t", "old"].map(|topic| records(&siltlog, &[topic]).len()), [0, 5]);
+    assert_eq!(["t", "old"].map(|topic| consume_json(&siltlog, &[topic]).len()), [0, 5]);
     siltlog.run(&["topic", "delete", "old", "--yes"]).success();
     siltlog.run(&["topic", "delete", "old", "--purge", "--yes"]).success();
     siltlog.run(&["topic", "restore", "old"]).assert_fails(1, "no deleted topic");

@@ -5,14 +5,14 @@ use std::io::Read;
 use std::path::Path;
 
 use siltlog_rig::{
-    Client, Kind, Position, Record, Siltlog, Store, Tool, flights, flights_json, heavy_turn, last_flights,
+    Client, Position, Record, RequestKind, Siltlog, Store, Tool, flights, flights_json, heavy_test_lock, last_flights,
     skipped_without,
 };
 
 use crate::BINARY;
 
 /// The command that runs the compactor once with no grace period, so that dead objects are deleted at once.
-pub const SCOUR: &[&str] = &["compact", "--gc-grace", "0s"];
+pub const COMPACT_WITHOUT_GRACE: &[&str] = &["compact", "--gc-grace", "0s"];
 
 /// Returns the records that key compaction should keep, ordered by position.
 pub fn latest_of_each_key(acknowledged: &[(Position, Record)]) -> Vec<(Position, Record)> {
@@ -40,7 +40,7 @@ fn flights_compact_to_the_last_of_each_aircraft_and_every_client_reads_from_insi
     if skipped_without(&[Tool::Flights, Tool::Java, Tool::Python, Tool::Minio]) {
         return;
     }
-    let _heavy_guard = heavy_turn();
+    let _heavy_guard = heavy_test_lock();
     let store = Store::minio();
     let siltlog = Siltlog::new(BINARY, &store);
     siltlog.run(&["topic", "create", "flights", "-p", "3", "-c", "cleanup.policy=compact"]).success();
@@ -49,7 +49,7 @@ fn flights_compact_to_the_last_of_each_aircraft_and_every_client_reads_from_insi
     producer.send(&Vec::from_iter(flights().into_iter().filter(|flight| flight.key.is_some())));
     let expected = latest_of_each_key(&producer.finish());
 
-    siltlog.run(SCOUR).success();
+    siltlog.run(COMPACT_WITHOUT_GRACE).success();
 
     let (mut stored, mut computed) = (siltlog.run(&["consume", "flights"]).success(), last_flights());
     let mut lines: Vec<&str> = stored.lines().collect();
@@ -71,11 +71,11 @@ fn sealed_flights_take_under_a_fifth_of_their_original_size() {
     if skipped_without(&[Tool::Flights]) {
         return;
     }
-    let _heavy_guard = heavy_turn();
+    let _heavy_guard = heavy_test_lock();
     let store = Store::directory();
     let (siltlog, source) = (Siltlog::new(BINARY, &store), std::fs::read_to_string(flights_json()).unwrap());
     siltlog.run_with_input(&["produce", "flights"], source.as_str()).success();
-    siltlog.run(SCOUR).success();
+    siltlog.run(COMPACT_WITHOUT_GRACE).success();
     assert!(store.size_bytes("") * 5 < source.len() as u64);
     assert!(siltlog.run(&["consume", "flights"]).success() == source);
 }
@@ -85,7 +85,7 @@ fn every_client_reads_compacted_batches_of_every_codec_and_passes_a_trailing_gap
     if skipped_without(&[Tool::Java, Tool::Python]) {
         return;
     }
-    let _heavy_guard = heavy_turn();
+    let _heavy_guard = heavy_test_lock();
     let store = Store::directory();
     let siltlog = Siltlog::new(BINARY, &store);
     siltlog.run(&["topic", "create", "t", "-c", "cleanup.policy=compact"]).success();
@@ -105,11 +105,11 @@ fn every_client_reads_compacted_batches_of_every_codec_and_passes_a_trailing_gap
     }
     let mut expected = latest_of_each_key(&acknowledged);
 
-    siltlog.run(SCOUR).success();
+    siltlog.run(COMPACT_WITHOUT_GRACE).success();
     assert_all_clients_read(node.address(), "t", None, &expected);
 
     siltlog.run(&["topic", "alter", "t", "-c", "delete.retention.ms=0", "--yes"]).success();
-    siltlog.run(SCOUR).success();
+    siltlog.run(COMPACT_WITHOUT_GRACE).success();
     expected.retain(|(_, record)| record.value.is_some());
     // The first offset is in the removed tail of a batch, and the second is past the last remaining record.
     for from in [102, acknowledged.len() as i64 - 1] {
@@ -195,7 +195,7 @@ fn assert_compaction_leaves_no_dead_byte(store: &Store) -> Siltlog {
     }
     assert!(["DEAD-expired-sealed", "DEAD-trimmed", "DEAD-orphan"].iter().all(|dead| bucket_contains(store, dead)));
 
-    siltlog.run(SCOUR).success();
+    siltlog.run(COMPACT_WITHOUT_GRACE).success();
 
     assert!(!bucket_contains(store, "DEAD"));
     assert!(
@@ -212,7 +212,7 @@ fn with_no_grace_no_dead_byte_is_left_in_a_directory() {
     let store = Store::directory();
     let siltlog = assert_compaction_leaves_no_dead_byte(&store);
     let before = store.sizes("");
-    assert!(siltlog.run(SCOUR).stderr.contains("nothing was due"));
+    assert!(siltlog.run(COMPACT_WITHOUT_GRACE).stderr.contains("nothing was due"));
     assert_eq!(store.sizes(""), before);
 }
 
@@ -224,6 +224,6 @@ fn with_no_grace_no_dead_byte_is_left_in_minio_and_one_more_pass_writes_nothing(
     let store = Store::proxied();
     let siltlog = assert_compaction_leaves_no_dead_byte(&store);
     store.proxy().clear();
-    siltlog.run(SCOUR).success();
-    assert_eq!([Kind::Put, Kind::Delete].map(|kind| store.proxy().tally(kind).requests), [0, 0]);
+    siltlog.run(COMPACT_WITHOUT_GRACE).success();
+    assert_eq!([RequestKind::Put, RequestKind::Delete].map(|kind| store.proxy().totals(kind).requests), [0, 0]);
 }

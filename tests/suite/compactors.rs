@@ -5,12 +5,12 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use base64::prelude::*;
 use rand::prelude::*;
 use siltlog_rig::{
-    Client, Faults, Multipart, Process, Producer, Record, Siltlog, Store, Tool, assert_each_stored_once,
-    assert_keys_kept_order, heavy_turn, skipped_without, wait_until,
+    Client, Faults, MultipartStep, Process, Producer, Record, Siltlog, Store, Tool, assert_each_stored_once,
+    assert_keys_kept_order, heavy_test_lock, skipped_without, wait_until,
 };
 
 use crate::BINARY;
-use crate::compaction::{SCOUR, latest_of_each_key};
+use crate::compaction::{COMPACT_WITHOUT_GRACE, latest_of_each_key};
 use crate::wire::{self, Wire};
 
 const IDEMPOTENT: &[&str] = &["enable.idempotence=true"];
@@ -20,7 +20,7 @@ const RUNS_PER_THREAD: usize = 21;
 #[test]
 fn killed_and_concurrent_compactors_on_a_directory_lose_nothing_and_fail_no_client() {
     if !skipped_without(&[Tool::Java, Tool::Python]) {
-        let _heavy_guard = heavy_turn();
+        let _heavy_guard = heavy_test_lock();
         compactors_lose_nothing(&Store::directory());
     }
 }
@@ -28,7 +28,7 @@ fn killed_and_concurrent_compactors_on_a_directory_lose_nothing_and_fail_no_clie
 #[test]
 fn killed_and_concurrent_compactors_on_minio_lose_nothing_and_fail_no_client() {
     if !skipped_without(&[Tool::Java, Tool::Python, Tool::Minio]) {
-        let _heavy_guard = heavy_turn();
+        let _heavy_guard = heavy_test_lock();
         compactors_lose_nothing(&Store::minio());
     }
 }
@@ -56,7 +56,7 @@ fn compactors_lose_nothing(store: &Store) {
         let _stop_on_drop = StopOnDrop(&has_ended);
         let killers = [1, 2].map(|seed| {
             let siltlog = &siltlog;
-            scope.spawn(move || siltlog.kill_at_random(SCOUR, RUNS_PER_THREAD, seed))
+            scope.spawn(move || siltlog.kill_at_random(COMPACT_WITHOUT_GRACE, RUNS_PER_THREAD, seed))
         });
         let replayer = scope.spawn(|| {
             let replay = || Client::Confluent.consume(reader.address(), "history");
@@ -87,7 +87,7 @@ fn compactors_lose_nothing(store: &Store) {
     }
     siltlog.run(&["verify", "--deep"]).success();
     drop(writer);
-    siltlog.run(SCOUR).success();
+    siltlog.run(COMPACT_WITHOUT_GRACE).success();
     siltlog.run(&["verify", "--deep"]).success();
     let newcomer = siltlog.serve(&[]);
     assert_each_stored_once(&history, &Client::Confluent.consume(newcomer.address(), "history"));
@@ -120,9 +120,9 @@ fn a_writer_paused_while_its_next_slot_is_used_and_collected_acknowledges_the_tr
                 wire.send(&request, wire::PRODUCE);
             }
             siltlog.run_with_input(&["produce", "t"], "meanwhile\n").success();
-            siltlog.run(SCOUR).success();
+            siltlog.run(COMPACT_WITHOUT_GRACE).success();
         });
-        let response = wire.produced();
+        let response = wire.receive_produce();
         let was_first = is_racing && response.base_offset == round * 3 + 1;
         assert_eq!((response.error_code, response.base_offset), (0, round * 3 + 2 - i64::from(was_first)));
         expected += if was_first { "before\npaused\nmeanwhile\n" } else { "before\nmeanwhile\npaused\n" };
@@ -145,24 +145,24 @@ fn the_parts_of_a_killed_compactors_upload_are_collected_and_uploads_survive_fau
     if skipped_without(&[Tool::Minio]) {
         return;
     }
-    let _heavy_guard = heavy_turn();
+    let _heavy_guard = heavy_test_lock();
     let store = Store::proxied();
     let (siltlog, proxy) = (Siltlog::new(BINARY, &store), store.proxy());
     let lines = produce_bulk(&siltlog);
     proxy.model_s3(1);
     let mut compactor = Process::spawn(&mut siltlog.command(&["compact", "--memory", "128MiB"]));
     wait_until("a part is stored", || {
-        proxy.requests().iter().any(|request| request.multipart == Some(Multipart::Part))
+        proxy.requests().iter().any(|request| request.multipart == Some(MultipartStep::Part))
     });
     compactor.kill();
     assert_eq!(store.unfinished_uploads(), 1);
 
     proxy.inject(Faults { refuse_puts: 0.2, lose_put_replies: 0.2, ..Faults::default() });
     siltlog.run(&["compact", "--memory", "128MiB"]).success();
-    proxy.heal();
+    proxy.clear_faults();
     // An upload whose first response was lost may be unfinished too, though it has no parts.
     let before = store.unfinished_uploads();
-    siltlog.run(SCOUR).success();
+    siltlog.run(COMPACT_WITHOUT_GRACE).success();
     assert_eq!((store.unfinished_uploads(), store.list("uploads").len()), (before - 1, 0));
     assert!(siltlog.run(&["consume", "bulk"]).success() == lines);
 }
@@ -172,20 +172,20 @@ fn a_storage_class_reaches_the_store_and_one_that_it_refuses_stops_nothing() {
     if skipped_without(&[Tool::Minio]) {
         return;
     }
-    let _heavy_guard = heavy_turn();
+    let _heavy_guard = heavy_test_lock();
     let store = Store::proxied();
     let siltlog = Siltlog::new(BINARY, &store);
     siltlog.run(&["topic", "create", "bulk", "-c", "siltlog.storage.class=GLACIER"]).assert_fails(1, "GLACIER_IR");
     siltlog.run(&["topic", "create", "bulk", "-c", "siltlog.storage.class=GLACIER_IR"]).success();
     let lines = produce_bulk(&siltlog);
 
-    siltlog.run(SCOUR).assert_fails(1, "the store has no storage class GLACIER_IR");
+    siltlog.run(COMPACT_WITHOUT_GRACE).assert_fails(1, "the store has no storage class GLACIER_IR");
     assert_eq!(store.list("segments").len(), 1);
 
     // This is the only class besides STANDARD that MinIO has.
     siltlog.run(&["topic", "alter", "bulk", "-c", "siltlog.storage.class=REDUCED_REDUNDANCY"]).success();
     store.proxy().clear();
-    siltlog.run(SCOUR).success();
+    siltlog.run(COMPACT_WITHOUT_GRACE).success();
     let classed =
         store.proxy().requests().into_iter().filter_map(|request| Some((request.key, request.storage_class?)));
     let [(key, class)] = &classed.collect::<Vec<_>>()[..] else { panic!("expected one request with a class") };

@@ -4,14 +4,14 @@ use std::fs;
 
 use serde_json::Value;
 use siltlog_rig::{
-    Client, Library, Members, Node, Process, Siltlog, Store, Tool, Transcript, flights_json, heavy_turn,
-    skipped_without, wait_until,
+    Client, ClientLibrary, GroupMembers, Node, Process, Siltlog, Store, Tool, Transcript, flights_json,
+    heavy_test_lock, skipped_without, wait_until,
 };
 
 use crate::BINARY;
-use crate::compaction::SCOUR;
+use crate::compaction::COMPACT_WITHOUT_GRACE;
 use crate::groups::coordinator_of;
-use crate::transactor::{Protocol, Transactor};
+use crate::txn_producer::{Protocol, TxnProducer};
 use crate::wire::{LATEST, Wire, batch};
 
 const TOPIC: &str = "flights";
@@ -19,14 +19,14 @@ const SHORT_GROUP_TIMEOUTS: [&str; 4] = ["--group-session-timeout", "10s", "--gr
 
 #[test]
 fn java_reads_the_flights_in_both_protocols_while_members_and_the_coordinator_die() {
-    read_flights_through_kills(&[(Library::Java, "eager"), (Library::Java, "consumer")], false);
+    read_flights_through_kills(&[(ClientLibrary::Java, "eager"), (ClientLibrary::Java, "consumer")], false);
 }
 
 #[test]
 fn librdkafka_and_the_python_clients_read_the_flights_while_members_and_the_coordinator_die() {
-    let librdkafka = [(Library::Confluent, "eager"), (Library::Confluent, "consumer")];
+    let librdkafka = [(ClientLibrary::Confluent, "eager"), (ClientLibrary::Confluent, "consumer")];
     read_flights_through_kills(
-        &[&librdkafka[..], &[(Library::KafkaPython, "eager"), (Library::Aiokafka, "eager")]].concat(),
+        &[&librdkafka[..], &[(ClientLibrary::KafkaPython, "eager"), (ClientLibrary::Aiokafka, "eager")]].concat(),
         false,
     );
 }
@@ -34,24 +34,28 @@ fn librdkafka_and_the_python_clients_read_the_flights_while_members_and_the_coor
 #[test]
 fn kafkajs_franz_go_and_sarama_read_the_flights_while_members_and_the_coordinator_die() {
     read_flights_through_kills(
-        &[(Library::Kafkajs, "eager"), (Library::FranzGo, "cooperative"), (Library::Sarama, "eager")],
+        &[(ClientLibrary::Kafkajs, "eager"), (ClientLibrary::FranzGo, "cooperative"), (ClientLibrary::Sarama, "eager")],
         false,
     );
 }
 
 #[test]
 fn consumers_that_bootstrap_at_a_reader_read_the_flights_while_members_and_the_coordinator_die() {
-    let kinds = [(Library::Java, "cooperative"), (Library::Confluent, "cooperative"), (Library::FranzGo, "consumer")];
+    let kinds = [
+        (ClientLibrary::Java, "cooperative"),
+        (ClientLibrary::Confluent, "cooperative"),
+        (ClientLibrary::FranzGo, "consumer"),
+    ];
     read_flights_through_kills(&kinds, true);
 }
 
 /// Runs a group of 12 and a group of 4 for each library and protocol. They read the flights while some members, and
 /// then their coordinator, are killed.
-fn read_flights_through_kills(kinds: &[(Library, &str)], bootstraps_at_reader: bool) {
+fn read_flights_through_kills(kinds: &[(ClientLibrary, &str)], bootstraps_at_reader: bool) {
     if skipped_without(&Vec::from_iter(kinds.iter().map(|kind| kind.0.tool()).chain([Tool::Flights]))) {
         return;
     }
-    let (_heavy_guard, store) = (heavy_turn(), Store::directory());
+    let (_heavy_guard, store) = (heavy_test_lock(), Store::directory());
     let siltlog = Siltlog::new(BINARY, &store);
     siltlog.create_topic(TOPIC, 12);
     let flags =
@@ -62,12 +66,12 @@ fn read_flights_through_kills(kinds: &[(Library, &str)], bootstraps_at_reader: b
     let bootstrap = reader
         .as_ref()
         .map_or(format!("{},{}", coordinator.address(), successor.address()), |node| node.address().into());
-    let pair = |(library, protocol): &(Library, &str)| {
+    let pair = |(library, protocol): &(ClientLibrary, &str)| {
         [12, 4].map(|size| group_coordinated_by(&coordinator, &successor, &format!("{library:?}-{protocol}-{size}")))
     };
     let names: Vec<[String; 2]> = kinds.iter().map(pair).collect();
-    let start = |counts: [usize; 2]| -> Vec<Members> {
-        let start = |((library, protocol), [large, small]): (&(Library, &str), &[String; 2])| {
+    let start = |counts: [usize; 2]| -> Vec<GroupMembers> {
+        let start = |((library, protocol), [large, small]): (&(ClientLibrary, &str), &[String; 2])| {
             library.join(
                 &bootstrap,
                 TOPIC,
@@ -77,7 +81,7 @@ fn read_flights_through_kills(kinds: &[(Library, &str)], bootstraps_at_reader: b
         };
         kinds.iter().zip(&names).map(start).collect()
     };
-    let wait_until_stable = |members: &mut Vec<Members>| {
+    let wait_until_stable = |members: &mut Vec<GroupMembers>| {
         for (name, size) in names.iter().flat_map(|pair| pair.iter().zip([12, 4])) {
             wait_for_group(&siltlog, name, members, |group| is_stable(group, size));
         }
@@ -86,11 +90,12 @@ fn read_flights_through_kills(kinds: &[(Library, &str)], bootstraps_at_reader: b
     let lines: Vec<&str> = lines.split_inclusive('\n').collect();
     let mut thirds = lines.chunks(lines.len().div_ceil(3)).map(|third| {
         let producer = Process::spawn(&mut siltlog.command(&["produce", TOPIC, "--key-field", "tailnum"]));
-        producer.feed(third.concat());
+        producer.write_stdin(third.concat());
         producer
     });
-    let reads = |members: &[Members]| Vec::from_iter(members.iter().map(|member| member.transcript().count("read")));
-    let wait_for_reads = |members: &[Members], before: &[usize]| {
+    let reads =
+        |members: &[GroupMembers]| Vec::from_iter(members.iter().map(|member| member.transcript().count("read")));
+    let wait_for_reads = |members: &[GroupMembers], before: &[usize]| {
         wait_until("each process reads more", || reads(members).iter().zip(before).all(|(now, before)| now > before));
     };
 
@@ -98,7 +103,7 @@ fn read_flights_through_kills(kinds: &[(Library, &str)], bootstraps_at_reader: b
     wait_until_stable(&mut members);
     let producer = thirds.next().unwrap();
     wait_for_reads(&victims, &vec![0; kinds.len()]);
-    let mut transcripts = Vec::from_iter(victims.into_iter().map(Members::kill));
+    let mut transcripts = Vec::from_iter(victims.into_iter().map(GroupMembers::kill));
     members.extend(start([3, 1]));
     producer.finish().success();
     let newcomers = &members[kinds.len()..];
@@ -118,7 +123,7 @@ fn read_flights_through_kills(kinds: &[(Library, &str)], bootstraps_at_reader: b
             assert_eq!(group["type"], if *protocol == "consumer" { "consumer" } else { "classic" });
         }
     }
-    transcripts.extend(members.into_iter().map(Members::close));
+    transcripts.extend(members.into_iter().map(GroupMembers::close));
 
     let (transcript, end_offsets) = (Transcript::join(transcripts), end_offsets(&siltlog, TOPIC));
     assert_eq!(end_offsets.iter().sum::<i64>(), 336_776);
@@ -133,12 +138,12 @@ fn a_static_member_restarts_without_a_rebalance() {
     if skipped_without(&[Tool::Java, Tool::Python]) {
         return;
     }
-    let (_heavy_guard, store) = (heavy_turn(), Store::directory());
+    let (_heavy_guard, store) = (heavy_test_lock(), Store::directory());
     let siltlog = Siltlog::new(BINARY, &store);
     siltlog.create_topic("t", 4);
     let node = siltlog.serve(&["--group-initial-delay", "0s"]);
-    let kinds =
-        [Library::Java, Library::Confluent].map(|library| ["eager", "consumer"].map(|protocol| (library, protocol)));
+    let kinds = [ClientLibrary::Java, ClientLibrary::Confluent]
+        .map(|library| ["eager", "consumer"].map(|protocol| (library, protocol)));
     std::thread::scope(|scope| {
         for (library, protocol) in kinds.into_iter().flatten() {
             let (siltlog, node) = (&siltlog, &node);
@@ -165,24 +170,24 @@ fn a_running_group_moves_to_the_new_protocol_and_back_and_its_regex_finds_a_new_
     if skipped_without(&[Tool::Java, Tool::Python]) {
         return;
     }
-    let (_heavy_guard, store) = (heavy_turn(), Store::directory());
+    let (_heavy_guard, store) = (heavy_test_lock(), Store::directory());
     let siltlog = Siltlog::new(BINARY, &store);
     let (node, numbers) =
         (siltlog.serve(&SHORT_GROUP_TIMEOUTS), String::from_iter((0..2000).map(|n| format!("{n}:{n}\n"))));
     let produce = |topic: &str| siltlog.run_with_input(&["produce", topic, "-K", ":"], numbers.clone()).success();
-    let wait_until_stable = |members: &mut [Members], size, kind: &str| {
+    let wait_until_stable = |members: &mut [GroupMembers], size, kind: &str| {
         produce("old");
         wait_for_group(&siltlog, "g", members, |group| {
             group["type"] == kind && is_stable(group, size) && has_read_all(group)
         })
     };
     siltlog.create_topic("old", 8);
-    let mut members = vec![Library::Java.join(node.address(), "old", &[("g", 2)], &["protocol=cooperative"])];
+    let mut members = vec![ClientLibrary::Java.join(node.address(), "old", &[("g", 2)], &["protocol=cooperative"])];
     wait_until_stable(&mut members, 2, "classic");
 
     let options = ["protocol=consumer", "regex=true", "assignor=range"];
-    members.push(Library::Java.join(node.address(), "old|new.*", &[("g", 1)], &options));
-    members.push(Library::Confluent.join(node.address(), "^(old|new.*)$", &[("g", 1)], &options));
+    members.push(ClientLibrary::Java.join(node.address(), "old|new.*", &[("g", 1)], &options));
+    members.push(ClientLibrary::Confluent.join(node.address(), "^(old|new.*)$", &[("g", 1)], &options));
     assert_eq!(wait_until_stable(&mut members, 4, "consumer")["assignor"], "range");
     ["newer", "renewed"].iter().for_each(|topic| siltlog.create_topic(topic, 2));
     produce("newer");
@@ -190,9 +195,9 @@ fn a_running_group_moves_to_the_new_protocol_and_back_and_its_regex_finds_a_new_
         wait_for_group(&siltlog, "g", &mut members, |group| group["partitions"][9].is_object() && has_read_all(group));
     assert!(group["partitions"][10].is_null(), "a regex must match the whole name: {group}");
 
-    let mut transcripts = Vec::from_iter(members.drain(1..).map(Members::close));
+    let mut transcripts = Vec::from_iter(members.drain(1..).map(GroupMembers::close));
     assert_eq!(wait_until_stable(&mut members, 2, "classic")["assignor"], "cooperative-sticky");
-    transcripts.extend(members.into_iter().map(Members::close));
+    transcripts.extend(members.into_iter().map(GroupMembers::close));
     let transcript = Transcript::join(transcripts);
     for topic in ["old", "newer"] {
         transcript.assert_read_all_and_repeated_only_uncommitted("g", topic, &end_offsets(&siltlog, topic));
@@ -201,21 +206,21 @@ fn a_running_group_moves_to_the_new_protocol_and_back_and_its_regex_finds_a_new_
 
 #[test]
 fn every_library_reads_on_past_an_end_that_compaction_has_emptied() {
-    use Library::*;
+    use ClientLibrary::*;
     let libraries = [Java, Confluent, KafkaPython, Aiokafka, Kafkajs, FranzGo, Sarama];
-    if skipped_without(&libraries.map(Library::tool)) {
+    if skipped_without(&libraries.map(ClientLibrary::tool)) {
         return;
     }
-    let _heavy_guard = heavy_turn();
+    let _heavy_guard = heavy_test_lock();
     let store = Store::directory();
     let siltlog = Siltlog::new(BINARY, &store);
     siltlog.run(&["topic", "create", "t", "-c", "cleanup.policy=compact"]).success();
     let node = siltlog.serve(&[&SHORT_GROUP_TIMEOUTS[..], &["--roles", "writer,reader"]].concat());
     let mut wire = Wire::connect(node.address());
-    let mut producer = Transactor::start(&mut wire, "p", Protocol::Kip890);
+    let mut producer = TxnProducer::start(&mut wire, "p", Protocol::Kip890);
     producer.transact(&mut wire, "t", &["a=1"], true);
     producer.transact(&mut wire, "t", &["b=2"], false);
-    siltlog.run(SCOUR).success();
+    siltlog.run(COMPACT_WITHOUT_GRACE).success();
     assert_eq!(wire.list_offset("t", LATEST).offset, 4);
 
     let members = libraries.map(|library| library.join(node.address(), "t", &[(&format!("{library:?}"), 1)], &[]));
@@ -287,10 +292,15 @@ fn group_coordinated_by(node: &Node, other: &Node, prefix: &str) -> String {
 }
 
 #[track_caller]
-fn wait_for_group(siltlog: &Siltlog, name: &str, members: &mut [Members], condition: impl Fn(&Value) -> bool) -> Value {
+fn wait_for_group(
+    siltlog: &Siltlog,
+    name: &str,
+    members: &mut [GroupMembers],
+    condition: impl Fn(&Value) -> bool,
+) -> Value {
     let mut last = Value::Null;
     let poll = || {
-        members.iter_mut().for_each(Members::assert_alive);
+        members.iter_mut().for_each(GroupMembers::assert_alive);
         last = serde_json::from_str(&siltlog.run(&["group", "describe", name, "--json"]).stdout).unwrap_or_default();
         condition(&last) || {
             // Each poll starts a process that reads the whole chain, so polls are spaced out.

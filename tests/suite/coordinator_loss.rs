@@ -4,11 +4,13 @@
 use std::time::Duration;
 
 use kafka_protocol::messages::FindCoordinatorRequest;
-use siltlog_rig::{Cable, Client, Node, Process, Siltlog, Store, Tool, python, skipped_without, wait_for, wait_until};
+use siltlog_rig::{
+    Client, Node, PeerLink, Process, Siltlog, Store, Tool, python, skipped_without, wait_for, wait_until,
+};
 
 use crate::BINARY;
 use crate::groups::coordinator_of;
-use crate::transactor::{Protocol, Transactor};
+use crate::txn_producer::{Protocol, TxnProducer};
 use crate::wire::{self, Wire, batch, text};
 
 const TOPIC: &str = "transfers";
@@ -30,11 +32,11 @@ fn start_producer(node: &Node, id: &str, group: &str) -> Process {
     let names = [format!("transactional.id={id}"), format!("group={group}")];
     let mut program = python("transfers.py");
     program.args([node.address(), TOPIC, "topic.metadata.refresh.interval.ms=200", "debug=broker"]).args(names);
-    Process::spawn(&mut program).with_patience(PRODUCER_TIMEOUT)
+    Process::spawn(&mut program).with_timeout(PRODUCER_TIMEOUT)
 }
 
 fn commit(producer: &mut Process, number: usize) {
-    producer.feed("\n");
+    producer.write_stdin("\n");
     assert_eq!(producer.wait_for_line(number), format!("committed {number}"));
 }
 
@@ -75,11 +77,11 @@ fn librdkafka_transacts_at_a_node_that_is_cut_off_from_its_coordinators() {
     let store = Store::directory();
     let siltlog = Siltlog::new(BINARY, &store);
     siltlog.create_topic(TOPIC, 1);
-    let links = [(); 2].map(|()| Cable::lay());
-    let serve = |link: &Cable| siltlog.serve(&[&["--roles", "writer,reader"][..], &link.peer_flags()].concat());
+    let links = [(); 2].map(|()| PeerLink::start());
+    let serve = |link: &PeerLink| siltlog.serve(&[&["--roles", "writer,reader"][..], &link.peer_flags()].concat());
     let mut nodes = links.each_ref().map(serve);
     nodes.iter().for_each(|node| wait_for_listing(node, 2));
-    links.iter().for_each(Cable::cut);
+    links.iter().for_each(PeerLink::cut);
     nodes.iter().for_each(|node| wait_for_listing(node, 1));
     // The one writer that the chain still lists coordinates everything.
     let listed =
@@ -104,13 +106,13 @@ fn a_node_closes_a_producers_connections_until_its_offsets_arrive_but_spares_tho
     let (writer, reader) = (siltlog.serve(&["--roles", "writer"]), siltlog.serve(&["--roles", "reader"]));
     let as_librdkafka = |node: &Node| {
         let mut wire = Wire::connect(node.address());
-        let api_versions = wire::hello().with_client_software_name(text("librdkafka"));
+        let api_versions = wire::api_versions().with_client_software_name(text("librdkafka"));
         wire.call(&api_versions.with_client_software_version(text("2.12.0")), 3);
         wire
     };
     let (mut first, mut of_another_library) = (as_librdkafka(&reader), Wire::connect(writer.address()));
-    let mut producer = Transactor::start(&mut first, "id", Protocol::Old);
-    assert_eq!(first.call(&producer.add_group("g"), 3).error_code, 0);
+    let mut producer = TxnProducer::start(&mut first, "id", Protocol::Old);
+    assert_eq!(first.call(&producer.add_offsets_request("g"), 3).error_code, 0);
     assert_eq!(first.read_frame(), None);
 
     // The producer may reconnect to the same node, or ask another node for its coordinator.
@@ -122,12 +124,12 @@ fn a_node_closes_a_producers_connections_until_its_offsets_arrive_but_spares_tho
     assert_eq!((second.read_frame(), third.read_frame()), (None, None));
 
     assert_eq!(producing.produce(TOPIC, batch("after")).base_offset, 1);
-    assert_eq!(producing.call(&producer.offset("g", TOPIC, 7), 3).topics[0].partitions[0].error_code, 0);
+    assert_eq!(producing.call(&producer.offset_commit_request("g", TOPIC, 7), 3).topics[0].partitions[0].error_code, 0);
     // A new connection is now left alone, for as long as it takes another producer to be woken.
     let mut fourth = as_librdkafka(&writer);
     let mut other_wire = as_librdkafka(&reader);
-    let stuck = Transactor::start(&mut other_wire, "witness", Protocol::Old);
-    assert_eq!((other_wire.call(&stuck.add_group("h"), 3).error_code, other_wire.read_frame()), (0, None));
+    let stuck = TxnProducer::start(&mut other_wire, "witness", Protocol::Old);
+    assert_eq!((other_wire.call(&stuck.add_offsets_request("h"), 3).error_code, other_wire.read_frame()), (0, None));
     assert_eq!(producer.end(&mut fourth, true), 0);
     assert_eq!(of_another_library.committed("g", TOPIC), 7);
 }

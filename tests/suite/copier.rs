@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 use siltlog_rig::{
-    Client, Node, Position, Process, Record, Siltlog, Store, Tool, heavy_turn, kafka_tool, python, skipped_without,
-    wait_for,
+    Client, Node, Position, Process, Record, Siltlog, Store, Tool, heavy_test_lock, kafka_tool, python,
+    skipped_without, wait_for,
 };
 
 use crate::BINARY;
-use crate::compaction::SCOUR;
-use crate::export::assert_agrees;
+use crate::compaction::COMPACT_WITHOUT_GRACE;
+use crate::export::assert_export_matches_topic;
 
 const OUTPUT: &str = "copy";
 const PARTITIONS: usize = 3;
@@ -23,7 +23,7 @@ const TRANSACTION_RECORDS: &str = "30";
 #[test]
 fn kafkas_copier_copies_exactly_once_through_aborts_kills_and_compaction() {
     if !skipped_without(&[Tool::Minio, Tool::Java, Tool::Python]) {
-        let _heavy_guard = heavy_turn();
+        let _heavy_guard = heavy_test_lock();
         copies_exactly_once(
             &Store::minio(),
             [Program::Kafka { uses_group_metadata: true }, Program::Kafka { uses_group_metadata: false }],
@@ -34,7 +34,7 @@ fn kafkas_copier_copies_exactly_once_through_aborts_kills_and_compaction() {
 #[test]
 fn a_librdkafka_copier_copies_exactly_once_in_the_protocol_before_kip_890() {
     if !skipped_without(&[Tool::Java, Tool::Python]) {
-        let _heavy_guard = heavy_turn();
+        let _heavy_guard = heavy_test_lock();
         copies_exactly_once(&Store::directory(), [Program::Librdkafka; 2]);
     }
 }
@@ -89,7 +89,7 @@ fn copies_exactly_once(store: &Store, programs: [Program; 2]) {
     assert!(all.len() > count, "no aborted record is stored");
     assert_everyone_reads(store, &bootstrap, &copy);
 
-    siltlog.run(SCOUR).success();
+    siltlog.run(COMPACT_WITHOUT_GRACE).success();
     drop((writers, reader));
     let newcomer = siltlog.serve(&["--roles", "reader"]);
     let all = Client::Confluent.consume_at(newcomer.address(), OUTPUT, "read_uncommitted");
@@ -142,7 +142,7 @@ fn assert_everyone_reads(store: &Store, address: &str, copy: &[(Position, Record
 
     let export = tempfile::tempdir().unwrap();
     siltlog.run(&["export", OUTPUT, "--to", export.path().to_str().unwrap()]).success();
-    assert_eq!(assert_agrees(store, OUTPUT, export.path(), &[]), [copy.len(); 2]);
+    assert_eq!(assert_export_matches_topic(store, OUTPUT, export.path(), &[]), [copy.len(); 2]);
 }
 
 #[derive(Clone, Copy)]

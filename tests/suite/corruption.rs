@@ -219,7 +219,7 @@ fn a_directory_that_is_moved_away_takes_no_writes_until_it_is_back() {
     std::fs::rename(store.url(), &elsewhere).unwrap();
 
     wire.send(&wire::produce("t", &[(0, wire::batch("held"))]).with_timeout_ms(1), wire::PRODUCE);
-    assert!(wire.produced().error_message.unwrap().contains("no longer the directory"));
+    assert!(wire.receive_produce().error_message.unwrap().contains("no longer the directory"));
 
     std::fs::rename(&elsewhere, store.url()).unwrap();
     assert_eq!(wire.produce("t", wire::batch("next")).base_offset, 1);

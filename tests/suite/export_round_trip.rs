@@ -3,10 +3,10 @@
 use base64::prelude::*;
 use rand::prelude::*;
 use serde_json::{Value, json};
-use siltlog_rig::{Siltlog, Store, Tool, heavy_turn, skipped_without};
+use siltlog_rig::{Siltlog, Store, Tool, heavy_test_lock, skipped_without};
 
 use crate::BINARY;
-use crate::export::assert_agrees;
+use crate::export::assert_export_matches_topic;
 
 /// Field names, with their JSON escapes.
 const NAMES: &[&str] = &[
@@ -194,7 +194,7 @@ fn any_record_is_rebuilt_from_its_row_however_the_values_drift_between_runs() {
     if skipped_without(&[Tool::Python]) {
         return;
     }
-    let _heavy_guard = heavy_turn();
+    let _heavy_guard = heavy_test_lock();
     let seeds = std::env::var("SILTLOG_SEEDS").unwrap_or("0..12".into());
     let (first, end) = seeds.split_once("..").expect("SILTLOG_SEEDS reads like 100..900");
     let mut typed_count = 0;
@@ -223,7 +223,7 @@ fn any_record_is_rebuilt_from_its_row_however_the_values_drift_between_runs() {
             siltlog.run(&[&["export", "t", "--to", "out"], flags].concat()).success();
         }
         let by_name: &[&str] = if flags.contains(&"--add-columns") { &["by-name"] } else { &[] };
-        let [count, typed] = assert_agrees(&store, "t", store.scratch().join("out"), by_name);
+        let [count, typed] = assert_export_matches_topic(&store, "t", store.scratch().join("out"), by_name);
         assert_eq!(count, 1200 + usize::from(has_pins));
         typed_count += typed;
     }

@@ -6,8 +6,8 @@ use std::net::TcpListener;
 
 use serde_json::json;
 use siltlog_rig::{
-    ACCESS_KEY, Client, Fault, Faults, Kind, Producer, Record, SECRET_KEY, Siltlog, Store, Tool,
-    assert_each_stored_once, assert_keys_kept_order, heavy_turn, skipped_without, wait_until,
+    ACCESS_KEY, Client, Fault, Faults, Producer, Record, RequestKind, SECRET_KEY, Siltlog, Store, Tool,
+    assert_each_stored_once, assert_keys_kept_order, heavy_test_lock, skipped_without, wait_until,
 };
 
 use crate::BINARY;
@@ -30,7 +30,7 @@ fn two_nodes_share_a_topic_while_puts_fail(settings: &[&str]) {
     if skipped_without(&[Tool::Minio, Tool::Java, Tool::Python]) {
         return;
     }
-    let _heavy_guard = heavy_turn();
+    let _heavy_guard = heavy_test_lock();
     let store = Store::proxied();
     let (siltlog, proxy) = (Siltlog::new(BINARY, &store), store.proxy());
     siltlog.create_topic("shared", 2);
@@ -40,7 +40,7 @@ fn two_nodes_share_a_topic_while_puts_fail(settings: &[&str]) {
 
     proxy.inject(Faults { refuse_puts: 0.05, lose_put_replies: 0.05, conflict_puts: 0.02, ..Faults::default() });
     let met_every_fault =
-        || [Fault::Refused, Fault::ReplyLost, Fault::Conflict].iter().all(|f| proxy.injected(*f) >= 5);
+        || [Fault::Refused, Fault::ReplyLost, Fault::Conflict].iter().all(|f| proxy.fault_count(*f) >= 5);
     let mut round = 0;
     while round < 50 || !met_every_fault() {
         // An occasional burst makes faults also hit pipelined requests and flushes of several megabytes.
@@ -52,7 +52,7 @@ fn two_nodes_share_a_topic_while_puts_fail(settings: &[&str]) {
         round += 1;
     }
     let acknowledged = [java, confluent].map(Producer::finish).concat();
-    proxy.heal();
+    proxy.clear_faults();
 
     assert_keys_kept_order(&acknowledged);
     let newcomer = siltlog.serve(&[]);
@@ -64,7 +64,7 @@ fn two_nodes_share_a_topic_while_puts_fail(settings: &[&str]) {
 #[test]
 fn a_node_survives_a_store_outage() {
     let cut_off = |store: &mut Store| store.proxy().inject(Faults { outage: true, ..Faults::default() });
-    assert_node_survives(cut_off, |store| store.proxy().heal());
+    assert_node_survives(cut_off, |store| store.proxy().clear_faults());
 }
 
 #[test]
@@ -75,7 +75,7 @@ fn a_node_survives_a_restart_of_minio() {
 #[test]
 fn a_node_survives_a_period_of_denied_access() {
     let deny = |store: &mut Store| store.proxy().inject(Faults { deny: true, ..Faults::default() });
-    assert_node_survives(deny, |store| store.proxy().heal());
+    assert_node_survives(deny, |store| store.proxy().clear_faults());
 }
 
 fn assert_node_survives(break_store: impl Fn(&mut Store), restore_store: impl Fn(&mut Store)) {
@@ -94,8 +94,8 @@ fn assert_node_survives(break_store: impl Fn(&mut Store), restore_store: impl Fn
     store.proxy().clear();
     producer.send(&Record::series("during", 100));
     wait_until("the node has retried many times", || {
-        Kind::ALL.iter().map(|kind| store.proxy().tally(*kind).requests).sum::<u64>() >= 15
-            && store.proxy().tally(Kind::Put).requests >= 1
+        RequestKind::ALL.iter().map(|kind| store.proxy().totals(*kind).requests).sum::<u64>() >= 15
+            && store.proxy().totals(RequestKind::Put).requests >= 1
     });
     assert_eq!(producer.acknowledged(), 100, "records were acknowledged that cannot be in the store");
     restore_store(&mut store);
@@ -129,9 +129,10 @@ fn an_idle_node_makes_no_put() {
     Client::Confluent.produce(node.address(), "orders", IDEMPOTENT, &Record::series("order", 100));
 
     store.proxy().clear();
-    wait_until("the node has polled ten times", || store.proxy().tally(Kind::Get).requests >= 10);
+    wait_until("the node has polled ten times", || store.proxy().totals(RequestKind::Get).requests >= 10);
 
-    let writes: Vec<_> = store.proxy().requests().into_iter().filter(|request| request.kind == Kind::Put).collect();
+    let writes: Vec<_> =
+        store.proxy().requests().into_iter().filter(|request| request.kind == RequestKind::Put).collect();
     assert!(writes.is_empty(), "{writes:?}");
 }
 

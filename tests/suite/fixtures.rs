@@ -118,7 +118,7 @@ fn a_node_accepts_each_fixtures_passwords_and_commits_what_waits_in_its_inbox() 
         let has_inbox_object = !store.list("manifest/inbox").is_empty();
         let node = siltlog.serve(&["--roles", "writer", "--auth"]);
         // root:password
-        let http = node.http().with("authorization", "Basic cm9vdDpwYXNzd29yZA==");
+        let http = node.http().with_header("authorization", "Basic cm9vdDpwYXNzd29yZA==");
         wait_until("the inbox object has been committed", || {
             http.post("/v1/topics/orders/records", "{}").ok();
             !has_inbox_object || http.get("/v1/topics/posted").status == 200

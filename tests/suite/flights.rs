@@ -1,7 +1,8 @@
 //! A year of real flights goes in through the Java client, and comes back through every client.
 
 use siltlog_rig::{
-    Client, Siltlog, Store, Tool, assert_each_stored_once, assert_keys_kept_order, flights, heavy_turn, skipped_without,
+    Client, Siltlog, Store, Tool, assert_each_stored_once, assert_keys_kept_order, flights, heavy_test_lock,
+    skipped_without,
 };
 
 use crate::BINARY;
@@ -11,7 +12,7 @@ fn flights_on_a_directory_survive_a_kill_in_mid_stream() {
     if skipped_without(&[Tool::Flights, Tool::Java]) {
         return;
     }
-    let _heavy_guard = heavy_turn();
+    let _heavy_guard = heavy_test_lock();
     flights_survive_a_kill_in_mid_stream(&Store::directory());
 }
 
@@ -20,7 +21,7 @@ fn flights_on_minio_survive_a_kill_in_mid_stream() {
     if skipped_without(&[Tool::Flights, Tool::Java, Tool::Minio]) {
         return;
     }
-    let _heavy_guard = heavy_turn();
+    let _heavy_guard = heavy_test_lock();
     flights_survive_a_kill_in_mid_stream(&Store::minio());
 }
 

@@ -8,7 +8,7 @@ use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopic;
 use kafka_protocol::messages::sync_group_request::SyncGroupRequestAssignment;
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::StrBytes;
-use siltlog_rig::{Kind, Node, Siltlog, Store, Tool, skipped_without, wait_for, wait_until};
+use siltlog_rig::{Node, RequestKind, Siltlog, Store, Tool, skipped_without, wait_for, wait_until};
 
 use crate::BINARY;
 use crate::wire::{Wire, name, text};
@@ -19,7 +19,7 @@ pub const COMMIT: i16 = 8;
 
 /// A member's id and generation.
 #[derive(Clone)]
-pub struct Seat(pub StrBytes, pub i32);
+pub struct GroupMember(pub StrBytes, pub i32);
 
 pub fn coordinator_of(node: &Node, group: &str) -> String {
     let found = Wire::connect(node.address()).call(&FindCoordinatorRequest::default().with_key(text(group)), 3);
@@ -37,7 +37,7 @@ pub fn join(group: &str, member_id: &StrBytes) -> JoinGroupRequest {
         .with_protocols(vec![protocol])
 }
 
-pub fn sync(group: &str, member: &Seat) -> SyncGroupRequest {
+pub fn sync(group: &str, member: &GroupMember) -> SyncGroupRequest {
     let own =
         SyncGroupRequestAssignment::default().with_member_id(member.0.clone()).with_assignment(Bytes::from("task"));
     SyncGroupRequest::default()
@@ -49,7 +49,7 @@ pub fn sync(group: &str, member: &Seat) -> SyncGroupRequest {
         .with_assignments(vec![own])
 }
 
-pub fn heartbeat(group: &str, member: &Seat) -> HeartbeatRequest {
+pub fn heartbeat(group: &str, member: &GroupMember) -> HeartbeatRequest {
     HeartbeatRequest::default()
         .with_group_id(text(group).into())
         .with_member_id(member.0.clone())
@@ -57,7 +57,7 @@ pub fn heartbeat(group: &str, member: &Seat) -> HeartbeatRequest {
 }
 
 /// Builds an OffsetCommit request for partition 0. With no `member`, it comes from outside the group.
-pub fn commit(group: &str, member: Option<&Seat>, topic: &str, offset: i64) -> OffsetCommitRequest {
+pub fn commit(group: &str, member: Option<&GroupMember>, topic: &str, offset: i64) -> OffsetCommitRequest {
     let partition =
         OffsetCommitRequestPartition::default().with_committed_offset(offset).with_committed_metadata(Some(text("m")));
     OffsetCommitRequest::default()
@@ -69,14 +69,14 @@ pub fn commit(group: &str, member: Option<&Seat>, topic: &str, offset: i64) -> O
 
 impl Wire {
     /// Joins and syncs, which makes a stable group with this one member.
-    pub fn create_group(&mut self, group: &str) -> Seat {
+    pub fn create_group(&mut self, group: &str) -> GroupMember {
         let joined = self.call(&join(group, &text("")), 3);
-        let member = Seat(joined.member_id, joined.generation_id);
+        let member = GroupMember(joined.member_id, joined.generation_id);
         assert_eq!((joined.error_code, self.call(&sync(group, &member), 3).assignment), (0, "task".into()));
         member
     }
 
-    pub fn commit(&mut self, group: &str, member: Option<&Seat>, topic: &str, offset: i64) -> i16 {
+    pub fn commit(&mut self, group: &str, member: Option<&GroupMember>, topic: &str, offset: i64) -> i16 {
         self.call(&commit(group, member, topic, offset), COMMIT).topics[0].partitions[0].error_code
     }
 
@@ -87,7 +87,7 @@ impl Wire {
         self.call(&request, 7).topics[0].partitions[0].committed_offset
     }
 
-    fn heartbeat(&mut self, group: &str, member: &Seat) -> i16 {
+    fn heartbeat(&mut self, group: &str, member: &GroupMember) -> i16 {
         self.call(&heartbeat(group, member), 4).error_code
     }
 }
@@ -123,13 +123,13 @@ fn a_generation_and_its_offsets_outlive_their_coordinator_and_a_zombie_of_either
         second
     });
     assert_ne!(old.receive::<OffsetCommitResponse>(COMMIT).topics[0].partitions[0].error_code, 0);
-    let commit_at_coordinator = |wire: &mut Wire, member: &Seat| {
+    let commit_at_coordinator = |wire: &mut Wire, member: &GroupMember| {
         let code =
             || Some(wire.commit(&group, Some(member), "t", 12)).filter(|code| *code != Code::NotCoordinator.code());
         wait_for("the group has a coordinator", code)
     };
     assert_eq!(commit_at_coordinator(&mut old, &first), Code::UnknownMemberId.code());
-    assert_eq!(commit_at_coordinator(&mut new, &Seat(second.0, second.1 - 1)), Code::IllegalGeneration.code());
+    assert_eq!(commit_at_coordinator(&mut new, &GroupMember(second.0, second.1 - 1)), Code::IllegalGeneration.code());
     assert_eq!((old.committed(&group, "t"), new.committed(&group, "t")), (50, 50));
 }
 
@@ -196,14 +196,14 @@ fn heartbeats_and_unchanged_offsets_cost_no_put_and_pipelined_commits_share_puts
             assert_eq!(wire.receive::<OffsetCommitResponse>(COMMIT).topics[0].partitions[0].error_code, 0)
         });
         assert_eq!(wire.committed(group, "t"), 500);
-        assert!(store.proxy().tally(Kind::Put).requests < 100);
+        assert!(store.proxy().totals(RequestKind::Put).requests < 100);
 
         store.proxy().clear();
         for _ in 0..3 {
             assert_eq!((wire.heartbeat(group, &member), wire.commit(group, Some(&member), "t", 500)), (0, 0));
             assert_eq!(wire.commit(group, None, "t", 7), Code::UnknownMemberId.code());
         }
-        assert_eq!(store.proxy().tally(Kind::Put).requests, 0);
+        assert_eq!(store.proxy().totals(RequestKind::Put).requests, 0);
     }
 }
 
@@ -220,7 +220,7 @@ fn a_bad_partition_fails_alone_and_offsets_go_with_their_topic_and_come_back_wit
     let codes =
         Vec::from_iter(wire.call(&request, COMMIT).topics[0].partitions.iter().map(|partition| partition.error_code));
     assert_eq!(codes, [0, Code::UnknownTopicOrPartition.code(), Code::OffsetMetadataTooLarge.code()]);
-    assert_eq!(wire.commit("none", Some(&Seat(text("m"), 3)), "t", 1), Code::IllegalGeneration.code());
+    assert_eq!(wire.commit("none", Some(&GroupMember(text("m"), 3)), "t", 1), Code::IllegalGeneration.code());
 
     siltlog.run(&["topic", "delete", "t", "--yes"]).success();
     siltlog.create_topic("t", 1);

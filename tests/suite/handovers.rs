@@ -24,7 +24,7 @@ fn send(wire: &mut Wire, partition: i32, value: &str) {
 fn send_stuck(wire: &mut Wire, proxy: &Proxy, partition: i32) {
     proxy.inject(Faults { refuse_puts: 1.0, ..Faults::default() });
     send(wire, partition, &"x".repeat(500_000));
-    wait_until("the writer's upload has been refused", || proxy.injected(Fault::Refused) > 0);
+    wait_until("the writer's upload has been refused", || proxy.fault_count(Fault::Refused) > 0);
 }
 
 /// Waits for two commits through `node`. By then any batch that it has been sent, and has not held back, is committed.
@@ -49,7 +49,7 @@ fn a_batch_waits_for_one_that_is_stuck_and_for_one_that_is_behind_a_waiting_requ
     }
     let store = Store::proxied();
     let (siltlog, proxy) = (Siltlog::new(BINARY, &store), store.another_proxy());
-    let (_sequencer, oldest) = (start_sequencer(&siltlog), siltlog.through(&proxy).serve(&[]));
+    let (_sequencer, oldest) = (start_sequencer(&siltlog), siltlog.through_proxy(&proxy).serve(&[]));
     let middle = siltlog.serve(&[]);
     let moved_once = led_by(&middle);
     let newest = siltlog.serve(&[]);
@@ -62,9 +62,9 @@ fn a_batch_waits_for_one_that_is_stuck_and_for_one_that_is_behind_a_waiting_requ
     wait_for_two_commits(&middle);
     send(&mut wires[2], moved_again, "is last");
     wait_for_two_commits(&newest);
-    proxy.heal();
+    proxy.clear_faults();
 
-    assert_eq!([0, 1, 1, 2].map(|at| wires[at].produced().base_offset), [0, 1, 0, 1]);
+    assert_eq!([0, 1, 1, 2].map(|at| wires[at].receive_produce().base_offset), [0, 1, 0, 1]);
 }
 
 #[test]
@@ -74,7 +74,7 @@ fn a_batch_is_refused_if_a_stopping_writer_drops_an_earlier_one() {
     }
     let store = Store::proxied();
     let (siltlog, proxy) = (Siltlog::new(BINARY, &store), store.another_proxy());
-    let (_sequencer, mut leaving) = (start_sequencer(&siltlog), siltlog.through(&proxy).serve(&[]));
+    let (_sequencer, mut leaving) = (start_sequencer(&siltlog), siltlog.through_proxy(&proxy).serve(&[]));
     let staying = siltlog.serve(&[]);
     let (moved, http) = (led_by(&staying), leaving.http_address().to_owned());
     let (mut old, mut new) = (Wire::connect(leaving.address()), Wire::connect(staying.address()));
@@ -88,14 +88,14 @@ fn a_batch_is_refused_if_a_stopping_writer_drops_an_earlier_one() {
         wait_for_two_commits(&staying);
         send(&mut new, moved[1], "later");
         wait_for_two_commits(&staying);
-        proxy.heal();
+        proxy.clear_faults();
     });
 
-    assert_eq!((old.produced().error_code, old.read_frame()), (0, None));
+    assert_eq!((old.receive_produce().error_code, old.read_frame()), (0, None));
     assert_eq!(new.read_frame(), None);
     let mut again = Wire::connect(staying.address());
     send(&mut again, moved[1], "dropped");
-    assert_eq!(again.produced().base_offset, 0);
+    assert_eq!(again.receive_produce().base_offset, 0);
 }
 
 #[test]
@@ -105,19 +105,19 @@ fn a_stopping_writer_does_not_keep_open_a_connection_that_produces_with_acks_0()
     }
     let store = Store::proxied();
     let (siltlog, proxy) = (Siltlog::new(BINARY, &store), store.another_proxy());
-    let (_sequencer, mut leaving) = (start_sequencer(&siltlog), siltlog.through(&proxy).serve(&[]));
+    let (_sequencer, mut leaving) = (start_sequencer(&siltlog), siltlog.through_proxy(&proxy).serve(&[]));
     let [mut without_acks, mut with_acks] = [(); 2].map(|()| Wire::connect(leaving.address()));
     without_acks.send(&wire::produce(TOPIC, &[(0, wire::batch("once"))]).with_acks(0), PRODUCE);
-    without_acks.call(&wire::hello(), 3);
+    without_acks.call(&wire::api_versions(), 3);
     send_stuck(&mut with_acks, &proxy, 1);
 
     std::thread::scope(|scope| {
         scope.spawn(|| assert!(leaving.terminate().success()));
         assert_eq!(without_acks.read_frame(), None);
-        proxy.heal();
+        proxy.clear_faults();
     });
 
-    assert_eq!(with_acks.produced().error_code, 0);
+    assert_eq!(with_acks.receive_produce().error_code, 0);
 }
 
 #[test]

@@ -43,7 +43,7 @@ mod stores;
 mod tools;
 mod trailing_gaps;
 mod transactions;
-mod transactor;
+mod txn_producer;
 mod upgrade;
 mod wire;
 

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use siltlog_rig::{Process, Siltlog, Store, wait_until};
 
 use crate::BINARY;
-use crate::compaction::SCOUR;
+use crate::compaction::COMPACT_WITHOUT_GRACE;
 use crate::wire::{self, Wire};
 
 fn json(siltlog: &Siltlog, args: &[&str]) -> Value {
@@ -18,7 +18,7 @@ fn sealed(store: &Store) -> Siltlog {
     let siltlog = Siltlog::new(BINARY, store);
     let lines: String = ["a", "b", "c"].map(|letter| letter.repeat(800_000) + "\n").concat();
     siltlog.run_with_input(&["produce", "t"], lines).success();
-    siltlog.run(SCOUR).success();
+    siltlog.run(COMPACT_WITHOUT_GRACE).success();
     siltlog
 }
 
@@ -72,7 +72,7 @@ fn verify_names_the_damage_its_offsets_and_how_to_recover() {
     siltlog.run(&["consume", "t"]).assert_fails(1, &key);
     siltlog.run(&["verify", "--drop-damaged", "--yes"]).success();
     assert_eq!(siltlog.run(&["consume", "t"]).success().lines().map(|line| &line[..1]).collect::<String>(), "ac");
-    siltlog.run(SCOUR).success();
+    siltlog.run(COMPACT_WITHOUT_GRACE).success();
     siltlog.run(&["verify", "--deep"]).success();
 }
 

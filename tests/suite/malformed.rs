@@ -7,7 +7,7 @@ use siltlog_rig::{Node, Siltlog, Store, wait_until};
 use siltlog_segment::{Codec, MAX_DECOMPRESSED_BYTES};
 
 use crate::BINARY;
-use crate::requests::{Sent, Tour};
+use crate::requests::{ApiSweep, SentRequest};
 use crate::wire::{self, Wire, batch, batch_of};
 
 /// A node, and a well-behaved client whose connection must keep working.
@@ -70,7 +70,7 @@ fn no_truncated_or_mangled_request_harms_the_node() {
     let sample_source = Harness::new(&["--default-partitions", "3", "--group-initial-delay", "0s"]);
     let mut rng = StdRng::seed_from_u64(1);
     let mut answered = 0;
-    for Sent { frame, .. } in Tour::take(sample_source.node.address()).sent {
+    for SentRequest { frame, .. } in ApiSweep::run(sample_source.node.address()).sent {
         // An absurd count, in either encoding, is written at each position where a count could lie.
         let absurd = (8..frame.len().min(90)).map(|at| {
             let count: &[u8] = if rng.random() { b"\x7f\xff\xff\xff" } else { b"\xff\xff\xff\xff\x07" };

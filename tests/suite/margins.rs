@@ -4,10 +4,10 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use kafka_protocol::messages::OffsetFetchRequest;
 use serde_json::{Value, json};
-use siltlog_rig::{Library, Outcome, Siltlog, Store, Tool, skipped_without, wait_until};
+use siltlog_rig::{ClientLibrary, ProcessOutput, Siltlog, Store, Tool, skipped_without, wait_until};
 
 use crate::BINARY;
-use crate::groups::{Seat, join, sync};
+use crate::groups::{GroupMember, join, sync};
 use crate::wire::{Wire, text};
 
 const HOUR_MS: u64 = 3_600_000;
@@ -31,7 +31,7 @@ impl Cli {
         cli
     }
 
-    fn run(&self, line: &str) -> Outcome {
+    fn run(&self, line: &str) -> ProcessOutput {
         self.0.run(&Vec::from_iter(line.split(' ')))
     }
 
@@ -100,7 +100,7 @@ fn a_stopped_group_goes_from_a_wide_margin_to_none_to_a_loss_that_outlasts_its_s
     );
 
     let node = cli.0.serve(&["--group-initial-delay", "0s"]);
-    let members = Library::Confluent.join(node.address(), "t", &[("g", 2)], &[]);
+    let members = ClientLibrary::Confluent.join(node.address(), "t", &[("g", 2)], &[]);
     wait_until("the group looks healthy", || {
         let group = cli.json("group describe g");
         group["lag"] == 0 && group["state"] == "Stable" && group["members"] == 2 && group["idle_members"] == 1
@@ -164,7 +164,7 @@ fn a_subscriber_with_no_commit_in_a_partition_loses_only_what_came_after_it_bega
     let node = cli.0.serve(&["--roles", "writer", "--group-initial-delay", "0s"]);
     let mut wire = Wire::connect(node.address());
     let joined = wire.call(&join("g", &text("")).with_protocol_type(text("consumer")), 3);
-    let member = Seat(joined.member_id, joined.generation_id);
+    let member = GroupMember(joined.member_id, joined.generation_id);
     wire.call(&sync("g", &member), 3);
     assert_eq!([wire.commit("g", Some(&member), "t", 0), wire.commit("assigner", None, "t", 0)], [0, 0]);
     cli.ok("topic alter t -p 3");

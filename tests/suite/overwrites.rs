@@ -1,6 +1,6 @@
 //! Tests of a writer whose store ignores put-if-absent for a while, as MinIO on several drives can.
 
-use siltlog_rig::{Faults, Kind, Node, Proxy, Request, Siltlog, Store, Tool, skipped_without, wait_until};
+use siltlog_rig::{Faults, Node, Proxy, Request, RequestKind, Siltlog, Store, Tool, skipped_without, wait_until};
 
 use crate::BINARY;
 use crate::store_copies::copy_objects;
@@ -9,7 +9,7 @@ use crate::wire::{self, Wire, batch};
 const NO_COMPACTOR: [&str; 2] = ["--roles", "writer,reader"];
 
 fn is_poll(request: &Request) -> bool {
-    request.kind == Kind::Get && request.status == Some(404)
+    request.kind == RequestKind::Get && request.status == Some(404)
 }
 
 fn wait_for_polls(node: &mut Node, proxy: &Proxy, count: usize) {
@@ -26,7 +26,7 @@ fn a_writer_that_has_been_idle_does_not_overwrite_a_commit_that_it_has_not_seen(
     let store = Store::minio();
     let (siltlog, faulty_proxy) = (Siltlog::new(BINARY, &store), store.another_proxy());
     siltlog.create_topic("t", 1);
-    let mut node = siltlog.through(&faulty_proxy).serve(&NO_COMPACTOR);
+    let mut node = siltlog.through_proxy(&faulty_proxy).serve(&NO_COMPACTOR);
     let mut wire = Wire::connect(node.address());
     wait_for_polls(&mut node, &faulty_proxy, 3);
 
@@ -55,11 +55,11 @@ fn a_busy_writer_checks_its_commits_with_a_listing_and_does_not_read_them_back()
 
     let count = |is_wanted: fn(&Request) -> bool| proxy.requests().into_iter().filter(is_wanted).count();
     wait_until("the node has listed its commits", || {
-        count(|request| request.kind == Kind::List && request.query.contains("commits")) > 0
+        count(|request| request.kind == RequestKind::List && request.query.contains("commits")) > 0
     });
     let polls = count(is_poll);
     wait_until("the node is idle again", || count(is_poll) > polls + 1);
-    assert!(count(|request| request.kind == Kind::Get && !is_poll(request)) < 50 && node.is_running());
+    assert!(count(|request| request.kind == RequestKind::Get && !is_poll(request)) < 50 && node.is_running());
 }
 
 #[test]

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use siltlog_rig::{
     Client, Fault, Faults, Node, Position, Producer, Record, Siltlog, Store, Tool, assert_each_stored_once,
-    assert_keys_kept_order, heavy_turn, skipped_without, wait_until,
+    assert_keys_kept_order, heavy_test_lock, skipped_without, wait_until,
 };
 
 use crate::BINARY;
@@ -70,7 +70,7 @@ fn restart_writers(restarts: usize) {
     if skipped_without(&[Tool::Minio, Tool::Java, Tool::Python, Tool::Go]) {
         return;
     }
-    let _heavy_guard = heavy_turn();
+    let _heavy_guard = heavy_test_lock();
     let store = Store::proxied();
     let siltlog = Siltlog::new(BINARY, &store);
     siltlog.create_topic(TOPIC, 24);
@@ -111,7 +111,7 @@ fn a_writer_that_stops_while_the_store_stalls_duplicates_nothing() {
     let siltlog = Siltlog::new(BINARY, &store);
     siltlog.create_topic(TOPIC, 6);
     let node_proxy = store.another_proxy();
-    let mut leaving = siltlog.through(&node_proxy).serve(&[]);
+    let mut leaving = siltlog.through_proxy(&node_proxy).serve(&[]);
     let clients = [(Client::Confluent, EAGER_METADATA), (Client::KafkaPython, WITHOUT_IDEMPOTENCE)];
     let staying = siltlog.serve(&[]);
     let mut producers = clients.map(|(client, settings)| client.producer(staying.address(), TOPIC, settings));
@@ -121,11 +121,11 @@ fn a_writer_that_stops_while_the_store_stalls_duplicates_nothing() {
     let proxies = [&node_proxy, store.proxy()];
     proxies.iter().for_each(|proxy| proxy.inject(Faults { refuse_puts: 1.0, ..Faults::default() }));
     send(&mut producers, "during", 16);
-    wait_until("the stopping writer's commit is stuck", || node_proxy.injected(Fault::Refused) > 3);
+    wait_until("the stopping writer's commit is stuck", || node_proxy.fault_count(Fault::Refused) > 3);
     std::thread::scope(|scope| {
         scope.spawn(|| assert!(leaving.terminate().success()));
         std::thread::sleep(Duration::from_millis(4500));
-        proxies.iter().for_each(|proxy| proxy.heal());
+        proxies.iter().for_each(|proxy| proxy.clear_faults());
     });
 
     let acknowledged = producers.map(Producer::finish);
@@ -149,12 +149,12 @@ fn kafka_python_gets_the_last_response_of_a_writer_that_stops() {
         store.proxy().clear();
         store.proxy().inject(Faults { refuse_puts: 1.0, ..Faults::default() });
         producer.send(&Record::series(&format!("last{round}"), 1));
-        wait_until("the node's commit is stuck", || store.proxy().injected(Fault::Refused) > 0);
+        wait_until("the node's commit is stuck", || store.proxy().fault_count(Fault::Refused) > 0);
         let http = node.http_address().to_owned();
         std::thread::scope(|scope| {
             scope.spawn(|| assert!(node.terminate().success()));
             wait_until("the writer is stopping", || std::net::TcpStream::connect(&http).is_err());
-            store.proxy().heal();
+            store.proxy().clear_faults();
         });
         node.restart();
     }
@@ -212,11 +212,11 @@ fn outlast_the_timeouts(java: &[&str], librdkafka: &[&str]) {
 
     store.proxy().inject(Faults { refuse_puts: 1.0, ..Faults::default() });
     send(&mut producers, "in flight", 16);
-    wait_until("a commit is stuck", || store.proxy().injected(Fault::Refused) > 3);
+    wait_until("a commit is stuck", || store.proxy().fault_count(Fault::Refused) > 3);
     send(&mut producers, "during", 200);
     // The Java producer reports all these records as failed, while librdkafka goes on trying.
     producers[0].flush();
-    store.proxy().heal();
+    store.proxy().clear_faults();
     producers[1].flush();
     send(&mut producers, "after", 16);
 

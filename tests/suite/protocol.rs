@@ -5,7 +5,7 @@ use std::io::{Read, Write};
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::*;
 use siltlog_rig::{
-    Client, Faults, Kind, Process, Record, Siltlog, Store, Tool, python, repository, skipped_without, wait_until,
+    Client, Faults, Process, Record, RequestKind, Siltlog, Store, Tool, python, repository, skipped_without, wait_until,
 };
 use siltlog_segment::{Batches, Codec};
 
@@ -41,7 +41,7 @@ fn the_advertised_versions_fit_together_and_a_newer_client_is_told_them() {
 
     wire.send(&ApiVersionsRequest::default(), 0);
     wire.read_frame().expect("the connection stays open");
-    let apis = wire.call(&wire::hello(), refusal.api_keys[0].max_version).api_keys;
+    let apis = wire.call(&wire::api_versions(), refusal.api_keys[0].max_version).api_keys;
     let has = |key: ApiKey, version| {
         apis.iter().any(|api| api.api_key == key as i16 && (api.min_version..=api.max_version).contains(&version))
     };
@@ -66,7 +66,7 @@ fn pipelined_produces_share_commits_and_a_later_request_sees_them() {
     }
     wire.send(&wire::produce("t", &[(0, batch("unanswered"))]).with_acks(0), PRODUCE);
     wire.send(&wire::list_offsets("t", LATEST), 9);
-    assert!((0..200).all(|offset| wire.produced().base_offset == offset));
+    assert!((0..200).all(|offset| wire.receive_produce().base_offset == offset));
     assert_eq!(wire.receive::<ListOffsetsResponse>(9).topics[0].partitions[0].offset, 201);
     assert!(store.list("manifest/commits").len() - before < 20);
 }
@@ -91,7 +91,7 @@ fn a_refused_batch_has_offset_minus_one_and_uses_up_no_offset() {
         assert!(response.error_message.is_some());
     }
     wire.send(&wire::produce("t", &[(0, batch("v"))]).with_acks(2), PRODUCE);
-    assert_eq!(wire.produced().error_code, Code::InvalidRequiredAcks.code());
+    assert_eq!(wire.receive_produce().error_code, Code::InvalidRequiredAcks.code());
     assert_eq!([sequenced(0), sequenced(1)].map(|batch| wire.produce("t", batch).base_offset), [0, 1]);
 
     wire.send(&wire::produce("missing", &[(0, batch("v"))]).with_acks(0), PRODUCE);
@@ -109,13 +109,13 @@ fn a_produce_times_out_in_an_outage_and_its_retry_is_stored_once() {
     let batch = batch_of(&[(1, b"v")], Codec::None, Some(0));
     store.proxy().inject(Faults { deny: true, ..Faults::default() });
     wire.send(&wire::produce("t", &[(0, batch.clone())]).with_timeout_ms(1), PRODUCE);
-    let response = wire.produced();
+    let response = wire.receive_produce();
     assert_eq!((response.error_code, response.base_offset), (Code::RequestTimedOut.code(), -1));
     assert!(response.error_message.unwrap().contains("403"));
     assert_eq!(wire.list_offset("t", LATEST).error_code, Code::NotLeaderOrFollower.code());
     assert_eq!(wire.call(&wire::metadata("other"), 12).topics[0].error_code, Code::LeaderNotAvailable.code());
 
-    store.proxy().heal();
+    store.proxy().clear_faults();
     assert_eq!(wire.produce("t", batch).base_offset, 0);
     assert_eq!(wire.list_offset("t", LATEST).offset, 1);
 }
@@ -281,12 +281,12 @@ fn sigterm_answers_what_is_in_flight_and_exits_cleanly() {
     store.proxy().clear();
     store.proxy().inject(Faults { refuse_puts: 1.0, ..Faults::default() });
     producer.send(&wire::produce("t", &[(0, batch("in flight"))]), PRODUCE);
-    wait_until("the commit is being tried", || store.proxy().tally(Kind::Put).requests > 2);
+    wait_until("the commit is being tried", || store.proxy().totals(RequestKind::Put).requests > 2);
     std::thread::scope(|scope| {
         scope.spawn(|| assert!(node.terminate().success()));
         assert_eq!(long_poll.receive::<FetchResponse>(FETCH).responses[0].partitions[0].error_code, 0);
-        store.proxy().heal();
-        assert_eq!(producer.produced().base_offset, 0);
+        store.proxy().clear_faults();
+        assert_eq!(producer.receive_produce().base_offset, 0);
     });
     assert_eq!(siltlog.run(&["consume", "t"]).success(), "in flight\n");
 }
@@ -298,7 +298,7 @@ fn a_producer_far_larger_than_memory_is_made_to_wait_and_loses_nothing() {
     let mut wire = Wire::connect(node.address());
     let request = wire::produce("t", &[(0, batch(&"x".repeat(1_000_000)))]);
     (0..100).for_each(|_| wire.send(&request, PRODUCE));
-    assert!((0..100).all(|offset| wire.produced().base_offset == offset));
+    assert!((0..100).all(|offset| wire.receive_produce().base_offset == offset));
     assert!((0..100).all(|offset| wire.fetch("t", offset).records.unwrap().len() > 1_000_000));
 }
 
@@ -314,5 +314,5 @@ fn pipelined_requests_for_the_latest_offset_share_their_reads_of_the_bucket() {
     store.proxy().clear();
     (0..500).for_each(|_| wire.send(&wire::list_offsets("t", LATEST), 9));
     assert!((0..500).all(|_| wire.receive::<ListOffsetsResponse>(9).topics[0].partitions[0].offset == 0));
-    assert!((1..100).contains(&store.proxy().tally(Kind::Get).requests));
+    assert!((1..100).contains(&store.proxy().totals(RequestKind::Get).requests));
 }

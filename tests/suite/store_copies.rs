@@ -5,7 +5,7 @@ use siltlog_store::is_probe;
 
 use crate::BINARY;
 use crate::groups::coordinator_of;
-use crate::transactor::init;
+use crate::txn_producer::init_producer_id_request;
 use crate::wire::{self, Wire, batch};
 
 /// These roles leave out the compactor, so that the store stays as it was copied.
@@ -36,7 +36,7 @@ fn a_reader_works_only_with_its_own_store(store: &Store, by_another_name: &Siltl
     let copy_reader = on_copy.serve(&READER);
     let mut wire = Wire::connect(copy_reader.address());
     assert_ne!(wire.commit("g", None, "t", 1), 0, "the original's writer took the copy's offsets");
-    assert_ne!(wire.call(&init("x", 60_000), 4).error_code, 0);
+    assert_ne!(wire.call(&init_producer_id_request("x", 60_000), 4).error_code, 0);
     assert!(!wire.produce("t", batch("no")).error_message.unwrap().contains(writer.address()));
     assert!(!wire.fetch("t", 0).records.unwrap().is_empty());
 
@@ -62,7 +62,11 @@ fn a_reader_on_a_mirror_of_an_idle_bucket_keeps_apart_from_the_original() {
     }
     let store = Store::minio();
     let endpoint = store.another_proxy();
-    a_reader_works_only_with_its_own_store(&store, &Siltlog::new(BINARY, &store).through(&endpoint), &Store::minio());
+    a_reader_works_only_with_its_own_store(
+        &store,
+        &Siltlog::new(BINARY, &store).through_proxy(&endpoint),
+        &Store::minio(),
+    );
 }
 
 #[test]

@@ -5,7 +5,7 @@
 use std::fs;
 
 use siltlog_rig::{
-    Client, Kafka, Outcome, Process, Record, Siltlog, Store, Tool, heavy_turn, kafka_tool, skipped_without,
+    Client, Kafka, Process, ProcessOutput, Record, Siltlog, Store, Tool, heavy_test_lock, kafka_tool, skipped_without,
 };
 
 use crate::BINARY;
@@ -57,7 +57,7 @@ fn kafka_itself_passes_the_same_scenarios() {
     if skipped_without(&[Tool::Java]) {
         return;
     }
-    let _heavy_guard = heavy_turn();
+    let _heavy_guard = heavy_test_lock();
     let kafka = Kafka::start(&["log.retention.ms=-1"]);
     // A lone Kafka broker refuses more than one replica.
     let scenarios: [fn(&Tools); 7] =
@@ -240,7 +240,7 @@ fn on_siltlog(scenario: impl FnOnce(&Tools)) {
     if skipped_without(&[Tool::Java]) {
         return;
     }
-    let _heavy_guard = heavy_turn();
+    let _heavy_guard = heavy_test_lock();
     let store = Store::directory();
     let node = Siltlog::new(BINARY, &store).serve(&[]);
     scenario(&Tools { address: node.address() });
@@ -259,7 +259,7 @@ impl Tools<'_> {
         command
     }
 
-    fn run(&self, line: &str, input: &str) -> Outcome {
+    fn run(&self, line: &str, input: &str) -> ProcessOutput {
         Process::run(&mut self.command(line), input)
     }
 

@@ -4,11 +4,11 @@
 use std::time::Instant;
 
 use kafka_protocol::messages::FetchResponse;
-use siltlog_rig::{Client, Library, Node, Siltlog, Store, Tool, heavy_turn, skipped_without, wait_until};
+use siltlog_rig::{Client, ClientLibrary, Node, Siltlog, Store, Tool, heavy_test_lock, skipped_without, wait_until};
 use siltlog_segment::Batches;
 
 use crate::BINARY;
-use crate::compaction::SCOUR;
+use crate::compaction::COMPACT_WITHOUT_GRACE;
 use crate::wire::{self, FETCH, Wire};
 
 const TOPIC: &str = "table";
@@ -36,7 +36,7 @@ fn with_trailing_gaps(store: &Store) -> Siltlog {
     produce(&siltlog, 0, &["b=2", "b"]);
     produce(&siltlog, 1, &["a=1", "z=1", "b=2", "b"]);
     produce(&siltlog, 2, &["a=1", "a", "b=2", "b"]);
-    siltlog.run(SCOUR).success();
+    siltlog.run(COMPACT_WITHOUT_GRACE).success();
     assert_eq!(siltlog.run(&["consume", TOPIC]).success(), "1\n".repeat(4));
     siltlog
 }
@@ -49,11 +49,11 @@ fn fetch_count(node: &Node) -> f64 {
 
 #[test]
 fn every_client_sees_only_produced_records_at_a_trailing_gap_and_waits_there() {
-    use Library::*;
+    use ClientLibrary::*;
     if skipped_without(&[Tool::Java, Tool::Python, Tool::Node, Tool::Go]) {
         return;
     }
-    let (_heavy_guard, store) = (heavy_turn(), Store::directory());
+    let (_heavy_guard, store) = (heavy_test_lock(), Store::directory());
     let siltlog = with_trailing_gaps(&store);
     let node = siltlog.serve(&["--roles", "writer,reader", "--group-initial-delay", "0s"]);
     if !skipped_without(&[Tool::Kcat]) {

@@ -9,9 +9,9 @@ use serde_json::{Value, json};
 use siltlog_rig::{Node, Process, Siltlog, Store, Tool, kafka_tool, skipped_without, wait_for, wait_until};
 
 use crate::BINARY;
-use crate::compaction::SCOUR;
-use crate::export::assert_agrees;
-use crate::transactor::{PROTOCOLS, Protocol, Transactor, init};
+use crate::compaction::COMPACT_WITHOUT_GRACE;
+use crate::export::assert_export_matches_topic;
+use crate::txn_producer::{PROTOCOLS, Protocol, TxnProducer, init_producer_id_request};
 use crate::wire::{self, LATEST, Wire, text};
 
 const WRITER: [&str; 4] = ["--roles", "writer", "--group-initial-delay", "0s"];
@@ -37,7 +37,7 @@ fn a_late_end_txn_does_not_end_the_next_transaction() {
         let siltlog = with_topics(&store);
         let (slow, other) = (siltlog.serve(&WRITER), siltlog.serve(&WRITER));
         let (mut delayed, mut wire) = (connect(&slow), connect(&other));
-        let mut producer = Transactor::start(&mut delayed, "p", protocol);
+        let mut producer = TxnProducer::start(&mut delayed, "p", protocol);
         producer.send(&mut delayed, "t", "a=1");
         producer.send_offset(&mut delayed, "g", "u", 1);
         let mut late = producer.clone();
@@ -45,7 +45,7 @@ fn a_late_end_txn_does_not_end_the_next_transaction() {
         producer.send(&mut wire, "t", "b=2");
 
         assert_ne!(late.end(&mut delayed, true), 0);
-        assert_eq!(wire.stage_of("p"), "Ongoing");
+        assert_eq!(wire.transaction_state("p"), "Ongoing");
         producer.transact(&mut wire, "t", &["c=3"], false);
         assert_eq!(wire.all_committed("t"), ["a=1"]);
     }
@@ -57,11 +57,11 @@ fn an_end_txn_delayed_in_a_paused_node_is_dropped_with_its_connection() {
     let siltlog = with_topics(&store);
     let (other, mut paused) = (siltlog.serve(&WRITER), siltlog.serve(&WRITER));
     let (mut abandoned, mut wire) = (connect(&paused), connect(&other));
-    let mut producer = Transactor::start(&mut wire, "p", Protocol::Old);
+    let mut producer = TxnProducer::start(&mut wire, "p", Protocol::Old);
     producer.send(&mut wire, "t", "a=1");
-    assert_eq!(abandoned.stage_of("p"), "Ongoing");
+    assert_eq!(abandoned.transaction_state("p"), "Ongoing");
     paused.pause_during(|| {
-        abandoned.send(&producer.ending(true), 3);
+        abandoned.send(&producer.end_txn_request(true), 3);
         abandoned.stop_writing();
         assert_eq!(producer.end(&mut wire, true), 0);
         producer.send(&mut wire, "t", "b=2");
@@ -80,7 +80,7 @@ fn records_delayed_in_a_paused_node_do_not_join_the_next_transaction() {
     // case.
     let topic = &create_topic_led_by(&siltlog, &paused);
     let (mut abandoned, mut wire) = (connect(&paused), connect(&other));
-    let mut producer = Transactor::start(&mut abandoned, "p", Protocol::Old);
+    let mut producer = TxnProducer::start(&mut abandoned, "p", Protocol::Old);
     producer.send(&mut abandoned, topic, "a=aborted");
     paused.pause_during(|| abort_behind_a_late_batch(&mut producer, topic, &mut abandoned, &mut wire));
     assert_late_batch_is_refused(abandoned);
@@ -96,7 +96,7 @@ fn a_partitions_new_leader_has_a_batch_sent_again_if_the_old_one_refuses_an_earl
     let (leader, mut paused) = (siltlog.serve(&WRITER), siltlog.serve(&WRITER));
     let topic = &create_topic_led_by(&siltlog, &leader);
     let (mut abandoned, mut wire) = (connect(&paused), connect(&leader));
-    let mut producer = Transactor::start(&mut abandoned, "p", Protocol::Old);
+    let mut producer = TxnProducer::start(&mut abandoned, "p", Protocol::Old);
     producer.send(&mut abandoned, topic, "a=aborted");
     let next = producer.produce_request(topic, "c=kept");
     paused.pause_during(|| {
@@ -132,11 +132,11 @@ fn create_topic_led_by(siltlog: &Siltlog, node: &Node) -> String {
 }
 
 /// Leaves a batch in the socket of a paused node, aborts its transaction at another node, and begins the next there.
-fn abort_behind_a_late_batch(producer: &mut Transactor, topic: &str, paused: &mut Wire, other: &mut Wire) {
+fn abort_behind_a_late_batch(producer: &mut TxnProducer, topic: &str, paused: &mut Wire, other: &mut Wire) {
     let began = Instant::now();
     paused.send(&producer.produce_request(topic, "b=aborted"), 9);
     assert_eq!(producer.end(other, false), 0);
-    other.call(&producer.add_partition(topic), 3);
+    other.call(&producer.add_partition_request(topic), 3);
     wait_until("a client might have given up", || began.elapsed() > Duration::from_secs(1));
 }
 
@@ -151,7 +151,7 @@ fn an_open_transaction_outlives_every_node_and_commits_atomically() {
     for protocol in PROTOCOLS {
         let store = Store::directory();
         let mut node = with_topics(&store).serve(&["--volume-commits", "2"]);
-        let mut producer = Transactor::start(&mut connect(&node), "p", protocol);
+        let mut producer = TxnProducer::start(&mut connect(&node), "p", protocol);
         let mut restart = || {
             node.kill();
             node.restart();
@@ -168,7 +168,7 @@ fn an_open_transaction_outlives_every_node_and_commits_atomically() {
         assert_eq!(retry.clone().end(&mut wire, false), Code::InvalidTxnState.code());
         assert_eq!((retry.end(&mut wire, true), retry.epoch), (0, producer.epoch));
         assert_eq!([wire.all_committed("t"), wire.all_committed("u")], [["a=1"], ["b=2"]]);
-        assert_eq!((wire.stable_offset_of("g", "u"), wire.list_offset("t", LATEST).offset), ((0, 7), 2));
+        assert_eq!((wire.stable_group_offset("g", "u"), wire.list_offset("t", LATEST).offset), ((0, 7), 2));
     }
 }
 
@@ -178,18 +178,18 @@ fn a_timeout_aborts_all_of_a_transaction_and_fences_the_rest_of_it() {
         let store = Store::directory();
         let node = with_topics(&store).serve(&WRITER);
         let mut wire = connect(&node);
-        let mut producer = Transactor::start_with_timeout(&mut wire, "p", protocol, 1000);
+        let mut producer = TxnProducer::start_with_timeout(&mut wire, "p", protocol, 1000);
         producer.send(&mut wire, "t", "a=1");
-        wait_until("the transaction is aborted", || wire.stage_of("p") == "CompleteAbort");
+        wait_until("the transaction is aborted", || wire.transaction_state("p") == "CompleteAbort");
 
         assert_eq!(producer.produce(&mut wire, "t", "b=2"), Code::InvalidProducerEpoch.code());
-        assert_eq!(wire.call(&producer.add_group("g"), 3).error_code, Code::ProducerFenced.code());
-        let offset_response = wire.call(&producer.offset("g", "u", 7), producer.version());
+        assert_eq!(wire.call(&producer.add_offsets_request("g"), 3).error_code, Code::ProducerFenced.code());
+        let offset_response = wire.call(&producer.offset_commit_request("g", "u", 7), producer.version());
         assert_eq!(offset_response.topics[0].partitions[0].error_code, Code::InvalidProducerEpoch.code());
         assert_ne!(producer.end(&mut wire, true), 0);
         assert_eq!(producer.restart(&mut wire), 0, "no newer instance has fenced the producer");
         producer.transact(&mut wire, "t", &["c=3"], true);
-        assert_eq!((wire.all_committed("t"), wire.stable_offset_of("g", "u")), (vec!["c=3".into()], (0, -1)));
+        assert_eq!((wire.all_committed("t"), wire.stable_group_offset("g", "u")), (vec!["c=3".into()], (0, -1)));
     }
 }
 
@@ -201,7 +201,7 @@ fn a_timeout_aborts_whichever_nodes_are_alive() {
     let mut wire = connect(&reader);
     let abandon = |id| {
         let mut victim = siltlog.serve(&WRITER);
-        Transactor::start_with_timeout(&mut connect(&victim), id, Protocol::Kip890, 2000).send(
+        TxnProducer::start_with_timeout(&mut connect(&victim), id, Protocol::Kip890, 2000).send(
             &mut connect(&victim),
             "t",
             "a=1",
@@ -211,15 +211,15 @@ fn a_timeout_aborts_whichever_nodes_are_alive() {
     abandon("first");
     wait_until("a command aborts the transaction", || {
         siltlog.run(&["compact"]).success();
-        wire.stage_of("first") == "CompleteAbort"
+        wire.transaction_state("first") == "CompleteAbort"
     });
     let compactor = siltlog.serve_compactor(&["--compact-interval", "1d"]);
     abandon("second");
-    wait_until("the compactor aborts the transaction", || wire.stage_of("second") == "CompleteAbort");
+    wait_until("the compactor aborts the transaction", || wire.transaction_state("second") == "CompleteAbort");
     drop(compactor);
     let _writer = siltlog.serve(&WRITER);
     abandon("third");
-    wait_until("the other writer aborts the transaction", || wire.stage_of("third") == "CompleteAbort");
+    wait_until("the other writer aborts the transaction", || wire.transaction_state("third") == "CompleteAbort");
     assert_eq!((wire.all_committed("t").len(), wire.fetch_committed("t", 0, 1).last_stable_offset), (0, 6));
 }
 
@@ -230,9 +230,9 @@ fn a_new_producer_instance_fences_the_old_one_and_loses_no_record_to_its_abort()
         let siltlog = with_topics(&store);
         let (writer, reader) = (siltlog.serve(&WRITER), siltlog.serve(&["--roles", "reader"]));
         let mut wire = connect(&writer);
-        let mut old = Transactor::start(&mut wire, "p", protocol);
+        let mut old = TxnProducer::start(&mut wire, "p", protocol);
         old.send(&mut wire, "t", "old=1");
-        let mut new = Transactor::start(&mut connect(&reader), "p", protocol);
+        let mut new = TxnProducer::start(&mut connect(&reader), "p", protocol);
         new.send(&mut wire, "t", "new=1");
 
         assert_eq!(old.produce(&mut wire, "t", "old=2"), Code::InvalidProducerEpoch.code());
@@ -252,21 +252,21 @@ fn a_groups_offsets_are_unstable_until_their_transaction_ends() {
         let siltlog = with_topics(&store);
         let (writer, reader) = (siltlog.serve(&WRITER), siltlog.serve(&["--roles", "reader"]));
         let (mut wire, mut elsewhere) = (connect(&writer), connect(&reader));
-        let mut producer = Transactor::start(&mut wire, "p", protocol);
+        let mut producer = TxnProducer::start(&mut wire, "p", protocol);
         for (offset, commits, after) in [(3, true, 3), (5, false, 3), (4, true, 4)] {
             producer.send(&mut wire, "t", "a=1");
             producer.send_offset(&mut wire, "g", "u", offset);
-            assert_eq!(elsewhere.stable_offset_of("g", "u"), (Code::UnstableOffsetCommit.code(), -1));
+            assert_eq!(elsewhere.stable_group_offset("g", "u"), (Code::UnstableOffsetCommit.code(), -1));
             assert_ne!(elsewhere.committed("g", "u"), offset);
             assert_eq!(producer.end(&mut wire, commits), 0);
-            assert_eq!(elsewhere.stable_offset_of("g", "u"), (0, after));
+            assert_eq!(elsewhere.stable_group_offset("g", "u"), (0, after));
         }
 
         let seat = wire.create_group("g");
-        wire.call(&producer.add_group("g"), 3);
+        wire.call(&producer.add_offsets_request("g"), 3);
         let mut commit_offset = |generation| {
             let request = producer
-                .offset("g", "u", 9)
+                .offset_commit_request("g", "u", 9)
                 .with_member_id(seat.0.clone())
                 .with_generation_id_or_member_epoch(generation);
             wire.call(&request, producer.version()).topics[0].partitions[0].error_code
@@ -280,11 +280,11 @@ fn a_plain_commit_of_an_unchanged_offset_still_supersedes_a_transactional_one() 
     let store = Store::directory();
     let node = with_topics(&store).serve(&WRITER);
     let mut wire = connect(&node);
-    let mut producer = Transactor::start(&mut wire, "p", Protocol::Kip890);
+    let mut producer = TxnProducer::start(&mut wire, "p", Protocol::Kip890);
     assert_eq!(wire.commit("g", None, "u", 3), 0);
     producer.send_offset(&mut wire, "g", "u", 9);
     assert_eq!((wire.commit("g", None, "u", 3), producer.end(&mut wire, true)), (0, 0));
-    assert_eq!(wire.stable_offset_of("g", "u"), (0, 3));
+    assert_eq!(wire.stable_group_offset("g", "u"), (0, 3));
 }
 
 #[test]
@@ -294,13 +294,13 @@ fn the_aborted_list_is_sorted_and_right_from_any_offset_of_fresh_and_sealed_data
     let (writer, reader) = (siltlog.serve(&WRITER), siltlog.serve(&["--roles", "reader"]));
     let mut wire = connect(&writer);
     let [mut long, mut short] =
-        PROTOCOLS.map(|protocol| Transactor::start(&mut wire, &format!("{protocol:?}"), protocol));
+        PROTOCOLS.map(|protocol| TxnProducer::start(&mut wire, &format!("{protocol:?}"), protocol));
     long.transact(&mut wire, "t", &["a=0"], true);
     long.send(&mut wire, "t", "x=2");
     short.transact(&mut wire, "t", &["x=3"], false);
     short.transact(&mut wire, "t", &["b=5"], true);
     // The long transaction's records are sealed while it is still open.
-    siltlog.run(SCOUR).success();
+    siltlog.run(COMPACT_WITHOUT_GRACE).success();
     let partition = wire.fetch_committed("t", 0, 1 << 20);
     assert_eq!(
         (partition.last_stable_offset, partition.high_watermark, partition.aborted_transactions),
@@ -326,7 +326,7 @@ fn the_aborted_list_is_sorted_and_right_from_any_offset_of_fresh_and_sealed_data
             assert_eq!(listed, [(long.producer_id, 2), (short.producer_id, 3)]);
             assert_eq!(wire.fetch("t", 0).aborted_transactions, None);
         }
-        siltlog.run(SCOUR).success();
+        siltlog.run(COMPACT_WITHOUT_GRACE).success();
     }
 }
 
@@ -338,19 +338,19 @@ fn compaction_neither_commits_aborted_records_nor_lets_them_displace_committed_o
     let node = siltlog.serve(&WRITER);
     let mut wire = connect(&node);
     let [mut first, mut second] =
-        PROTOCOLS.map(|protocol| Transactor::start(&mut wire, &format!("{protocol:?}"), protocol));
+        PROTOCOLS.map(|protocol| TxnProducer::start(&mut wire, &format!("{protocol:?}"), protocol));
     first.transact(&mut wire, "t", &["a=old", "b=kept", "c=kept"], true);
     second.transact(&mut wire, "t", &["a=kept"], true);
     first.transact(&mut wire, "t", &["a=aborted", "b"], false);
     second.send(&mut wire, "t", "c=open");
     first.transact(&mut wire, "t", &["d=kept"], true);
-    siltlog.run(SCOUR).success();
+    siltlog.run(COMPACT_WITHOUT_GRACE).success();
     // Asking for the latest offset also brings the node to the head of the chain.
     assert_eq!(wire.list_offset("t", LATEST).offset, 12);
     assert_eq!(wire.all_committed("t"), ["b=kept", "c=kept", "a=kept"]);
 
     assert_eq!(second.end(&mut wire, false), 0);
-    siltlog.run(SCOUR).success();
+    siltlog.run(COMPACT_WITHOUT_GRACE).success();
     assert_eq!(wire.list_offset("t", LATEST).offset, 13);
     assert_eq!(wire.read_committed("t", 0, 1), ["b=kept", "c=kept", "a=kept", "d=kept"]);
     let left = siltlog_segment::Batches(wire.fetch("t", 0).records.unwrap()).map(Result::unwrap);
@@ -368,7 +368,7 @@ fn commands_and_reports_see_only_committed_records() {
     let node = siltlog.serve(&WRITER);
     let mut wire = connect(&node);
     let [mut first, mut second] =
-        PROTOCOLS.map(|protocol| Transactor::start(&mut wire, &format!("{protocol:?}"), protocol));
+        PROTOCOLS.map(|protocol| TxnProducer::start(&mut wire, &format!("{protocol:?}"), protocol));
     first.transact(&mut wire, "t", &["k=a", "k=b"], true);
     first.transact(&mut wire, "t", &["k=x", "k=y"], false);
     first.transact(&mut wire, "t", &["k=c"], true);
@@ -382,7 +382,7 @@ fn commands_and_reports_see_only_committed_records() {
     assert_eq!([0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10].map(&mut lag_at), [3, 2, 1, 1, 1, 1, 1, 0, 0, 0, 0]);
 
     siltlog.run(&["group", "reset", "g", "--topic", "t", "--to", "end", "--yes"]).success();
-    assert_eq!(wire.stable_offset_of("g", "t"), (0, 10), "the open transaction's records are still to come");
+    assert_eq!(wire.stable_group_offset("g", "t"), (0, 10), "the open transaction's records are still to come");
 
     let lake = store.scratch().join("lake");
     let export =
@@ -400,7 +400,7 @@ fn commands_and_reports_see_only_committed_records() {
     assert_eq!(report(&siltlog, &["topic", "describe", "t"])["partitions"][0]["records"], 5);
     export(&["--values", "raw"]);
     if !skipped_without(&[Tool::Python]) {
-        assert_eq!(assert_agrees(&store, "t", &lake, &[])[0], 5);
+        assert_eq!(assert_export_matches_topic(&store, "t", &lake, &[])[0], 5);
     }
 }
 
@@ -410,13 +410,13 @@ fn retention_stops_at_an_open_transaction_and_a_marker_is_no_loss() {
     let siltlog = with_topics(&store);
     let node = siltlog.serve(&WRITER);
     let mut wire = connect(&node);
-    let mut producer = Transactor::start(&mut wire, "p", Protocol::Kip890);
+    let mut producer = TxnProducer::start(&mut wire, "p", Protocol::Kip890);
     producer.transact(&mut wire, "t", &["k=a", "k=b"], true);
     producer.transact(&mut wire, "t", &["k=x"], false);
     producer.send(&mut wire, "t", "k=c");
     assert_eq!([wire.commit("done", None, "t", 2), wire.commit("behind", None, "t", 1)], [0, 0]);
     siltlog.run(&["topic", "alter", "t", "-c", "retention.bytes=0", "--yes"]).success();
-    siltlog.run(SCOUR).success();
+    siltlog.run(COMPACT_WITHOUT_GRACE).success();
 
     let lost = |group| report(&siltlog, &["group", "describe", group])["lost"].as_i64().unwrap();
     assert_eq!([lost("done"), lost("behind")], [0, 1]);
@@ -431,7 +431,7 @@ fn an_operator_finds_an_open_transaction_and_aborts_it() {
     let siltlog = with_topics(&store);
     let node = siltlog.serve(&WRITER);
     let mut wire = connect(&node);
-    let mut producer = Transactor::start(&mut wire, "stuck", Protocol::Old);
+    let mut producer = TxnProducer::start(&mut wire, "stuck", Protocol::Old);
     producer.send(&mut wire, "t", "k=x");
     let listed = report(&siltlog, &["transaction", "list"]);
     assert_eq!(listed[0]["partitions"], json!([{"topic": "t", "partition": 0, "first_offset": 0, "records": 1}]));
@@ -443,7 +443,7 @@ fn an_operator_finds_an_open_transaction_and_aborts_it() {
         return;
     }
 
-    Transactor::start(&mut wire, "stuck", Protocol::Kip890).send(&mut wire, "t", "k=y");
+    TxnProducer::start(&mut wire, "stuck", Protocol::Kip890).send(&mut wire, "t", "k=y");
     let tool = |args: &[&str]| {
         Process::run(kafka_tool("transactions").args(["--bootstrap-server", node.address()]).args(args), []).success()
     };
@@ -458,19 +458,24 @@ fn invalid_transactional_requests_are_refused_and_store_nothing() {
     let store = Store::directory();
     let node = with_topics(&store).serve(&WRITER);
     let mut wire = connect(&node);
-    let refusals = [init("", 1000), init("p", 0), init("p", 900_001), init("p", 1000).with_producer_id(3.into())];
+    let refusals = [
+        init_producer_id_request("", 1000),
+        init_producer_id_request("p", 0),
+        init_producer_id_request("p", 900_001),
+        init_producer_id_request("p", 1000).with_producer_id(3.into()),
+    ];
     let codes =
         [Code::InvalidRequest, Code::InvalidTransactionTimeout, Code::InvalidTransactionTimeout, Code::InvalidRequest];
     assert_eq!(refusals.map(|request| wire.call(&request, 5).error_code), codes.map(|code| code.code()));
 
-    let mut producer = Transactor::start(&mut wire, "p", Protocol::Old);
+    let mut producer = TxnProducer::start(&mut wire, "p", Protocol::Old);
     assert_eq!(
         [producer.end(&mut wire, true), producer.produce(&mut wire, "t", "k=v")],
         [Code::InvalidTxnState.code(); 2]
     );
     producer.send(&mut wire, "u", "k=v");
     assert_eq!(producer.produce(&mut wire, "t", "k=v"), Code::InvalidTxnState.code());
-    let offset_response = wire.call(&producer.offset("g", "t", 1), 3);
+    let offset_response = wire.call(&producer.offset_commit_request("g", "t", 1), 3);
     assert_eq!(offset_response.topics[0].partitions[0].error_code, Code::InvalidTxnState.code());
     assert_eq!(
         wire.produce("u", producer.batch("u", "k=v")).error_code,

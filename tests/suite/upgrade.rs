@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use serde_json::Value;
-use siltlog_rig::{Client, Record, Siltlog, Store, Tool, heavy_turn, repository, skipped_without, wait_until};
+use siltlog_rig::{Client, Record, Siltlog, Store, Tool, heavy_test_lock, repository, skipped_without, wait_until};
 
 use crate::BINARY;
 
@@ -45,7 +45,7 @@ fn a_live_cluster_is_upgraded_node_by_node() {
     if skipped_without(&[Tool::Released, Tool::Minio, Tool::Java, Tool::Python]) {
         return;
     }
-    let (_heavy_guard, store, released) = (heavy_turn(), Store::minio(), Tool::Released.home().join("siltlog"));
+    let (_heavy_guard, store, released) = (heavy_test_lock(), Store::minio(), Tool::Released.home().join("siltlog"));
     let (old, new) = (Siltlog::new(&released, &store), Siltlog::new(BINARY, &store));
     old.create_topic("orders", 6);
     // Each node starts whatever its link points at. Both versions write checkpoints, and collect each other's objects.

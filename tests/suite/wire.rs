@@ -98,14 +98,14 @@ impl Wire {
     }
 
     /// Receives a Produce response, and returns the result for its first partition.
-    pub fn produced(&mut self) -> PartitionProduceResponse {
+    pub fn receive_produce(&mut self) -> PartitionProduceResponse {
         self.receive::<ProduceResponse>(PRODUCE).responses.remove(0).partition_responses.remove(0)
     }
 
     /// Produces to partition 0, which is also the partition that `fetch` and `list_offset` read.
     pub fn produce(&mut self, topic: &str, batch: Bytes) -> PartitionProduceResponse {
         self.send(&produce(topic, &[(0, batch)]), PRODUCE);
-        self.produced()
+        self.receive_produce()
     }
 
     pub fn fetch(&mut self, topic: &str, offset: i64) -> PartitionData {
@@ -180,7 +180,7 @@ pub fn list_offsets(topic: &str, timestamp: i64) -> ListOffsetsRequest {
         .with_topics(vec![ListOffsetsTopic::default().with_name(name(topic)).with_partitions(partitions)])
 }
 
-pub fn hello() -> ApiVersionsRequest {
+pub fn api_versions() -> ApiVersionsRequest {
     ApiVersionsRequest::default().with_client_software_name(text("test")).with_client_software_version(text("1"))
 }
 

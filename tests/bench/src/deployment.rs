@@ -65,7 +65,7 @@ impl<'a> Deployment<'a> {
     pub fn measure(&self, args: &[&str]) -> Measurement {
         let start = Instant::now();
         let process = Process::spawn(&mut self.siltlog.command(args));
-        let (outcome, usage) = process.with_patience(Duration::from_secs(3600)).finish_measured();
+        let (outcome, usage) = process.with_timeout(Duration::from_secs(3600)).finish_measured();
         outcome.success();
         Measurement { seconds: start.elapsed().as_secs_f64(), usage }
     }

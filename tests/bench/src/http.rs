@@ -107,7 +107,7 @@ fn post_all(options: &Options, http: &Http, bodies: &[String], key: Option<&str>
     let (requests, start) = ((mebibytes << 20).div_ceil(request_bytes), Instant::now());
     in_threads(0..connections, |first| {
         for number in (first..requests as usize).step_by(connections) {
-            let http = key.map_or(http.clone(), |key| http.with("idempotency-key", &format!("{key}-{number}")));
+            let http = key.map_or(http.clone(), |key| http.with_header("idempotency-key", &format!("{key}-{number}")));
             let response = http.post(&format!("/v1/topics/{TOPIC}/records"), &bodies[number % bodies.len()]);
             assert_eq!(response.status, 200, "{}", response.body);
         }

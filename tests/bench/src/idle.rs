@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use siltlog_rig::{Kind, wait_until};
+use siltlog_rig::{RequestKind, wait_until};
 
 use crate::cluster::{Cluster, Layout, latency};
 use crate::options::Options;
@@ -23,7 +23,7 @@ pub fn run(options: &Options, section: &Section) {
     wait_until("the cluster is idle", || {
         cluster.store.proxy().clear();
         std::thread::sleep(SETTLING);
-        cluster.store.proxy().tally(Kind::Put).requests == 0
+        cluster.store.proxy().totals(RequestKind::Put).requests == 0
     });
     cluster.store.proxy().clear();
     let window = Duration::from_secs(options.seconds.unwrap_or(30).into());

@@ -4,7 +4,7 @@ use std::fs;
 
 use rand::SeedableRng;
 use rand::rngs::StdRng;
-use siltlog_rig::{Kind, Store, flights_json};
+use siltlog_rig::{RequestKind, Store, flights_json};
 
 use crate::connection::{Connection, TopicBatches};
 use crate::deployment::{Deployment, SEGMENTS};
@@ -79,7 +79,7 @@ impl ByteCounter<'_> {
 
     fn take_put_bytes(&self) -> u64 {
         let proxy = self.deployment.store.proxy();
-        let bytes = proxy.tally(Kind::Put).bytes;
+        let bytes = proxy.totals(RequestKind::Put).bytes;
         proxy.clear();
         bytes
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use siltlog_rig::{Kind, Proxy, Tally};
+use siltlog_rig::{Proxy, RequestKind, RequestTotals};
 
 pub const SECONDS_PER_MONTH: f64 = 730.0 * 3600.0;
 
@@ -13,7 +13,7 @@ pub struct Requests {
     pub puts: u64,
     pub lists: u64,
     pub heads: u64,
-    pub gets: Tally,
+    pub gets: RequestTotals,
     pub dollars: f64,
 }
 
@@ -21,25 +21,29 @@ impl Requests {
     pub fn counted_by(proxy: &Proxy) -> Self {
         // S3 Standard's prices in us-east-1.
         let dollars_per_thousand = |kind| match kind {
-            Kind::Put | Kind::List => 0.005,
-            Kind::Get | Kind::Head => 0.0004,
-            Kind::Delete => 0.0,
+            RequestKind::Put | RequestKind::List => 0.005,
+            RequestKind::Get | RequestKind::Head => 0.0004,
+            RequestKind::Delete => 0.0,
         };
-        let count = |kind| proxy.tally(kind).requests;
+        let count = |kind| proxy.totals(kind).requests;
         Self {
-            all: Kind::ALL.map(count).iter().sum(),
-            puts: count(Kind::Put),
-            lists: count(Kind::List),
-            heads: count(Kind::Head),
-            gets: proxy.tally(Kind::Get),
-            dollars: Kind::ALL.map(|kind| count(kind) as f64 * dollars_per_thousand(kind) / 1000.0).iter().sum(),
+            all: RequestKind::ALL.map(count).iter().sum(),
+            puts: count(RequestKind::Put),
+            lists: count(RequestKind::List),
+            heads: count(RequestKind::Head),
+            gets: proxy.totals(RequestKind::Get),
+            dollars: RequestKind::ALL.map(|kind| count(kind) as f64 * dollars_per_thousand(kind) / 1000.0).iter().sum(),
         }
     }
 }
 
 /// The PUTs of keys that begin with `prefix`, whether or not they succeeded.
-pub fn puts_under(proxy: &Proxy, prefix: &str) -> Tally {
-    proxy.requests().iter().filter(|request| request.kind == Kind::Put && request.key.starts_with(prefix)).collect()
+pub fn puts_under(proxy: &Proxy, prefix: &str) -> RequestTotals {
+    proxy
+        .requests()
+        .iter()
+        .filter(|request| request.kind == RequestKind::Put && request.key.starts_with(prefix))
+        .collect()
 }
 
 /// Describes the requests a second by method and folder, for the benchmark's log.

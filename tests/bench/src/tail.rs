@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
-use siltlog_rig::{Kind, Store, wait_until};
+use siltlog_rig::{RequestKind, Store, wait_until};
 
 use crate::cluster::{Latency, TOPIC, begin_orders, latency, tail_orders};
 use crate::connection::Connection;
@@ -96,7 +96,7 @@ fn run_once(options: &Options, background: BackgroundWork, dirty: &DirtyLog, rou
         let (acknowledged, consumed) = (latency(&mut producer), latency(&mut consumer));
         let (seconds, cpu_seconds) = (start.elapsed().as_secs_f64(), node.usage().cpu_seconds - cpu_before);
         let bucket_mib_per_second = Requests::counted_by(proxy).gets.bytes as f64 / MIB / seconds;
-        eprintln!("{} PUTs", proxy.tally(Kind::Put).requests);
+        eprintln!("{} PUTs", proxy.totals(RequestKind::Put).requests);
         is_over.store(true, Relaxed);
         Sample { acknowledged, consumed, bucket_mib_per_second, cpu_percent: 100.0 * cpu_seconds / seconds }
     })

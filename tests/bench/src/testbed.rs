@@ -104,7 +104,7 @@ pub fn measure_driver<F: DeserializeOwned>(
     proxy: Option<&Proxy>,
 ) -> Sample<F> {
     sync_disk();
-    let mut driver = Process::spawn(&mut driver).with_patience(Duration::from_secs(3600));
+    let mut driver = Process::spawn(&mut driver).with_timeout(Duration::from_secs(3600));
 
     assert_eq!(driver.wait_for_line(0), "measuring");
     let cpu_before = usage().cpu_seconds;

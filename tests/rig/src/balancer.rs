@@ -70,7 +70,7 @@ impl LoadBalancer {
     }
 
     /// Returns the node and the status of each response so far to a request for `path`, from HAProxy's own log.
-    pub fn answers(&self, path: &str) -> Vec<(usize, u16)> {
+    pub fn responses(&self, path: &str) -> Vec<(usize, u16)> {
         let parse = |line: &str| {
             let (node, status) = line.strip_prefix("node")?.strip_suffix(path)?.trim_end().split_once(' ')?;
             node.parse().ok().zip(status.parse().ok())

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use crate::record::fields;
 use crate::tools::{SHORT_LIVED_JVM, installed, isolated, java, python};
-use crate::{Outcome, Position, Process, Record, Tool};
+use crate::{Position, Process, ProcessOutput, Record, Tool};
 
 /// A Kafka client with which a test can produce and consume.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -90,11 +90,11 @@ impl Client {
     }
 
     /// Like [`Self::consume`], but returns the program's output so that the test can expect a failure.
-    pub fn try_consume(self, address: &str, topic: &str) -> Outcome {
+    pub fn try_consume(self, address: &str, topic: &str) -> ProcessOutput {
         self.run_consumer(address, topic, None, &[])
     }
 
-    fn run_consumer(self, address: &str, topic: &str, offset: Option<i64>, settings: &[&str]) -> Outcome {
+    fn run_consumer(self, address: &str, topic: &str, offset: Option<i64>, settings: &[&str]) -> ProcessOutput {
         if self == Self::Kcat {
             let from = offset.map_or("beginning".into(), |offset| offset.to_string());
             let flags = ["-C", "-e", "-q", "-Z", "-o", &from, "-X", "check.crcs=true"];
@@ -147,7 +147,7 @@ impl Client {
     }
 }
 
-pub(crate) fn parse_records(consumer: Outcome) -> Vec<(Position, Record)> {
+pub(crate) fn parse_records(consumer: ProcessOutput) -> Vec<(Position, Record)> {
     consumer.success().lines().map(parse_record).collect()
 }
 
@@ -165,7 +165,7 @@ pub struct Consumer {
 impl Consumer {
     /// Returns the records that it has read since the last call.
     #[track_caller]
-    pub fn take(&mut self) -> Vec<(Position, Record)> {
+    pub fn take_new_records(&mut self) -> Vec<(Position, Record)> {
         assert!(self.process.is_running(), "the consumer has exited");
         let output = self.process.stdout();
         let lines = &output[self.taken_bytes..output.rfind('\n').map_or(0, |at| at + 1)];
@@ -232,7 +232,7 @@ pub struct Producer {
 impl Producer {
     /// Hands records to the client, and returns at once.
     pub fn send(&mut self, records: &[Record]) {
-        self.process.feed(records.iter().map(Record::line).collect::<String>());
+        self.process.write_stdin(records.iter().map(Record::line).collect::<String>());
         self.sent.extend_from_slice(records);
     }
 

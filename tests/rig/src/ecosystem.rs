@@ -44,14 +44,14 @@ pub fn spark(script: &str, home: &std::path::Path) -> Command {
 }
 
 /// A process of Connect's runtime, with its REST server on loopback. Needs [`Tool::Connect`].
-pub struct Worker {
+pub struct ConnectWorker {
     process: Process,
     command: Command,
     rest_address: String,
     _home: TempDir,
 }
 
-impl Worker {
+impl ConnectWorker {
     /// Starts what `connect-distributed.sh` runs, with these `name=value` lines as its settings.
     pub fn connect(properties: &str) -> Self {
         Self::start("org.apache.kafka.connect.cli.ConnectDistributed", properties)

@@ -16,10 +16,10 @@ pub struct Http {
 }
 
 /// A request that has been sent, and whose response has not been read yet.
-pub struct Pending(BufReader<TcpStream>);
+pub struct PendingResponse(BufReader<TcpStream>);
 
 #[derive(Debug)]
-pub struct Answer {
+pub struct HttpResponse {
     pub status: u16,
     /// The headers, by their names in lower case.
     pub headers: BTreeMap<String, String>,
@@ -44,33 +44,33 @@ impl Http {
 
     /// Returns the same client with one more header, or with another value for a header. `name` must be in lower case.
     #[must_use]
-    pub fn with(&self, name: &str, value: &str) -> Self {
+    pub fn with_header(&self, name: &str, value: &str) -> Self {
         let mut other = self.clone();
         other.headers.insert(name.into(), value.into());
         other
     }
 
     #[track_caller]
-    pub fn get(&self, path: &str) -> Answer {
+    pub fn get(&self, path: &str) -> HttpResponse {
         self.send("GET", path, "")
     }
 
     #[track_caller]
-    pub fn post(&self, path: &str, body: impl AsRef<[u8]>) -> Answer {
+    pub fn post(&self, path: &str, body: impl AsRef<[u8]>) -> HttpResponse {
         self.send("POST", path, body)
     }
 
     #[track_caller]
-    pub fn send(&self, method: &str, path: &str, body: impl AsRef<[u8]>) -> Answer {
+    pub fn send(&self, method: &str, path: &str, body: impl AsRef<[u8]>) -> HttpResponse {
         self.try_send(method, path, body).expect("a response")
     }
 
-    pub fn try_send(&self, method: &str, path: &str, body: impl AsRef<[u8]>) -> io::Result<Answer> {
-        self.begin(method, path, body)?.answer()
+    pub fn try_send(&self, method: &str, path: &str, body: impl AsRef<[u8]>) -> io::Result<HttpResponse> {
+        self.begin(method, path, body)?.response()
     }
 
     /// Sends a request, and returns without waiting for its response.
-    pub fn begin(&self, method: &str, path: &str, body: impl AsRef<[u8]>) -> io::Result<Pending> {
+    pub fn begin(&self, method: &str, path: &str, body: impl AsRef<[u8]>) -> io::Result<PendingResponse> {
         let mut socket = TcpStream::connect(&self.address)?;
         socket.set_read_timeout(Some(DEFAULT_TIMEOUT))?;
         socket.set_nodelay(true)?;
@@ -81,7 +81,7 @@ impl Http {
         // A write error is ignored, because a server that refuses a request early stops reading it. The response says
         // why.
         let _ = socket.write_all(body.as_ref());
-        Ok(Pending(BufReader::new(socket)))
+        Ok(PendingResponse(BufReader::new(socket)))
     }
 
     /// Requests a stream of server-sent events, and returns once it has begun.
@@ -94,25 +94,25 @@ impl Http {
     }
 }
 
-impl Pending {
-    pub fn answer(mut self) -> io::Result<Answer> {
+impl PendingResponse {
+    pub fn response(mut self) -> io::Result<HttpResponse> {
         let mut response = self.read_head()?;
         let size_bytes = response.headers.get("content-length").and_then(|size| size.parse().ok());
         self.0.take(size_bytes.unwrap_or(u64::MAX)).read_to_string(&mut response.body)?;
         Ok(response)
     }
 
-    fn read_head(&mut self) -> io::Result<Answer> {
+    fn read_head(&mut self) -> io::Result<HttpResponse> {
         let lines = read_until_blank_line(&mut self.0)?;
         let status = lines.first().and_then(|line| line.split(' ').nth(1)?.parse().ok());
         let status = status.ok_or_else(|| io::Error::other(format!("not HTTP: {lines:?}")))?;
         let pairs = lines[1..].iter().filter_map(|line| line.split_once(':'));
         let headers = pairs.map(|(name, value)| (name.to_lowercase(), value.trim().to_owned())).collect();
-        Ok(Answer { status, headers, body: String::new() })
+        Ok(HttpResponse { status, headers, body: String::new() })
     }
 }
 
-impl Answer {
+impl HttpResponse {
     /// Asserts the status, and returns the body's JSON, or null if there is no body.
     #[track_caller]
     pub fn expect(&self, status: u16) -> Value {

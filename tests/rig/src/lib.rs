@@ -27,22 +27,22 @@ use std::sync::LazyLock;
 
 pub use balancer::LoadBalancer;
 pub use client::{Broker, Client, Consumer, Producer, kcat};
-pub use ecosystem::{Worker, spark, spark_replay, streams_counts};
-pub use http::{Answer, Event, Events, Http, Pending};
+pub use ecosystem::{ConnectWorker, spark, spark_replay, streams_counts};
+pub use http::{Event, Events, Http, HttpResponse, PendingResponse};
 pub use kafka::{Kafka, kafka_tool};
-pub use members::{Library, Members, Transcript};
+pub use members::{ClientLibrary, GroupMembers, Transcript};
 pub use minio::{ACCESS_KEY, SECRET_KEY};
 pub use node::Node;
-pub use peer_link::Cable;
+pub use peer_link::PeerLink;
 pub use port::{unused_address, unused_host};
-pub use process::{Outcome, Parent, Process, Usage};
-pub use proxy::{Fault, Faults, Kind, Multipart, Proxy, Request, Tally};
+pub use process::{Process, ProcessOutput, TerminateOnDrop, Usage};
+pub use proxy::{Fault, Faults, MultipartStep, Proxy, Request, RequestKind, RequestTotals};
 pub use record::{Position, Record, assert_each_stored_once, assert_keys_kept_order, flights, last_flights};
 pub use siltlog::{Siltlog, skipped_without_disks};
 pub use store::Store;
 pub use tls::Certificates;
 pub use tools::{Tool, chromium, flights_json, franz_flood, java, python, repository, skipped_without};
-pub use wait::{heavy_turn, wait_for, wait_until};
+pub use wait::{heavy_test_lock, wait_for, wait_until};
 
 /// Runs the proxies and the S3 clients behind the blocking API.
 static RUNTIME: LazyLock<tokio::runtime::Runtime> =

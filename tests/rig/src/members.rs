@@ -9,7 +9,7 @@ use crate::{Process, Tool};
 
 /// A client library whose consumers can join a group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Library {
+pub enum ClientLibrary {
     Java,
     /// confluent-kafka, which uses librdkafka.
     Confluent,
@@ -23,13 +23,13 @@ pub enum Library {
 }
 
 /// One process that runs some members of one or more groups.
-pub struct Members(Process);
+pub struct GroupMembers(Process);
 
 /// The lines that members have printed, which say what they have read and committed.
 #[derive(Default)]
 pub struct Transcript(String);
 
-impl Library {
+impl ClientLibrary {
     pub fn tool(self) -> Tool {
         match self {
             Self::Java => Tool::Java,
@@ -40,7 +40,7 @@ impl Library {
     }
 
     /// Starts a process with the given number of members for each group.
-    pub fn join(self, bootstrap: &str, topic: &str, groups: &[(&str, usize)], options: &[&str]) -> Members {
+    pub fn join(self, bootstrap: &str, topic: &str, groups: &[(&str, usize)], options: &[&str]) -> GroupMembers {
         let (mut program, first_argument) = match self {
             Self::Java => (java(SHORT_LIVED_JVM, "Members"), None),
             Self::Confluent => (python("members.py"), Some("confluent".into())),
@@ -53,11 +53,11 @@ impl Library {
         };
         let groups = Vec::from_iter(groups.iter().map(|(group, count)| format!("{group}:{count}"))).join(",");
         program.env("NODE_PATH", installed("node/node_modules")).args(first_argument).args([bootstrap, topic, &groups]);
-        Members(Process::spawn(program.args(options)))
+        GroupMembers(Process::spawn(program.args(options)))
     }
 }
 
-impl Members {
+impl GroupMembers {
     pub fn transcript(&self) -> Transcript {
         let mut lines = self.0.stdout();
         lines.truncate(lines.rfind('\n').map_or(0, |at| at + 1));

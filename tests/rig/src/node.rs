@@ -7,7 +7,7 @@ use std::process::{Command, ExitStatus};
 use tempfile::TempDir;
 
 use crate::port::unused_address;
-use crate::{Http, Outcome, Process, Siltlog, Usage, wait_until};
+use crate::{Http, Process, ProcessOutput, Siltlog, Usage, wait_until};
 
 /// A `siltlog serve` process that can be restarted at the same Kafka address. On S3 it gets a cache directory of its
 /// own, unless its flags name one. On a directory it gets none.
@@ -27,7 +27,7 @@ impl Node {
     }
 
     /// Runs a node that is expected to exit without ever listening.
-    pub(crate) fn run_until_refused(siltlog: &Siltlog, flags: &[&str]) -> Outcome {
+    pub(crate) fn run_until_refused(siltlog: &Siltlog, flags: &[&str]) -> ProcessOutput {
         let mut launcher = Launcher::new(siltlog, flags);
         let mut process = Process::spawn(&mut launcher.command);
         wait_until("the node exits", || {
@@ -65,7 +65,7 @@ impl Node {
     }
 
     /// Returns a path through which the test reaches what the node sees at `path`, in the node's own mount namespace.
-    pub fn view_of(&self, path: &Path) -> PathBuf {
+    pub fn path_in_namespace(&self, path: &Path) -> PathBuf {
         format!("/proc/{}/root{}", self.process.id(), path.display()).into()
     }
 

@@ -11,15 +11,15 @@ use crate::port::unused_address;
 
 /// A TCP relay in front of one node's peer listener. While it is cut, bytes wait and neither side gets an error, as
 /// when a firewall drops packets.
-pub struct Cable {
+pub struct PeerLink {
     relay_address: String,
     node_address: String,
     is_cut: Arc<watch::Sender<bool>>,
     server: JoinHandle<()>,
 }
 
-impl Cable {
-    pub fn lay() -> Self {
+impl PeerLink {
+    pub fn start() -> Self {
         let listener = RUNTIME.block_on(TcpListener::bind("127.0.0.1:0")).expect("bind the link");
         let (relay_address, node_address) = (listener.local_addr().expect("its address").to_string(), unused_address());
         let is_cut = Arc::new(watch::Sender::new(false));
@@ -36,7 +36,7 @@ impl Cable {
         self.is_cut.send_replace(true);
     }
 
-    pub fn mend(&self) {
+    pub fn restore(&self) {
         self.is_cut.send_replace(false);
     }
 }
@@ -62,7 +62,7 @@ async fn relay(listener: TcpListener, node_address: String, is_cut: watch::Recei
     }
 }
 
-impl Drop for Cable {
+impl Drop for PeerLink {
     fn drop(&mut self) {
         self.server.abort();
     }

@@ -37,20 +37,20 @@ impl Process {
     }
 
     /// Runs `command` to its end with `input` on stdin.
-    pub fn run(command: &mut Command, input: impl Into<Vec<u8>>) -> Outcome {
+    pub fn run(command: &mut Command, input: impl Into<Vec<u8>>) -> ProcessOutput {
         let process = Self::spawn(command);
-        process.feed(input);
+        process.write_stdin(input);
         process.finish()
     }
 
     /// Changes how long a wait on this process may take before it counts as a hang.
-    pub fn with_patience(mut self, timeout: Duration) -> Self {
+    pub fn with_timeout(mut self, timeout: Duration) -> Self {
         self.timeout = timeout;
         self
     }
 
     /// Queues bytes for stdin, and returns at once.
-    pub fn feed(&self, bytes: impl Into<Vec<u8>>) {
+    pub fn write_stdin(&self, bytes: impl Into<Vec<u8>>) {
         let _ = self.input.as_ref().expect("stdin is open").send(bytes.into());
     }
 
@@ -92,15 +92,15 @@ impl Process {
     }
 
     /// Closes stdin and waits for the exit.
-    pub fn finish(mut self) -> Outcome {
+    pub fn finish(mut self) -> ProcessOutput {
         self.input = None;
         let status = self.wait_for_exit();
-        Outcome { command: self.description.clone(), status, stdout: self.stdout(), stderr: self.stderr() }
+        ProcessOutput { command: self.description.clone(), status, stdout: self.stdout(), stderr: self.stderr() }
     }
 
     /// Like [`Self::finish`], and also returns the resources that the process used. Its memory is last sampled up to
     /// one poll before it exits.
-    pub fn finish_measured(mut self) -> (Outcome, Usage) {
+    pub fn finish_measured(mut self) -> (ProcessOutput, Usage) {
         self.input = None;
         let mut peak_rss_bytes = 0;
         // Until it is reaped, an exited child still shows its CPU time.
@@ -206,9 +206,9 @@ pub struct Usage {
 
 /// A process that gets SIGTERM, and not SIGKILL, when it is dropped. Use it for one that has children, which it would
 /// leave behind if it were killed.
-pub struct Parent(pub Process);
+pub struct TerminateOnDrop(pub Process);
 
-impl Drop for Parent {
+impl Drop for TerminateOnDrop {
     fn drop(&mut self) {
         self.0.terminate();
     }
@@ -216,14 +216,14 @@ impl Drop for Parent {
 
 /// How a process ended. Output that is not UTF-8 is converted lossily.
 #[must_use]
-pub struct Outcome {
+pub struct ProcessOutput {
     command: String,
     pub status: ExitStatus,
     pub stdout: String,
     pub stderr: String,
 }
 
-impl Outcome {
+impl ProcessOutput {
     /// Asserts exit status 0, and returns stdout.
     #[track_caller]
     pub fn success(self) -> String {
@@ -239,7 +239,7 @@ impl Outcome {
     }
 }
 
-impl std::fmt::Debug for Outcome {
+impl std::fmt::Debug for ProcessOutput {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let Self { command, status, stdout, stderr } = self;
         write!(f, "`{command}` ended with {status}\n---- stdout\n{}\n---- stderr\n{}", tail(stdout), tail(stderr))

@@ -11,7 +11,7 @@ use rand::prelude::*;
 use serde_json::Value;
 
 use crate::tools::{installed, isolated};
-use crate::{Node, Outcome, Process, Proxy, Store, wait_until};
+use crate::{Node, Process, ProcessOutput, Proxy, Store, wait_until};
 
 /// Starts commands and nodes. Their home and working directory is the store's scratch directory.
 #[derive(Clone)]
@@ -54,7 +54,7 @@ impl Siltlog {
     }
 
     /// Returns a copy whose processes reach the store through `proxy`.
-    pub fn through(&self, proxy: &Proxy) -> Self {
+    pub fn through_proxy(&self, proxy: &Proxy) -> Self {
         self.clone().with_env("AWS_ENDPOINT_URL", &format!("http://{}", proxy.address()))
     }
 
@@ -75,7 +75,7 @@ impl Siltlog {
     }
 
     /// Runs shell commands that find `siltlog` and the tools on their path. The first failure ends them.
-    pub fn run_script(&self, script: &str) -> Outcome {
+    pub fn run_script(&self, script: &str) -> ProcessOutput {
         Process::run(&mut self.program("bash", &["-euo", "pipefail", "-c", script]), [])
     }
 
@@ -113,11 +113,11 @@ impl Siltlog {
     }
 
     /// Runs a one-off command with nothing on stdin.
-    pub fn run(&self, args: &[&str]) -> Outcome {
+    pub fn run(&self, args: &[&str]) -> ProcessOutput {
         self.run_with_input(args, [])
     }
 
-    pub fn run_with_input(&self, args: &[&str], input: impl Into<Vec<u8>>) -> Outcome {
+    pub fn run_with_input(&self, args: &[&str], input: impl Into<Vec<u8>>) -> ProcessOutput {
         Process::run(&mut self.command(args), input)
     }
 
@@ -158,7 +158,7 @@ impl Siltlog {
     }
 
     /// Runs a `serve` that is expected to exit by itself, and fails if it listens instead.
-    pub fn serve_until_refused(&self, flags: &[&str]) -> Outcome {
+    pub fn serve_until_refused(&self, flags: &[&str]) -> ProcessOutput {
         Node::run_until_refused(self, flags)
     }
 }

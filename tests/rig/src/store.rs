@@ -53,7 +53,7 @@ impl Store {
 
     /// Returns a destination for an export, next to this store in its folder or bucket. Its objects last as long as
     /// this store does.
-    pub fn beside(&self, name: &str) -> Self {
+    pub fn sibling(&self, name: &str) -> Self {
         let (url, objects): (_, Box<dyn ObjectStore>) = match &self.minio {
             Some(minio) => {
                 (format!("s3://{BUCKET}/{name}"), Box::new(PrefixStore::new(minio::connect(&minio.address), name)))

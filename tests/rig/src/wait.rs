@@ -35,7 +35,7 @@ pub(crate) fn wait_within<T>(timeout: Duration, what: &str, mut attempt: impl Fn
 
 /// Returns a lock for a test that can keep every core busy, so that such tests run one at a time.
 #[must_use = "the lock is released when this is dropped"]
-pub fn heavy_turn() -> impl Drop {
+pub fn heavy_test_lock() -> impl Drop {
     static LOCK: Mutex<()> = Mutex::new(());
     LOCK.lock()
 }

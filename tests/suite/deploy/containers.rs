@@ -6,8 +6,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use base64::prelude::*;
 use serde_json::Value;
 use siltlog_rig::{
-    Certificates, Faults, Http, Parent, Process, Siltlog, Store, Tool, heavy_turn, repository, skipped_without,
-    unused_host, wait_until,
+    Certificates, Faults, Http, Process, Siltlog, Store, TerminateOnDrop, Tool, heavy_test_lock, repository,
+    skipped_without, unused_host, wait_until,
 };
 
 use super::{elements, parse, text, yaml};
@@ -112,7 +112,7 @@ fn the_charts_pods_form_a_cluster_and_keep_their_names_through_a_rollout() {
     if skipped_without(&[Tool::Helm, Tool::Minio, Tool::Python]) {
         return;
     }
-    let _turn = heavy_turn();
+    let _turn = heavy_test_lock();
     let store = Store::proxied();
     let siltlog = Siltlog::new(BINARY, &store).with_env("SILTLOG_STORE", "unset");
     let objects = render(&siltlog, &format!("auth=false,s3.endpoint=http://{}", store.s3_address().unwrap()));
@@ -149,7 +149,7 @@ fn the_charts_pods_form_a_cluster_and_keep_their_names_through_a_rollout() {
         {
             wait_until("the probe passes", || http(&probe["port"]).get(text(&probe["path"])).status == 200);
         }
-        http(&"http".into()).with("host", &format!("siltlog-{role}.data.svc:8080")).get("/v1/topics").ok();
+        http(&"http".into()).with_header("host", &format!("siltlog-{role}.data.svc:8080")).get("/v1/topics").ok();
         let addresses = BTreeSet::from_iter(pods.iter().map(|pod| format!("{}:{}", pod.host, port(&"kafka".into()))));
         let names = [0, 1].map(|ordinal| format!("siltlog-{role}-{ordinal}.siltlog-nodes.data.svc.cluster.local:9092"));
         let names = BTreeSet::from(names);
@@ -168,7 +168,7 @@ fn the_charts_pods_form_a_cluster_and_keep_their_names_through_a_rollout() {
     for (http, readiness) in [writer, reader] {
         assert_eq!(http.get(readiness).status, 200, "an outage would empty the Service");
     }
-    store.proxy().heal();
+    store.proxy().clear_faults();
     assert!(running.iter_mut().all(|process| process.terminate().success()));
 }
 
@@ -221,10 +221,11 @@ fn kubernetes_accepts_the_chart_and_an_upgrade_keeps_the_peer_secret() {
     if skipped_without(&[Tool::Helm, Tool::Kubernetes, Tool::Curl]) {
         return;
     }
-    let _turn = heavy_turn();
+    let _turn = heavy_test_lock();
     let (store, host) = (Store::directory(), unused_host());
     let siltlog = Siltlog::new(BINARY, &store);
-    let spawn = |line: String| Parent(Process::spawn(&mut siltlog.program("sh", &["-c", &format!("exec {line}")])));
+    let spawn =
+        |line: String| TerminateOnDrop(Process::spawn(&mut siltlog.program("sh", &["-c", &format!("exec {line}")])));
     let _etcd = spawn(format!(
         "etcd --listen-client-urls http://{host}:2379 --advertise-client-urls http://{host}:2379 --listen-peer-urls http://{host}:2380"
     ));
@@ -259,7 +260,7 @@ fn the_compose_files_services_form_a_cluster_for_clients_on_the_host() {
     if skipped_without(&[Tool::Compose, Tool::Minio]) {
         return;
     }
-    let _turn = heavy_turn();
+    let _turn = heavy_test_lock();
     let store = Store::directory();
     let siltlog = Siltlog::new(BINARY, &store);
     let render = format!("docker-compose --file '{}' config --format json", repository("infra/compose.yaml"));

@@ -1,7 +1,7 @@
 //! Tests `siltlog init` on a directory and on MinIO. Settings that MinIO lacks are tested on moto, a mock of S3.
 
 use serde_json::{Value, json};
-use siltlog_rig::{Faults, Kind, Process, Siltlog, Store, Tool, python, skipped_without};
+use siltlog_rig::{Faults, Process, RequestKind, Siltlog, Store, Tool, python, skipped_without};
 
 use super::{elements, parse, text, with_mc};
 use crate::BINARY;
@@ -134,8 +134,8 @@ fn no_log_is_created_where_records_would_be_lost_or_public() {
     let siltlog = with_mc(&store);
     store.proxy().inject(Faults { ignore_if_none_match: true, ..Faults::default() });
     assert_eq!(InitReport::run(&siltlog, &[]).checks_with("danger"), ["put-if-absent"]);
-    assert!(store.proxy().tally(Kind::Put).requests > 32, "the probe was not the thorough one");
-    store.proxy().heal();
+    assert!(store.proxy().totals(RequestKind::Put).requests > 32, "the probe was not the thorough one");
+    store.proxy().clear_faults();
 
     let on_other_prefixes = "mc ilm rule add --prefix logs/main-2/ --expire-days 1 minio/bucket
         mc anonymous set download minio/bucket/site/";

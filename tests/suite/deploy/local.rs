@@ -3,8 +3,8 @@
 use std::net::TcpStream;
 
 use siltlog_rig::{
-    Client, Parent, Process, Record, Siltlog, Store, Tool, assert_each_stored_once, heavy_turn, repository,
-    skipped_without, unused_host, wait_for, wait_until,
+    Client, Process, Record, Siltlog, Store, TerminateOnDrop, Tool, assert_each_stored_once, heavy_test_lock,
+    repository, skipped_without, unused_host, wait_for, wait_until,
 };
 
 use crate::BINARY;
@@ -14,13 +14,13 @@ fn the_local_cluster_stores_serves_and_exports_records_while_its_nodes_are_kille
     if skipped_without(&[Tool::Minio, Tool::Python, Tool::Curl]) {
         return;
     }
-    let _turn = heavy_turn();
+    let _turn = heavy_test_lock();
     let (home, host) = (Store::directory(), unused_host());
     let siltlog = Siltlog::new(BINARY, &home);
     let script = || siltlog.program(&repository("infra/local-cluster"), &["my cluster", &host]);
     let shell = |commands: &str| siltlog.run_script(&format!(". 'my cluster/env'; {commands}")).success();
     let pid = |name: &str| std::fs::read_to_string(home.scratch().join(format!("my cluster/{name}.pid"))).ok();
-    let mut cluster = Parent(Process::spawn(&mut script()));
+    let mut cluster = TerminateOnDrop(Process::spawn(&mut script()));
     let [writers, readers] = [0, 1].map(|line| cluster.0.wait_for_line(line).rsplit(' ').next().unwrap().to_owned());
     Process::run(&mut script(), []).assert_fails(1, "already running");
 
@@ -47,7 +47,7 @@ fn the_local_cluster_stores_serves_and_exports_records_while_its_nodes_are_kille
     for port in [9000, 9092, 9093, 9192, 9193, 8084] {
         assert!(TcpStream::connect((&*host, port)).is_err(), "something still listens at {port}");
     }
-    let mut again = Parent(Process::spawn(&mut script()));
+    let mut again = TerminateOnDrop(Process::spawn(&mut script()));
     again.0.wait_for_line(3);
     assert_eq!(shell("siltlog consume orders | wc -l"), "3000\n");
 }

@@ -1,7 +1,7 @@
 //! Runs each role on MinIO, as a user who has only the IAM policy that `init` prints for that role.
 
 use rand::prelude::*;
-use siltlog_rig::{Multipart, Process, Siltlog, Store, Tool, heavy_turn, skipped_without, wait_until};
+use siltlog_rig::{MultipartStep, Process, Siltlog, Store, Tool, heavy_test_lock, skipped_without, wait_until};
 
 use super::{parse, with_mc};
 use crate::wire::{Wire, batch};
@@ -26,7 +26,7 @@ fn each_role_does_all_its_work_under_its_policy() {
     if skipped_without(&[Tool::Minio, Tool::Mc]) {
         return;
     }
-    let _turn = heavy_turn();
+    let _turn = heavy_test_lock();
     let store = Store::proxied();
     let [init, reader, writer, compactor] =
         ["init", "reader", "writer", "compactor"].map(|role| as_role(&with_mc(&store), role));
@@ -59,22 +59,22 @@ fn each_role_does_all_its_work_under_its_policy() {
     };
     let slow = store.another_proxy();
     slow.model_slow_s3(1, 5);
-    let mut late = Process::spawn(&mut writer.through(&slow).command(&["topic", "create", "late"]));
+    let mut late = Process::spawn(&mut writer.through_proxy(&slow).command(&["topic", "create", "late"]));
     wait_until("the command has committed", || wire.produce("t", batch("small")).error_code == 0 && !late.is_running());
     late.finish().success();
     assert!(has_put("manifest/inbox/"));
 
     let fast = store.another_proxy();
-    let compactor = compactor.through(&fast);
+    let compactor = compactor.through_proxy(&fast);
     writer.run(&["topic", "alter", "t", "-c", "siltlog.storage.class=REDUCED_REDUNDANCY"]).success();
     assert!(nodes.iter_mut().all(|node| node.terminate().success()));
     // With a storage class set, each round makes a finished segment, and eight of those fill a page.
     for _ in 0..9 {
-        writer.through(&fast).run_with_input(&["produce", "t"], random_lines(2)).success();
+        writer.through_proxy(&fast).run_with_input(&["produce", "t"], random_lines(2)).success();
         compactor.run(&["compact", "--gc-grace", "0s"]).success();
     }
     assert!(!store.list("manifest/pages").is_empty());
-    assert!(fast.requests().iter().any(|request| request.multipart == Some(Multipart::Complete)));
+    assert!(fast.requests().iter().any(|request| request.multipart == Some(MultipartStep::Complete)));
     // A compactor leaves an object like this if it is killed during a multipart upload.
     store.write(&format!("uploads/segments/0000000000-{:032x}", 1), "gone");
     let mut node = compactor.serve_compactor(&["--compact-interval", "100ms", "--gc-grace", "0s"]);
@@ -84,8 +84,8 @@ fn each_role_does_all_its_work_under_its_policy() {
 
     let reads =
         "siltlog verify --deep; siltlog cost; siltlog group list; siltlog export t --to parquet; siltlog inspect";
-    reader.through(&fast).run_script(reads).success();
-    assert_eq!(reader.through(&fast).run_script("siltlog consume large | wc -l").success(), "400\n");
+    reader.through_proxy(&fast).run_script(reads).success();
+    assert_eq!(reader.through_proxy(&fast).run_script("siltlog consume large | wc -l").success(), "400\n");
     let requests = [store.proxy(), &slow, &fast].into_iter().flat_map(|proxy| proxy.requests());
     assert_eq!(
         Vec::from_iter(requests.filter(|request| request.status == Some(403)).map(|request| request.key)),

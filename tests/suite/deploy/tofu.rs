@@ -1,6 +1,6 @@
 //! Plans the OpenTofu module against the real provider's schema, without calling AWS.
 
-use siltlog_rig::{Siltlog, Store, Tool, heavy_turn, repository, skipped_without};
+use siltlog_rig::{Siltlog, Store, Tool, heavy_test_lock, repository, skipped_without};
 
 use crate::BINARY;
 
@@ -10,7 +10,7 @@ fn the_module_is_valid_and_has_the_policies_that_init_prints() {
     if skipped_without(&[Tool::Tofu, Tool::Curl]) {
         return;
     }
-    let _turn = heavy_turn();
+    let _turn = heavy_test_lock();
     let (store, module, test) = (Store::directory(), repository("infra/tofu"), repository("tests/suite/deploy"));
     let script = format!(
         "cp '{module}'/*.tf '{test}/module.tftest.hcl' .

@@ -25,7 +25,7 @@ mod scenarios;
 pub mod tree;
 
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest};
-use siltlog_rig::{Kafka, Siltlog, Store, Tool, heavy_turn, skipped_without};
+use siltlog_rig::{Kafka, Siltlog, Store, Tool, heavy_test_lock, skipped_without};
 
 use self::brokers::Brokers;
 use self::harness::{Harness, Stats};
@@ -62,7 +62,7 @@ fn siltlog_responds_as_kafka_does() {
         let (first, end) = seeds.split_once("..").expect("SILTLOG_SEEDS reads like 100..900");
         first.parse().unwrap()..end.parse().unwrap()
     });
-    let (_turn, store) = (heavy_turn(), Store::directory());
+    let (_turn, store) = (heavy_test_lock(), Store::directory());
     let (kafka, node) = (Kafka::start(KAFKA_SETTINGS), Siltlog::new(BINARY, &store).serve(SILTLOG_FLAGS));
     let advertised = Wire::connect(node.address()).call(&ApiVersionsRequest::default(), 0).api_keys;
     let (mut brokers, mut stats) = (Brokers::new(kafka.address(), node.address(), &advertised), Stats::default());

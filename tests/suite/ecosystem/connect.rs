@@ -5,11 +5,11 @@ use std::fs::{self, File};
 use std::io::Write;
 
 use serde_json::json;
-use siltlog_rig::{Siltlog, Store, Tool, Worker, flights_json, heavy_turn, skipped_without};
+use siltlog_rig::{ConnectWorker, Siltlog, Store, Tool, flights_json, heavy_test_lock, skipped_without};
 
 use super::committed_records;
 use crate::BINARY;
-use crate::compaction::SCOUR;
+use crate::compaction::COMPACT_WITHOUT_GRACE;
 
 const SETTINGS: &str = "
     group.id=connect
@@ -32,7 +32,7 @@ fn connect_sources_a_file_exactly_once_and_sinks_it_across_a_kill_and_a_restart(
     if skipped_without(&[Tool::Connect, Tool::Flights]) {
         return;
     }
-    let (_turn, store) = (heavy_turn(), Store::directory());
+    let (_turn, store) = (heavy_test_lock(), Store::directory());
     let siltlog = Siltlog::new(BINARY, &store);
     let node = siltlog.serve(&["--roles", "writer,reader", "--group-initial-delay", "0s"]);
     let flights = fs::read_to_string(flights_json()).unwrap();
@@ -41,7 +41,7 @@ fn connect_sources_a_file_exactly_once_and_sinks_it_across_a_kill_and_a_restart(
     let append = |lines: &[&str]| {
         File::options().append(true).open(&source).unwrap().write_all((lines.join("\n") + "\n").as_bytes()).unwrap();
     };
-    let wait_for_sink = |worker: &mut Worker, line: &str| {
+    let wait_for_sink = |worker: &mut ConnectWorker, line: &str| {
         let mut seen_bytes = 0;
         worker.wait_for("the sink has the line", || {
             let size_bytes = fs::metadata(&sink).unwrap().len();
@@ -50,7 +50,7 @@ fn connect_sources_a_file_exactly_once_and_sinks_it_across_a_kill_and_a_restart(
         });
     };
 
-    let mut worker = Worker::connect(&format!("bootstrap.servers={}{SETTINGS}", node.address()));
+    let mut worker = ConnectWorker::connect(&format!("bootstrap.servers={}{SETTINGS}", node.address()));
     let config = json!({
         "connector.class": "FileStreamSource", "file": source, "topic": "lines", "exactly.once.support": "required",
         "batch.size": "100", "topic.creation.default.partitions": "1", "topic.creation.default.replication.factor": "3",
@@ -63,7 +63,7 @@ fn connect_sources_a_file_exactly_once_and_sinks_it_across_a_kill_and_a_restart(
 
     // The next worker finds its connectors and their offsets in compacted topics.
     let commits = committed_records(&siltlog, "connect-offsets").len();
-    siltlog.run(SCOUR).success();
+    siltlog.run(COMPACT_WITHOUT_GRACE).success();
     assert!(committed_records(&siltlog, "connect-offsets").len() < commits);
     worker.restart();
     append(&lines[60_000..80_000]);

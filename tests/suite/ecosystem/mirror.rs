@@ -4,8 +4,8 @@ use std::process::Command;
 
 use serde_json::Value;
 use siltlog_rig::{
-    Client, Kafka, Position, Process, Record, Siltlog, Store, Tool, Worker, flights, heavy_turn, kafka_tool,
-    skipped_without,
+    Client, ConnectWorker, Kafka, Position, Process, Record, Siltlog, Store, Tool, flights, heavy_test_lock,
+    kafka_tool, skipped_without,
 };
 
 use crate::BINARY;
@@ -35,7 +35,7 @@ fn mirror_maker_moves_a_topic_and_its_groups_in_from_kafka() {
     if skipped_without(&[Tool::Connect, Tool::Flights, Tool::Java]) {
         return;
     }
-    let (_turn, store) = (heavy_turn(), Store::directory());
+    let (_turn, store) = (heavy_test_lock(), Store::directory());
     let siltlog = Siltlog::new(BINARY, &store);
     let node = siltlog.serve(&["--group-initial-delay", "0s"]);
     let kafka = Kafka::start(&["log.retention.ms=-1"]);
@@ -56,7 +56,7 @@ fn mirror_maker_moves_a_topic_and_its_groups_in_from_kafka() {
 
     let addresses =
         format!("kafka.bootstrap.servers={}\nsiltlog.bootstrap.servers={}", kafka.address(), node.address());
-    let mut mirror = Worker::mirror_maker(&format!("{addresses}{SETTINGS}"));
+    let mut mirror = ConnectWorker::mirror_maker(&format!("{addresses}{SETTINGS}"));
     let tail = mirror.wait_for("the topic exists", || {
         let exists = siltlog.run(&["topic", "describe", TOPIC]).status.success();
         exists.then(|| Client::Java.tail(node.address(), TOPIC, &["isolation.level=read_committed"]))

@@ -5,14 +5,14 @@ use std::fs;
 
 use serde_json::Value;
 use siltlog_rig::{
-    Client, Consumer, Process, Siltlog, Store, Tool, flights_json, heavy_turn, python, skipped_without, streams_counts,
-    wait_until,
+    Client, Consumer, Process, Siltlog, Store, Tool, flights_json, heavy_test_lock, python, skipped_without,
+    streams_counts, wait_until,
 };
 use tempfile::TempDir;
 
 use super::committed_records;
 use crate::BINARY;
-use crate::compaction::SCOUR;
+use crate::compaction::COMPACT_WITHOUT_GRACE;
 
 const PARTITIONS: usize = 3;
 const CHANGELOG: &str = "tally-counts-changelog";
@@ -31,7 +31,7 @@ fn streams_counts_exactly_once_through_a_kill_and_a_restore_from_a_compacted_cha
     if skipped_without(&[Tool::Streams, Tool::Flights, Tool::Python]) {
         return;
     }
-    let (_turn, store) = (heavy_turn(), Store::directory());
+    let (_turn, store) = (heavy_test_lock(), Store::directory());
     let siltlog = Siltlog::new(BINARY, &store);
     ["flights", "counts"].iter().for_each(|topic| siltlog.create_topic(topic, PARTITIONS as u32));
     let source = fs::read_to_string(flights_json()).unwrap();
@@ -60,7 +60,7 @@ fn streams_counts_exactly_once_through_a_kill_and_a_restore_from_a_compacted_cha
     let updates = committed_records(&siltlog, CHANGELOG).len();
     // The killed application's last commit may still be in flight, so compaction is repeated.
     wait_until("the changelog has one record for each key", || {
-        siltlog.run(SCOUR).success();
+        siltlog.run(COMPACT_WITHOUT_GRACE).success();
         let records = committed_records(&siltlog, CHANGELOG);
         records.len() == BTreeSet::from_iter(records.iter().map(|record| record["key"].to_string())).len()
     });
@@ -101,7 +101,7 @@ struct Counts {
 impl Counts {
     fn wait_for_total(&mut self, application: &mut Process, total: usize) {
         application.wait_for(&format!("{total} flights are counted"), |_| {
-            for (position, record) in self.tail.take() {
+            for (position, record) in self.tail.take_new_records() {
                 let count = record.value.unwrap().parse().unwrap();
                 let before = self.latest.insert(record.key.unwrap(), count);
                 assert!(before < Some(count), "a count went from {before:?} to {count} at {position:?}");

@@ -1,7 +1,7 @@
 //! Runs the `sh` blocks of the README and the manual. Each page's blocks run in order, in one shell, in an empty
 //! directory.
 
-use siltlog_rig::{Siltlog, Store, Tool, heavy_turn, repository, skipped_without, unused_host};
+use siltlog_rig::{Siltlog, Store, Tool, heavy_test_lock, repository, skipped_without, unused_host};
 
 use crate::BINARY;
 
@@ -78,7 +78,7 @@ fn every_shell_example_runs() {
     if skipped_without(&[Tool::Minio, Tool::Mc, Tool::Python, Tool::Curl, Tool::Kcat, Tool::Helm, Tool::Compose]) {
         return;
     }
-    let _turn = heavy_turn();
+    let _turn = heavy_test_lock();
     let pages = std::fs::read_dir(repository("docs")).unwrap().map(|entry| entry.unwrap().path());
     let pages = pages.filter(|path| path.extension().is_some_and(|extension| extension == "md"));
     let (mut count, mut failures) = (0, Vec::new());

@@ -10,12 +10,12 @@ use base64::prelude::*;
 use rand::prelude::*;
 use serde_json::Value;
 use siltlog_rig::{
-    Client, Faults, Multipart, Process, Record, Siltlog, Store, Tool, flights_json, heavy_turn, python,
+    Client, Faults, MultipartStep, Process, Record, Siltlog, Store, Tool, flights_json, heavy_test_lock, python,
     skipped_without, wait_until,
 };
 
 use crate::BINARY;
-use crate::compaction::SCOUR;
+use crate::compaction::COMPACT_WITHOUT_GRACE;
 
 /// Copies every object of `lake` to a new local folder, and returns the folder.
 fn download(lake: &Store) -> PathBuf {
@@ -35,7 +35,12 @@ fn query(siltlog: &Siltlog, sql: &str) -> String {
 
 /// Asserts that pyarrow can rebuild from the export each record that `consume` prints. Returns the number of records,
 /// and the number whose fields are all in typed columns.
-pub fn assert_agrees(store: &Store, topic: &str, export: impl Into<PathBuf>, flags: &[&str]) -> [usize; 2] {
+pub fn assert_export_matches_topic(
+    store: &Store,
+    topic: &str,
+    export: impl Into<PathBuf>,
+    flags: &[&str],
+) -> [usize; 2] {
     let records = Siltlog::new(BINARY, store).run(&["consume", topic, "--format", "json"]).success();
     let records = store.scratch_file("records.jsonl", records);
     let counts = Process::run(python("rebuild.py").arg(export.into()).arg(records).args(flags), []).success();
@@ -45,7 +50,7 @@ pub fn assert_agrees(store: &Store, topic: &str, export: impl Into<PathBuf>, fla
 #[test]
 fn flights_exported_to_a_directory_give_the_sources_query_results() {
     if !skipped_without(&[Tool::Flights, Tool::Python]) {
-        let _turn = heavy_turn();
+        let _turn = heavy_test_lock();
         exported_flights_give_the_sources_query_results(&Store::directory(), &["--memory", "64MiB"]);
     }
 }
@@ -53,7 +58,7 @@ fn flights_exported_to_a_directory_give_the_sources_query_results() {
 #[test]
 fn flights_exported_to_minio_give_the_sources_query_results() {
     if !skipped_without(&[Tool::Flights, Tool::Python, Tool::Minio]) {
-        let _turn = heavy_turn();
+        let _turn = heavy_test_lock();
         exported_flights_give_the_sources_query_results(&Store::minio(), &[]);
     }
 }
@@ -64,7 +69,7 @@ fn exported_flights_give_the_sources_query_results(store: &Store, flags: &[&str]
     siltlog.run(&["produce", "flights", &source, "--key-field", "tailnum", "--timestamp-field", "time_hour"]).success();
     let results = |args: &[&str]| Process::run(python("flight_answers.py").args(args), []).success();
     let export = |name: &str, range: &[&str]| {
-        let lake = store.beside(name);
+        let lake = store.sibling(name);
         let summary =
             siltlog.run(&[&["export", "flights", "--json", "--to", lake.url()], range, flags].concat()).success();
         let folder = download(&lake).display().to_string();
@@ -78,7 +83,7 @@ fn exported_flights_give_the_sources_query_results(store: &Store, flags: &[&str]
     assert_eq!([&summary["records"], &summary["files"], &summary["columns"]], [336_776, 366, 19]);
 
     // In the file, and so in each partition, February comes after December.
-    siltlog.run(SCOUR).success();
+    siltlog.run(COMPACT_WITHOUT_GRACE).success();
     let (summary, month) = export("february", &["--from", "2013-02-01", "--until", "2013-03-01"]);
     assert!(summary["files"] == 28 && month == results(&["source", &source, "2013-02-01", "2013-03-01"]));
 
@@ -91,7 +96,7 @@ fn exported_flights_give_the_sources_query_results(store: &Store, flags: &[&str]
 #[test]
 fn killed_and_concurrent_exports_to_a_directory_end_with_each_record_once() {
     if !skipped_without(&[Tool::Java, Tool::Python]) {
-        let _turn = heavy_turn();
+        let _turn = heavy_test_lock();
         killed_exports_end_with_each_record_once(&Store::directory());
     }
 }
@@ -99,13 +104,13 @@ fn killed_and_concurrent_exports_to_a_directory_end_with_each_record_once() {
 #[test]
 fn killed_and_concurrent_exports_to_minio_end_with_each_record_once() {
     if !skipped_without(&[Tool::Java, Tool::Python, Tool::Minio]) {
-        let _turn = heavy_turn();
+        let _turn = heavy_test_lock();
         killed_exports_end_with_each_record_once(&Store::minio());
     }
 }
 
 fn killed_exports_end_with_each_record_once(store: &Store) {
-    let (siltlog, lake) = (Siltlog::new(BINARY, store), store.beside("lake"));
+    let (siltlog, lake) = (Siltlog::new(BINARY, store), store.sibling("lake"));
     siltlog.create_topic("events", 4);
     let node = siltlog.serve(&["--compact-interval", "200ms", "--gc-grace", "0s", "--flush-interval", "20ms"]);
     let settings = &["enable.idempotence=true"];
@@ -135,7 +140,7 @@ fn killed_exports_end_with_each_record_once(store: &Store) {
     });
     let count: usize = producers.map(|producer| producer.finish().len()).iter().sum();
     siltlog.run(&export).success();
-    assert_eq!(assert_agrees(store, "events", download(&lake), &[]), [count; 2]);
+    assert_eq!(assert_export_matches_topic(store, "events", download(&lake), &[]), [count; 2]);
     let mut others = lake.list("");
     others.retain(|key| !key.ends_with(".parquet") && !key.starts_with("_siltlog/runs/"));
     assert_eq!(others, [""; 0]);
@@ -149,9 +154,9 @@ fn a_multipart_upload_survives_faults_and_a_killed_runs_upload_is_aborted() {
     if skipped_without(&[Tool::Minio, Tool::Python]) {
         return;
     }
-    let _turn = heavy_turn();
+    let _turn = heavy_test_lock();
     let store = Store::proxied();
-    let (siltlog, proxy, lake) = (Siltlog::new(BINARY, &store), store.proxy(), store.beside("lake"));
+    let (siltlog, proxy, lake) = (Siltlog::new(BINARY, &store), store.proxy(), store.sibling("lake"));
     let mut bytes = vec![0; 24 << 20];
     StdRng::seed_from_u64(1).fill_bytes(&mut bytes);
     let line = |chunk| format!("{{\"timestamp\":0,\"value_base64\":\"{}\"}}\n", BASE64_STANDARD.encode(chunk));
@@ -162,7 +167,7 @@ fn a_multipart_upload_survives_faults_and_a_killed_runs_upload_is_aborted() {
     proxy.model_s3(1);
     let mut exporter = Process::spawn(&mut siltlog.command(&export));
     wait_until("a part is stored", || {
-        proxy.requests().iter().any(|request| request.multipart == Some(Multipart::Part))
+        proxy.requests().iter().any(|request| request.multipart == Some(MultipartStep::Part))
     });
     exporter.kill();
     assert_eq!(store.unfinished_uploads(), 1);
@@ -170,13 +175,13 @@ fn a_multipart_upload_survives_faults_and_a_killed_runs_upload_is_aborted() {
     proxy.inject(Faults { refuse_puts: 0.3, conflict_puts: 0.3, ..Faults::default() });
     siltlog.run(&export).success();
     assert_eq!((store.unfinished_uploads(), lake.list("").len()), (0, 3));
-    assert_eq!(assert_agrees(&store, "bulk", download(&lake), &[])[0], 8389);
+    assert_eq!(assert_export_matches_topic(&store, "bulk", download(&lake), &[])[0], 8389);
 }
 
 #[test]
 fn a_destination_that_holds_anything_else_is_refused_and_left_as_it_is() {
     let (store, other) = (Store::directory(), Store::directory());
-    let (siltlog, lake, to) = (Siltlog::new(BINARY, &store), store.beside("lake"), "lake/t");
+    let (siltlog, lake, to) = (Siltlog::new(BINARY, &store), store.sibling("lake"), "lake/t");
     for (siltlog, topic) in [(&siltlog, "t"), (&siltlog, "u"), (&Siltlog::new(BINARY, &other), "t")] {
         siltlog.run_with_input(&["produce", topic, "-K", ":"], "k:{\"a\":1}\n").success();
     }
@@ -246,7 +251,7 @@ fn records_that_retention_removed_between_runs_fail_the_run_unless_gaps_are_allo
     siltlog.run(&["export", "t", "--to", "out"]).success();
     produce("2020-01-02");
     produce("2020-01-03");
-    siltlog.run(SCOUR).success();
+    siltlog.run(COMPACT_WITHOUT_GRACE).success();
     siltlog.run_with_input(&["produce", "t"], "{\"new\":1}\n").success();
     siltlog.run(&["export", "t", "--to", "out"]).assert_fails(1, "partition 0 offsets 1 to 2");
     let allowed = siltlog.run(&["export", "t", "--to", "out", "--allow-gaps", "--keep-columns"]);

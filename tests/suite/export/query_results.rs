@@ -4,9 +4,9 @@ use std::fs;
 
 use rand::prelude::*;
 use serde_json::{Value, json};
-use siltlog_rig::{Process, Siltlog, Store, Tool, heavy_turn, python, skipped_without, spark, wait_until};
+use siltlog_rig::{Process, Siltlog, Store, Tool, heavy_test_lock, python, skipped_without, spark, wait_until};
 
-use super::{assert_agrees, download, query};
+use super::{assert_export_matches_topic, download, query};
 use crate::BINARY;
 
 const MARCH_MS: i64 = 1_772_323_200_000;
@@ -40,7 +40,7 @@ fn order(rng: &mut StdRng, hour: i64, number: i64) -> String {
 }
 
 fn a_month_gives_the_sources_totals(hours_between_runs: usize, with_spark: bool) {
-    let (_turn, store, mut rng) = (heavy_turn(), Store::directory(), StdRng::seed_from_u64(1));
+    let (_turn, store, mut rng) = (heavy_test_lock(), Store::directory(), StdRng::seed_from_u64(1));
     let (siltlog, mut source) = (Siltlog::new(BINARY, &store), String::new());
     let pins = store.scratch_file("pins.json", r#"{"nanos":"epoch_ns"}"#);
     siltlog.create_topic("orders", 3);
@@ -67,7 +67,7 @@ fn a_month_gives_the_sources_totals(hours_between_runs: usize, with_spark: bool)
     if with_spark {
         assert_eq!(Process::run(spark("totals.py", store.scratch()).arg("spark").arg(&folder), []).success(), expected);
     }
-    assert_eq!(assert_agrees(&store, "orders", folder, &[])[0], 2880);
+    assert_eq!(assert_export_matches_topic(&store, "orders", folder, &[])[0], 2880);
 }
 
 #[test]
@@ -100,7 +100,7 @@ fn killed_rewrites_on_minio_lose_nothing_and_the_next_run_finishes_them() {
 }
 
 fn killed_rewrites_are_finished(store: &Store) {
-    let (_turn, siltlog, lake) = (heavy_turn(), Siltlog::new(BINARY, store), store.beside("lake"));
+    let (_turn, siltlog, lake) = (heavy_test_lock(), Siltlog::new(BINARY, store), store.sibling("lake"));
     let produce = |lines: String| siltlog.run_with_input(&["produce", "t", "--timestamp-field", "at"], lines).success();
     let export = ["export", "t", "--to", lake.url()];
     produce(String::from_iter(
@@ -123,7 +123,10 @@ fn killed_rewrites_are_finished(store: &Store) {
         );
     }
     siltlog.run(&export).success();
-    assert_eq!((assert_agrees(store, "t", download(&lake), &[]), lake.list("date=2026-03-09")), ([42; 2], names));
+    assert_eq!(
+        (assert_export_matches_topic(store, "t", download(&lake), &[]), lake.list("date=2026-03-09")),
+        ([42; 2], names)
+    );
     assert!(lake.sizes("").iter().all(|(key, size)| key.ends_with(".parquet") || *size == 0));
 }
 
@@ -198,7 +201,7 @@ fn a_table_of_latest_values_in_a_directory_is_one_table_wherever_its_replacement
     if skipped_without(&[Tool::Python]) {
         return;
     }
-    let (_turn, store) = (heavy_turn(), Store::directory());
+    let (_turn, store) = (heavy_test_lock(), Store::directory());
     let (siltlog, state) = (Siltlog::new(BINARY, &store), store.scratch().join("state"));
     let export = ["export", "t", "--to", "state", "--latest-per-key"];
     let produce = |round: i64| {

@@ -6,7 +6,7 @@ use std::fs;
 
 use siltlog_rig::{Siltlog, Store, Tool, repository, skipped_without};
 
-use super::{assert_agrees, query};
+use super::{assert_export_matches_topic, query};
 use crate::BINARY;
 
 /// Copies the fixture into a new scratch folder, and returns the store in it.
@@ -55,7 +55,7 @@ fn the_first_run_fills_in_the_values_that_were_left_out_and_keeps_the_pinned_typ
     siltlog.run_with_input(&["produce", "orders"], r#"{"amount":0.01,"id":6}"#).success();
     for (name, values) in [("drifted", "auto"), ("pinned", "auto"), ("added", "auto"), ("raw", "raw")] {
         assert!(!siltlog.run(&["export", "orders", "--to", name, "--values", values]).stderr.contains("rewr"));
-        assert_eq!(assert_agrees(&store, "orders", store.scratch().join(name), &[])[0], 6);
+        assert_eq!(assert_export_matches_topic(&store, "orders", store.scratch().join(name), &[])[0], 6);
     }
 }
 

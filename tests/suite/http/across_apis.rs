@@ -4,7 +4,7 @@
 use std::fs;
 
 use serde_json::{Value, json};
-use siltlog_rig::{Client, Process, Record, Tool, flights_json, heavy_turn, python, skipped_without};
+use siltlog_rig::{Client, Process, Record, Tool, flights_json, heavy_test_lock, python, skipped_without};
 
 use super::{RECORDS, TestEnv, column};
 
@@ -84,7 +84,7 @@ fn flights_posted_in_bulk_are_read_by_java_at_the_acknowledged_offsets() {
     if skipped_without(&[Tool::Java, Tool::Flights]) {
         return;
     }
-    let _turn = heavy_turn();
+    let _turn = heavy_test_lock();
     let env = TestEnv::new(6);
     let flights = fs::read_to_string(flights_json()).unwrap();
     let lines = Vec::from_iter(flights.lines().take(60_000));

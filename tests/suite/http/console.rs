@@ -2,7 +2,7 @@
 
 use std::env;
 
-use siltlog_rig::{Process, Siltlog, Store, Tool, chromium, flights_json, heavy_turn, python, skipped_without};
+use siltlog_rig::{Process, Siltlog, Store, Tool, chromium, flights_json, heavy_test_lock, python, skipped_without};
 
 use crate::BINARY;
 
@@ -15,7 +15,7 @@ fn run_scenario_with(flags: &[&str], name: &str, prepare: impl FnOnce(&Siltlog))
     if skipped_without(&[Tool::Python, Tool::Chromium, Tool::Flights]) {
         return;
     }
-    let _turn = heavy_turn();
+    let _turn = heavy_test_lock();
     let store = Store::directory();
     let siltlog = Siltlog::new(BINARY, &store);
     prepare(&siltlog);

@@ -1,6 +1,6 @@
 //! Tests the console's dialogs in a real browser. The scenarios are in `tests/clients/python/console_changes.py`.
 
-use siltlog_rig::{Node, Process, Siltlog, Store, Tool, chromium, heavy_turn, python, skipped_without};
+use siltlog_rig::{Node, Process, Siltlog, Store, Tool, chromium, heavy_test_lock, python, skipped_without};
 
 use crate::BINARY;
 
@@ -9,7 +9,7 @@ fn run_scenario(name: &str, prepare: impl FnOnce(&Siltlog) -> Vec<Node>) {
     if skipped_without(&[Tool::Python, Tool::Chromium]) {
         return;
     }
-    let (_turn, store) = (heavy_turn(), Store::directory());
+    let (_turn, store) = (heavy_test_lock(), Store::directory());
     let nodes = prepare(&Siltlog::new(BINARY, &store));
     let mut command = python("console_changes.py");
     Process::run(command.arg(chromium()).arg(name).args(nodes.iter().map(Node::http_address)), []).success();

@@ -3,7 +3,7 @@
 
 use std::env;
 
-use siltlog_rig::{Node, Process, Siltlog, Store, Tool, chromium, heavy_turn, python, skipped_without};
+use siltlog_rig::{Node, Process, Siltlog, Store, Tool, chromium, heavy_test_lock, python, skipped_without};
 
 use crate::BINARY;
 
@@ -36,7 +36,7 @@ impl Scenario {
     }
 
     fn resume(&self) {
-        self.browser.feed("\n");
+        self.browser.write_stdin("\n");
     }
 
     fn finish(self) {
@@ -62,7 +62,7 @@ fn every_node_shows_all_nodes_and_the_same_bill_and_says_which_nodes_it_leaves_o
     if skipped_without(TOOLS) {
         return;
     }
-    let (_turn, store) = (heavy_turn(), Store::directory());
+    let (_turn, store) = (heavy_test_lock(), Store::directory());
     let siltlog = Siltlog::new(BINARY, &store);
     let mut cluster = Cluster::start(&siltlog);
     let mut scenario = cluster.start_scenario("bill");
@@ -78,7 +78,7 @@ fn a_quiet_partition_a_total_loss_a_stalled_member_and_an_offset_past_the_end_ar
     if skipped_without(TOOLS) {
         return;
     }
-    let (_turn, store) = (heavy_turn(), Store::directory());
+    let (_turn, store) = (heavy_test_lock(), Store::directory());
     let siltlog = Siltlog::new(BINARY, &store);
     let mut cluster = Cluster::start(&siltlog);
     let mut scenario = cluster.start_scenario("groups");
@@ -93,7 +93,7 @@ fn a_limited_user_gets_a_first_page_and_is_never_told_that_hidden_groups_are_hea
     if skipped_without(TOOLS) {
         return;
     }
-    let (_turn, store) = (heavy_turn(), Store::directory());
+    let (_turn, store) = (heavy_test_lock(), Store::directory());
     let siltlog = Siltlog::new(BINARY, &store);
     let script = "siltlog topic create open -c siltlog.storage.class=GLACIER_IR -c retention.ms=604800000
         seq 10 | siltlog produce open; siltlog group reset own --topic open --to start --yes
@@ -110,7 +110,7 @@ fn a_limited_user_gets_a_first_page_and_is_never_told_that_hidden_groups_are_hea
     Scenario::start("limited", node.address(), &[node.http_address()]).finish();
 
     // The header has the login `ann:ann` in base64.
-    let metrics = node.http().with("authorization", "Basic YW5uOmFubg==").get("/metrics").body;
+    let metrics = node.http().with_header("authorization", "Basic YW5uOmFubg==").get("/metrics").body;
     assert!(metrics.contains("\nsiltlog_groups_hidden 2\n") && !metrics.contains("lost_records{"), "{metrics}");
 }
 
@@ -119,7 +119,7 @@ fn a_hung_node_is_reported_on_first_load_during_navigation_and_in_a_dialog() {
     if skipped_without(TOOLS) {
         return;
     }
-    let (_turn, store) = (heavy_turn(), Store::directory());
+    let (_turn, store) = (heavy_test_lock(), Store::directory());
     let mut node = Siltlog::new(BINARY, &store).serve(&[]);
     let mut scenario = Scenario::start("hang", node.address(), &[node.http_address()]);
     for _ in 0..2 {

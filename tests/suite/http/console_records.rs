@@ -4,8 +4,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::{env, thread};
 
 use siltlog_rig::{
-    Http, LoadBalancer, Process, Siltlog, Store, Tool, chromium, heavy_turn, python, skipped_without, unused_address,
-    wait_until,
+    Http, LoadBalancer, Process, Siltlog, Store, Tool, chromium, heavy_test_lock, python, skipped_without,
+    unused_address, wait_until,
 };
 
 use super::{RECORDS, numbered};
@@ -21,7 +21,7 @@ fn run_scenario(name: &str, http_address: &str, mut do_step: impl FnMut(&str)) {
             "done" => break,
             step => do_step(step),
         }
-        browser.feed("\n");
+        browser.write_stdin("\n");
     }
     browser.finish().success();
 }
@@ -31,7 +31,7 @@ fn run_scenario_on_one_node(name: &str) {
     if skipped_without(&[Tool::Python, Tool::Chromium]) {
         return;
     }
-    let (_turn, store) = (heavy_turn(), Store::directory());
+    let (_turn, store) = (heavy_test_lock(), Store::directory());
     let siltlog = Siltlog::new(BINARY, &store);
     let node = siltlog.serve(&["--roles", "writer,reader"]);
     run_scenario(name, node.http_address(), |line| drop(siltlog.run(&Vec::from_iter(line.split(' '))).success()));
@@ -57,7 +57,7 @@ fn live_misses_and_repeats_nothing_through_a_rolling_restart_behind_haproxy() {
     if skipped_without(&[Tool::Python, Tool::Chromium, Tool::Haproxy]) {
         return;
     }
-    let (_turn, store) = (heavy_turn(), Store::directory());
+    let (_turn, store) = (heavy_test_lock(), Store::directory());
     let siltlog = Siltlog::new(BINARY, &store);
     siltlog.create_topic("t", 3);
     // The nodes are started by hand, because the rig restarts a node on another HTTP port, where the proxy would not
@@ -89,7 +89,7 @@ fn live_misses_and_repeats_nothing_through_a_rolling_restart_behind_haproxy() {
 
     // The proxy's log must show that each node served the tail, and that the proxy then answered 502 or 503 for that
     // node.
-    let responses = proxy.answers("/v1/topics/t/tail");
+    let responses = proxy.responses("/v1/topics/t/tail");
     let mut rest = responses.iter();
     for node in 0..3 {
         assert!(rest.any(|response| *response == (node, 200)), "{responses:?}");
@@ -112,7 +112,7 @@ fn while_producing(http_addresses: &[String], requests: &AtomicU64, change: impl
     let mut store_six = || {
         let request = requests.fetch_add(1, SeqCst);
         wait_until("a node stores the records", || {
-            let node = nodes.next().unwrap().with("idempotency-key", &request.to_string());
+            let node = nodes.next().unwrap().with_header("idempotency-key", &request.to_string());
             let response = node.try_send("POST", RECORDS, numbered(6 * request..6 * request + 6, 3));
             response.is_ok_and(|response| response.status == 200)
         });

@@ -11,12 +11,12 @@ fn no_route_answers_another_origin_or_a_rebound_name() {
     let port = env.node.http_address().rsplit_once(':').unwrap().1;
     let rebound = format!("pages.example:{port}");
     let foreign_clients = [
-        env.http.with("origin", "https://pages.example"),
-        env.http.with("origin", "null"),
-        env.http.with("origin", "http://127.0.0.1:1"),
-        env.http.with("sec-fetch-site", "same-site"),
-        env.http.with("host", &rebound).with("origin", &format!("http://{rebound}")),
-        env.http.with("host", "localhost.pages.example"),
+        env.http.with_header("origin", "https://pages.example"),
+        env.http.with_header("origin", "null"),
+        env.http.with_header("origin", "http://127.0.0.1:1"),
+        env.http.with_header("sec-fetch-site", "same-site"),
+        env.http.with_header("host", &rebound).with_header("origin", &format!("http://{rebound}")),
+        env.http.with_header("host", "localhost.pages.example"),
     ];
     let document = env.http.get("/openapi.json").ok();
     let mut routes = vec![("GET".to_owned(), "/".to_owned()), ("OPTIONS".to_owned(), RECORDS.to_owned())];
@@ -44,11 +44,11 @@ fn the_nodes_own_pages_its_listed_hosts_and_a_link_to_the_console_are_allowed() 
         ("LOG.example", "https://log.example"),
         ("127.0.0.1:8080", "https://log.example"),
     ] {
-        env.http.with("host", host).with("origin", origin).post(RECORDS, numbered(0..1, 1)).ok();
+        env.http.with_header("host", host).with_header("origin", origin).post(RECORDS, numbered(0..1, 1)).ok();
     }
-    let link = env.http.with("sec-fetch-site", "cross-site").with("sec-fetch-mode", "navigate");
+    let link = env.http.with_header("sec-fetch-site", "cross-site").with_header("sec-fetch-mode", "navigate");
     let page = link.get("/");
     assert!(page.status == 200 && page.headers["content-security-policy"].contains("frame-ancestors 'none'"));
     link.get("/v1/topics").assert_problem(403, "own pages");
-    env.http.with("host", "other.example").get("/").assert_problem(403, "--http-hosts");
+    env.http.with_header("host", "other.example").get("/").assert_problem(403, "--http-hosts");
 }

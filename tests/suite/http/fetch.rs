@@ -53,7 +53,7 @@ fn a_reader_has_a_record_as_soon_as_it_is_acknowledged_and_a_long_poll_gets_the_
     let (at_reader, at_writer) = (poll(10), env.http.begin("GET", &format!("{FETCH}?from=10&wait=1m"), "").unwrap());
     env.http.post(RECORDS, numbered(10..11, 1)).ok();
     for pending in [at_reader, at_writer] {
-        assert_eq!(numbers_in(&pending.answer().unwrap().ok()), [10]);
+        assert_eq!(numbers_in(&pending.response().unwrap().ok()), [10]);
     }
     let mut events = http.events("/v1/topics/t/tail");
     assert!(reader.terminate().success(), "a tail does not hold up a node that is stopping");

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 use siltlog_rig::{
-    Faults, Http, Kind, Process, Store, Tool, heavy_turn, python, skipped_without, wait_for, wait_until,
+    Faults, Http, Process, RequestKind, Store, Tool, heavy_test_lock, python, skipped_without, wait_for, wait_until,
 };
 
 use super::{RECORDS, TestEnv, numbered};
@@ -26,7 +26,7 @@ fn metrics_count_what_was_done_and_store_requests_as_the_proxy_does() {
     let (node_proxy, siltlog) = (store.another_proxy(), siltlog_rig::Siltlog::new(crate::BINARY, &store));
     siltlog.create_topic("t", 2);
     siltlog.run_with_input(&["produce", "t", "-p", "1"], "before\n".repeat(10)).success();
-    let node = siltlog.through(&node_proxy).serve(&["--compact-interval", "200ms", "--gc-grace", "0s"]);
+    let node = siltlog.through_proxy(&node_proxy).serve(&["--compact-interval", "200ms", "--gc-grace", "0s"]);
     let http = node.http();
     http.post(RECORDS, numbered(0..6, 2)).ok();
     // This request is too large to be inlined in a commit.
@@ -39,10 +39,15 @@ fn metrics_count_what_was_done_and_store_requests_as_the_proxy_does() {
     siltlog.run(&["topic", "trim", "t", "--before", "3", "--yes"]).success();
 
     let lost = format!("group_lost_records{{group={group}}}");
-    let kinds =
-        [("PUT", Kind::Put), ("GET", Kind::Get), ("HEAD", Kind::Head), ("LIST", Kind::List), ("DELETE", Kind::Delete)];
+    let kinds = [
+        ("PUT", RequestKind::Put),
+        ("GET", RequestKind::Get),
+        ("HEAD", RequestKind::Head),
+        ("LIST", RequestKind::List),
+        ("DELETE", RequestKind::Delete),
+    ];
     let metrics = wait_for("the node has sealed, and has no request under way", || {
-        let before = kinds.map(|(_, kind)| node_proxy.tally(kind));
+        let before = kinds.map(|(_, kind)| node_proxy.totals(kind));
         let page = http.get("/metrics").body;
         let counted = |what: &str, name: &str| {
             let series = format!("siltlog_store_{what}_total{{kind=\"{name}\"}} ");
@@ -122,7 +127,7 @@ fn readiness_follows_the_bucket_and_liveness_does_not() {
     env.store.proxy().inject(Faults { deny_writes: true, ..Faults::default() });
     let pending = env.http.begin("POST", RECORDS, numbered(0..1, 1)).unwrap();
     wait_until("it says that it cannot write", || env.http.get("/readyz").body.contains("commits do not land"));
-    env.store.proxy().heal();
+    env.store.proxy().clear_faults();
     wait_until("it is ready again", || status("/readyz") == 200);
     drop(pending);
 }
@@ -155,7 +160,7 @@ fn schemathesis_finds_no_server_error_and_no_undocumented_response() {
     if skipped_without(&[Tool::Python]) {
         return;
     }
-    let _turn = heavy_turn();
+    let _turn = heavy_test_lock();
     let env = TestEnv::new(1);
     let mut check = python("conformance.py");
     let outcome = Process::run(check.arg(env.node.http_address()).current_dir(env.store.scratch()), []);

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use siltlog_rig::Store;
 
 use super::{RECORDS, TestEnv};
-use crate::transactor::{Protocol, Transactor};
+use crate::txn_producer::{Protocol, TxnProducer};
 use crate::wire::Wire;
 
 /// An operation that removes records from the topic of [`held_topic`].
@@ -184,7 +184,7 @@ fn a_trim_counts_the_backfill_that_waited_behind_what_it_drops() {
 fn an_abort_shows_the_records_that_no_consumer_will_get() {
     let env = TestEnv::new(1);
     let mut wire = Wire::connect(env.node.address());
-    let mut producer = Transactor::start(&mut wire, "p", Protocol::Old);
+    let mut producer = TxnProducer::start(&mut wire, "p", Protocol::Old);
     ["a=1", "b=2"].into_iter().for_each(|record| producer.send(&mut wire, "t", record));
     env.siltlog.run(&["transaction", "abort", "p"]).assert_fails(2, "\n2 records will go\n");
     env.run("transaction abort p --yes");

@@ -38,10 +38,10 @@ fn json_is_accepted_however_it_was_saved() {
     ];
     for (index, body) in bodies.iter().enumerate() {
         // This is the content type that curl sends by default.
-        let http = env.http.with("content-type", "application/x-www-form-urlencoded");
+        let http = env.http.with_header("content-type", "application/x-www-form-urlencoded");
         assert_eq!(column(&http.post(RECORDS, body).ok()["offsets"], "offset"), [2 * index, 2 * index + 1]);
     }
-    env.http.with("content-encoding", "gzip").post(RECORDS, gzip(pretty.as_bytes())).ok();
+    env.http.with_header("content-encoding", "gzip").post(RECORDS, gzip(pretty.as_bytes())).ok();
     assert_eq!(env.http.post(RECORDS, "[]").ok(), json!({"offsets": []}));
     assert_eq!(env.run("consume t"), "é\n2\n".repeat(11));
 }
@@ -71,7 +71,7 @@ fn one_bad_record_is_named_and_nothing_of_its_request_is_stored() {
     env.http.post(RECORDS, b"{\"value\":\"a\"}\n{\"value\":\"\xe9\"}").assert_problem(400, "not UTF-8, on line 2");
     let zipped = gzip(numbered(0..6, 3).as_bytes());
     env.http.post(RECORDS, &zipped[..zipped.len() - 5]).assert_problem(400, "gzip");
-    env.http.with("content-encoding", "br").post(RECORDS, "[]").assert_problem(415, "gzip");
+    env.http.with_header("content-encoding", "br").post(RECORDS, "[]").assert_problem(415, "gzip");
     assert_eq!(env.end_offsets(), [0, 0, 0]);
 
     env.http.post("/v1/topics/new/records", r#"{"value": "a", "partition": 1}"#).assert_problem(422, "partition 1");
@@ -81,7 +81,7 @@ fn one_bad_record_is_named_and_nothing_of_its_request_is_stored() {
 #[test]
 fn a_request_over_a_size_limit_is_refused_with_that_limit() {
     let env = TestEnv::new(1);
-    let announced = env.http.with("content-length", &((64 << 20) + 1).to_string());
+    let announced = env.http.with_header("content-length", &((64 << 20) + 1).to_string());
     announced.post(RECORDS, "").assert_problem(413, "64 MiB");
     env.http.post(RECORDS, gzip(&vec![b' '; 1 << 20]).repeat(65)).assert_problem(413, "64 MiB");
     env.http.post(RECORDS, r#"{"value":""}"#.repeat(500_001)).assert_problem(413, "500");

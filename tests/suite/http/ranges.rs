@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use siltlog_segment::{BatchBuilder, BatchSequence, Codec, Record};
 
 use super::{RECORDS, TestEnv, column, number_in, numbered, numbers_in};
-use crate::transactor::{Protocol, Transactor};
+use crate::txn_producer::{Protocol, TxnProducer};
 use crate::wire::{self, Wire, text};
 
 const SEARCH: &str = "/v1/topics/t/search";
@@ -93,7 +93,7 @@ impl TestEnv {
     fn tail_all(&self, query: &str, limit: usize) -> Vec<Value> {
         let (mut found, mut last_id) = (Vec::new(), String::new());
         loop {
-            let (http, before) = (self.http.with("last-event-id", &last_id), found.len());
+            let (http, before) = (self.http.with_header("last-event-id", &last_id), found.len());
             for event in http.events(&format!("{TAIL}?wait=0s&limit={limit}{query}")) {
                 assert_ne!(event.name.as_deref(), Some("problem"), "{event:?}");
                 last_id = event.id.unwrap_or(last_id);
@@ -144,7 +144,7 @@ impl History {
 
     /// Writes a random batch, and returns its records as a reader will see them if they are committed. `transaction`
     /// gives the producer and the base sequence of a transactional batch.
-    fn write_batch(&mut self, wire: &mut Wire, now_ms: i64, transaction: Option<(&Transactor, i32)>) -> Vec<Value> {
+    fn write_batch(&mut self, wire: &mut Wire, now_ms: i64, transaction: Option<(&TxnProducer, i32)>) -> Vec<Value> {
         let (mut builder, mut records) = (BatchBuilder::default(), Vec::new());
         for timestamp_ms in self.batch_times(now_ms) {
             let key = format!("k{}", self.rng.random_range(0..60));
@@ -157,7 +157,7 @@ impl History {
             (*Codec::ALL.choose(&mut self.rng).unwrap(), self.rng.random_range(0..self.partitions));
         let (partition, batch) = match transaction {
             None => (partition, builder.finish(codec, None)),
-            Some((&Transactor { producer_id, epoch, .. }, first)) => (
+            Some((&TxnProducer { producer_id, epoch, .. }, first)) => (
                 0,
                 builder.finish_transactional(
                     codec,
@@ -178,7 +178,7 @@ impl History {
     /// Writes a mix of plain and transactional batches. If `may_stay_open`, the last transaction may be left open.
     fn write(&mut self, from_ms: i64, may_stay_open: bool) {
         let mut wire = Wire::connect(self.env.node.address());
-        let (mut producer, mut open) = (Transactor::start(&mut wire, "x", Protocol::Kip890), Vec::new());
+        let (mut producer, mut open) = (TxnProducer::start(&mut wire, "x", Protocol::Kip890), Vec::new());
         for step in 0..30 {
             let now_ms = from_ms + 500 * step;
             let mut committed = Vec::new();
@@ -363,7 +363,7 @@ fn a_time_misses_no_record_of_a_backfill_that_came_after_newer_ones() {
 fn a_search_that_starts_inside_an_open_transaction_returns_nothing_earlier_after_the_commit() {
     let env = TestEnv::without_compactor(2);
     let mut wire = Wire::connect(env.node.address());
-    let mut producer = Transactor::start(&mut wire, "x", Protocol::Kip890);
+    let mut producer = TxnProducer::start(&mut wire, "x", Protocol::Kip890);
     ["k=0", "k=1", "k=2"].into_iter().for_each(|record| producer.send(&mut wire, "t", record));
     env.http.post(RECORDS, r#"{"partition": 1}"#.repeat(4)).ok();
     let first = env.http.post(SEARCH, r#"{"order": "oldest", "from": 2, "limit": 1}"#).ok();

@@ -26,7 +26,7 @@ fn a_tail_resumes_after_any_event_at_another_node_with_nothing_missed_or_repeate
     assert_eq!(numbers(events.clone()), Vec::from_iter(5..25));
     for (index, event) in events.iter().enumerate() {
         let resumed =
-            reader.http().with("last-event-id", event.id.as_ref().unwrap()).events(&format!("{TAIL}?wait=0s"));
+            reader.http().with_header("last-event-id", event.id.as_ref().unwrap()).events(&format!("{TAIL}?wait=0s"));
         assert_eq!(numbers(resumed), numbers(events[index + 1..].to_vec()), "after event {index}");
     }
 }
@@ -36,7 +36,7 @@ fn a_tail_of_many_partitions_resumes_from_the_last_id_that_it_gave() {
     let env = TestEnv::new(2000);
     env.http.post(RECORDS, numbered(0..3000, 2000)).ok();
     let first = Vec::from_iter(env.http.events(&format!("{TAIL}?from=start&limit=1234")));
-    let resumed = env.http.with("last-event-id", first.last().unwrap().id.as_ref().unwrap());
+    let resumed = env.http.with_header("last-event-id", first.last().unwrap().id.as_ref().unwrap());
     let rest = resumed.events(&format!("{TAIL}?wait=0s"));
     assert_eq!(numbers(first.into_iter().chain(rest)), Vec::from_iter(0..3000));
 }
@@ -45,7 +45,7 @@ fn a_tail_of_many_partitions_resumes_from_the_last_id_that_it_gave() {
 fn a_tail_filters_and_never_skips_records_silently() {
     let env = TestEnv::new(2);
     let mut live = env.http.events(TAIL);
-    let resumed = env.http.with("last-event-id", &live.next().unwrap().id.unwrap());
+    let resumed = env.http.with_header("last-event-id", &live.next().unwrap().id.unwrap());
     env.http.post(RECORDS, numbered(0..20, 2)).ok();
     assert_eq!(numbers(env.http.events(&format!("{TAIL}?from=start&partition=1&text=3&wait=0s"))), [3, 13]);
     assert_eq!(numbers(live.by_ref().filter(|event| event.data.is_some()).take(20)), Vec::from_iter(0..20));
@@ -57,5 +57,5 @@ fn a_tail_filters_and_never_skips_records_silently() {
     assert!(last.name.as_deref() == Some("problem") && last.data.unwrap().contains("no_such_topic"));
     env.siltlog.create_topic("t", 2);
     resumed.get(TAIL).assert_problem(409, "earlier topic");
-    env.http.with("last-event-id", "17").get(TAIL).assert_problem(422, "Last-Event-ID");
+    env.http.with_header("last-event-id", "17").get(TAIL).assert_problem(422, "Last-Event-ID");
 }

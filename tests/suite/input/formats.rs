@@ -3,9 +3,9 @@
 use std::fs;
 
 use serde_json::{Value, json};
-use siltlog_rig::{Process, Siltlog, Store, Tool, flights_json, heavy_turn, skipped_without, wait_until};
+use siltlog_rig::{Process, Siltlog, Store, Tool, flights_json, heavy_test_lock, skipped_without, wait_until};
 
-use super::{column, gzip, records, write_inputs, zstd};
+use super::{column, consume_json, gzip, write_inputs, zstd};
 use crate::BINARY;
 
 const FIELDS: [&str; 4] = ["--key-field", "tailnum", "--timestamp-field", "time_hour"];
@@ -18,7 +18,7 @@ fn some_flights_give_the_same_records_from_every_format_and_place() {
 #[test]
 #[ignore = "slow: tests/run --full"]
 fn all_flights_give_the_same_records_from_every_format_and_place() {
-    let _turn = heavy_turn();
+    let _turn = heavy_test_lock();
     flights_give_the_same_records(336_776);
 }
 
@@ -114,13 +114,13 @@ fn an_object_that_is_replaced_between_two_reads_is_refused() {
         return;
     }
     let store = Store::minio();
-    let (siltlog, lake) = (Siltlog::new(BINARY, &store), store.beside("lake"));
+    let (siltlog, lake) = (Siltlog::new(BINARY, &store), store.sibling("lake"));
     siltlog.create_topic("t", 1);
     lake.write("events.txt", "old\n".repeat(100_000));
     // The command reads the object's first bytes before it stores the line from the pipe. It reads the rest only after
     // the pipe has closed.
     let producer = Process::spawn(&mut siltlog.command(&["produce", "t", "-", &format!("{}/events.txt", lake.url())]));
-    producer.feed("first\n");
+    producer.write_stdin("first\n");
     wait_until("the line is stored", || siltlog.run(&["consume", "t"]).success() == "first\n");
     lake.write("events.txt", "new\n".repeat(100_000));
     producer.finish().assert_fails(1, "it was replaced or deleted while it was being read");
@@ -135,7 +135,7 @@ fn a_pretty_object_on_a_pipe_is_stored_without_waiting_for_the_next() {
     let mut follower = Process::spawn(&mut siltlog.command(&["consume", "t", "--follow"]));
     let producer = Process::spawn(&mut siltlog.command(&["produce", "t"]));
     for index in 0..2 {
-        producer.feed(format!("{{\n  \"n\": {index}\n}}"));
+        producer.write_stdin(format!("{{\n  \"n\": {index}\n}}"));
         assert_eq!(follower.wait_for_line(index), format!("{{\"n\":{index}}}"));
     }
     producer.finish().success();
@@ -183,7 +183,7 @@ fn an_unreadable_format_is_named_and_refused_before_anything_is_stored() {
     for bytes in [&b"\x1f\x8b\x08\0"[..], b"PK\x03\x04", b"a\0\r\0"] {
         siltlog.run(&["produce", "t", "--format", "lines", &store.scratch_file("a.csv", bytes)]).success();
     }
-    let stored = records(&siltlog, &["t"]);
+    let stored = consume_json(&siltlog, &["t"]);
     assert_eq!(column(&stored, "value"), json!([null, "PK\u{3}\u{4}", "a\0\r\0"]));
     assert_eq!(stored[0]["value_base64"], "H4sIAA==");
 }
@@ -213,7 +213,7 @@ fn the_command_that_the_csv_error_suggests_works() {
 
     siltlog.run_script(&format!("{} --key-field id", suggestion.trim_end())).success();
 
-    let stored = records(&siltlog, &["t"]);
+    let stored = consume_json(&siltlog, &["t"]);
     assert_eq!(column(&stored, "key"), json!(["7", "8"]));
     assert_eq!(column(&stored, "value"), json!([r#"{"id":7,"note":"a;\nb"}"#, r#"{"id":8,"note":null}"#]));
 }

@@ -4,7 +4,7 @@
 use serde_json::json;
 use siltlog_rig::{Process, Siltlog, Store};
 
-use super::{column, records};
+use super::{column, consume_json};
 use crate::BINARY;
 
 #[test]
@@ -32,14 +32,14 @@ fn records_without_the_key_are_stored_once_another_has_it() {
     let store = Store::directory();
     let siltlog = Siltlog::new(BINARY, &store);
     let mut producer = Process::spawn(&mut siltlog.command(&["produce", "t", "--key-field", "id"]));
-    producer.feed("{}\n");
+    producer.write_stdin("{}\n");
     producer.wait_for("it warns", |producer| producer.stderr().contains("nothing is stored until").then_some(()));
-    producer.feed("{\"id\":1}\n{}\n");
+    producer.write_stdin("{\"id\":1}\n{}\n");
     producer.finish().success();
     store.scratch_file("a", "{}\n");
     store.scratch_file("b", "{\"id\":null}\n");
     siltlog.run(&["produce", "t", "a", "b", "--key-field", "id"]).success();
-    assert_eq!(column(&records(&siltlog, &["t"]), "key"), json!([null, "1", null, null, null]));
+    assert_eq!(column(&consume_json(&siltlog, &["t"]), "key"), json!([null, "1", null, null, null]));
 }
 
 #[test]
@@ -56,7 +56,7 @@ fn keys_are_taken_from_the_json_that_encoders_really_write() {
         &deep,
     ];
     siltlog.run_with_input(&["produce", "t", "--key-field", "o.k"], lines.join("\n")).success();
-    let stored = records(&siltlog, &["t"]);
+    let stored = consume_json(&siltlog, &["t"]);
     assert_eq!(column(&stored, "value"), json!(lines));
     assert_eq!(column(&stored, "key"), json!(["aé", "NaN", null, null, "2", "deep"]));
     assert_eq!(column(&stored[2..4], "key_base64"), json!(["7aC9", "7aC+"]));
@@ -77,9 +77,9 @@ fn records_older_than_the_retention_need_confirmation() {
 
     let mut follower = Process::spawn(&mut siltlog.command(&["consume", "t", "--follow"]));
     let producer = Process::spawn(&mut siltlog.command(&files[..4]));
-    producer.feed(young);
+    producer.write_stdin(young);
     follower.wait_for_line(0);
-    producer.feed(old);
+    producer.write_stdin(old);
     producer.finish().assert_fails(2, "add --resume --yes");
     siltlog.run(&[&files[..], &["--resume", "--yes"]].concat()).success();
     assert_eq!(siltlog.run(&["consume", "t"]).success(), "young\nold\n");

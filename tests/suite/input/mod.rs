@@ -13,7 +13,7 @@ use siltlog_rig::{Client, Faults, Process, Record, Siltlog, Store, Tool, python,
 use crate::BINARY;
 
 /// Runs `siltlog consume` with these arguments, and returns the records as JSON.
-pub fn records(siltlog: &Siltlog, args: &[&str]) -> Vec<Value> {
+pub fn consume_json(siltlog: &Siltlog, args: &[&str]) -> Vec<Value> {
     let printed = siltlog.run(&[&["consume", "--format", "json"], args].concat()).success();
     printed.lines().map(|line| line.parse().unwrap()).collect()
 }
@@ -56,7 +56,7 @@ fn a_file_reads_the_same_however_it_was_saved() {
         let topic = format!("t{index}");
         siltlog.run(&["produce", &topic, &store.scratch_file("saved file", form), "--key-field", "k"]).success();
         assert_eq!(siltlog.run(&["consume", &topic]).success(), plain);
-        assert_eq!(column(&records(&siltlog, &[&topic]), "key"), json!(["Ċ😀", "7"]));
+        assert_eq!(column(&consume_json(&siltlog, &[&topic]), "key"), json!(["Ċ😀", "7"]));
     }
 }
 
@@ -77,7 +77,7 @@ fn timestamps_are_iso_or_numbers_in_any_unit_and_ambiguous_ones_are_refused() {
     ];
     produce(&same, &[]).success();
     produce(&["20130101"], &["--timestamp-unit", "ms"]).success();
-    let stored = column(&records(&siltlog, &["t"]), "timestamp");
+    let stored = column(&consume_json(&siltlog, &["t"]), "timestamp");
     assert_eq!(stored, json!([[1_357_034_400_123i64; 5].as_slice(), &[20_130_101]].concat()));
     for (time, cause) in [
         ("20130101", "--timestamp-unit"),
@@ -122,7 +122,7 @@ fn a_piped_line_is_stored_without_waiting_for_the_next_and_sigterm_reports_what_
     let mut follower = Process::spawn(&mut siltlog.command(&["consume", "t", "--follow"]));
     let mut producer = Process::spawn(&mut siltlog.command(&["produce", "t"]));
     for (index, line) in ["a", "b"].into_iter().enumerate() {
-        producer.feed(format!("{line}\n"));
+        producer.write_stdin(format!("{line}\n"));
         assert_eq!(follower.wait_for_line(index), line);
     }
     assert_eq!(producer.terminate().code(), Some(1));
@@ -137,12 +137,12 @@ fn produce_survives_an_outage_of_the_store() {
     let store = Store::proxied();
     let siltlog = Siltlog::new(BINARY, &store);
     let mut producer = Process::spawn(&mut siltlog.command(&["produce", "t"]));
-    producer.feed("first\n");
+    producer.write_stdin("first\n");
     producer.wait_for("the topic is created", |producer| producer.stderr().contains("created").then_some(()));
     store.proxy().inject(Faults { outage: true, ..Faults::default() });
-    producer.feed("kept\n");
+    producer.write_stdin("kept\n");
     wait_until("it warns", || producer.stderr().contains("failed"));
-    store.proxy().heal();
+    store.proxy().clear_faults();
     producer.finish().success();
     assert_eq!(siltlog.run(&["consume", "t"]).success(), "first\nkept\n");
 }
@@ -167,11 +167,11 @@ fn json_out_and_json_in_copy_a_topic_exactly() {
     siltlog.run_with_input(&["produce", "b", "--format", "json"], printed).success();
     for (partition, mut record) in edge_cases.into_iter().enumerate() {
         record["topic"] = "b".into();
-        assert_eq!(records(&siltlog, &["b", "-p", &partition.to_string()]), [record]);
+        assert_eq!(consume_json(&siltlog, &["b", "-p", &partition.to_string()]), [record]);
     }
 
     siltlog.run_with_input(&["produce", "raw", "-K", "\\t", "-H", "a=b=c"], &b"k\t\xff\tv\n  \n"[..]).success();
-    let raw = records(&siltlog, &["raw"]);
+    let raw = consume_json(&siltlog, &["raw"]);
     assert_eq!((column(&raw, "key"), column(&raw, "value_base64")), (json!(["k", null]), json!(["/wl2", null])));
     assert_eq!(raw[1]["headers"], json!([{"key":"a","value":"b=c"}]));
 }
@@ -192,7 +192,7 @@ fn keys_go_where_the_java_client_puts_them() {
     Client::Java.produce(node.address(), "java", &[], &keyed.collect::<Vec<_>>());
     let printed = siltlog.run(&["consume", "java", "--format", "json"]).success();
     siltlog.run_with_input(&["produce", "shell", "--format", "json", "--repartition"], printed).success();
-    let [java, shell] = ["java", "shell"].map(|topic| records(&siltlog, &[topic]));
+    let [java, shell] = ["java", "shell"].map(|topic| consume_json(&siltlog, &[topic]));
     assert_eq!(
         (column(&shell, "key"), column(&shell, "partition")),
         (column(&java, "key"), column(&java, "partition"))

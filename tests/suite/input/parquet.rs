@@ -3,7 +3,7 @@
 use serde_json::json;
 use siltlog_rig::{Siltlog, Store, Tool, skipped_without};
 
-use super::{column, records, write_inputs};
+use super::{column, consume_json, write_inputs};
 use crate::BINARY;
 
 #[test]
@@ -38,7 +38,7 @@ fn every_type_keeps_all_of_its_value() {
     ];
     assert_eq!(Vec::from_iter(siltlog.run(&["consume", "t"]).success().lines()), expected);
     siltlog.run(&["produce", "keyed", "types.parquet", "--key-field", "big"]).success();
-    assert_eq!(column(&records(&siltlog, &["keyed"]), "key"), json!(["18446744073709551615", null]));
+    assert_eq!(column(&consume_json(&siltlog, &["keyed"]), "key"), json!(["18446744073709551615", null]));
     siltlog.run(&["produce", "t", "interval.parquet"]).assert_fails(1, "its column \"span\" has the type Interval");
     for (file, what) in [("duration", "durations"), ("period", "periods"), ("int128", "integers of 128 bits")] {
         siltlog.run(&["produce", "t", &format!("{file}.parquet")]).assert_fails(1, &format!("\"a\" has {what}"));

@@ -143,13 +143,13 @@ fn a_commit_whose_reply_was_lost_is_not_stored_again() {
     siltlog.create_topic("t", 3);
     let command = ["produce", "t", "--key-field", "k", "--resume"];
     let mut producer = Process::spawn(&mut siltlog.command(&command[..4]));
-    producer.feed(lines(0..10, 0));
+    producer.write_stdin(lines(0..10, 0));
     wait_until("they are stored", || siltlog.run(&["consume", "t"]).success().lines().count() == 10);
     store.proxy().inject(Faults { lose_put_replies: 1.0, ..Faults::default() });
-    producer.feed(lines(10..20, 0));
-    wait_until("a reply is lost", || store.proxy().injected(Fault::ReplyLost) > 0);
+    producer.write_stdin(lines(10..20, 0));
+    wait_until("a reply is lost", || store.proxy().fault_count(Fault::ReplyLost) > 0);
     producer.kill();
-    store.proxy().heal();
+    store.proxy().clear_faults();
 
     siltlog.run_with_input(&command, lines(0..30, 0)).success();
 

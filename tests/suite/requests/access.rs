@@ -9,7 +9,7 @@ use kafka_protocol::messages::create_acls_request::AclCreation;
 use kafka_protocol::messages::*;
 use siltlog_metadata::access::{AclOperation, ResourceType};
 
-use super::Tour;
+use super::ApiSweep;
 use crate::wire::text;
 
 /// Returns an ACL that allows `user` the operation on a literal resource name, from any host.
@@ -24,7 +24,7 @@ pub fn acl(user: &str, kind: ResourceType, name: &str, operation: AclOperation) 
         .with_permission_type(3)
 }
 
-impl Tour {
+impl ApiSweep {
     /// Checks that a node without logins answers the ACL APIs with SECURITY_DISABLED.
     pub(super) fn check_disabled_acls(&mut self, key: ApiKey, user: &str) {
         let code = match key {

@@ -3,11 +3,11 @@
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::*;
 
-use super::Tour;
-use crate::groups::{Seat, commit, heartbeat, join, sync};
+use super::ApiSweep;
+use crate::groups::{GroupMember, commit, heartbeat, join, sync};
 use crate::wire::{name, text};
 
-impl Tour {
+impl ApiSweep {
     pub(super) fn check_offsets(&mut self, key: ApiKey, topic: &str) {
         let (group, version) = (GroupId(text(topic)), self.version);
         let mut first = commit(topic, None, topic, 7);
@@ -72,7 +72,7 @@ impl Tour {
     pub(super) fn check_classic_group(&mut self, key: ApiKey, topic: &str) {
         let (group, version, instance) = (GroupId(text(topic)), self.version, Some(text("instance")));
         let joined = self.wire.call(&join(topic, &text("")).with_group_instance_id(instance.clone()), 9);
-        let member_identity = Seat(joined.member_id, joined.generation_id);
+        let member_identity = GroupMember(joined.member_id, joined.generation_id);
         if key == ApiKey::SyncGroup {
             return assert_eq!(self.call(sync(topic, &member_identity)).assignment, "task");
         }

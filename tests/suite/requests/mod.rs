@@ -20,25 +20,25 @@ use crate::replicas::reassignment;
 use crate::wire::{self, Wire, batch, name, text};
 
 /// Calls every version of every API in turn, and records the requests that it sent.
-pub struct Tour {
+pub struct ApiSweep {
     wire: Wire,
     /// The API version that is being checked.
     version: i16,
     has_logins: bool,
-    pub sent: Vec<Sent>,
+    pub sent: Vec<SentRequest>,
     /// The names of the topics that the sweep has created. Its groups, transactional ids and users have the same names.
     pub names: BTreeSet<String>,
 }
 
 /// A request as it was sent, so that it can be replayed.
-pub struct Sent {
+pub struct SentRequest {
     pub key: ApiKey,
     pub version: i16,
     pub frame: Vec<u8>,
     decode_response: fn(&mut bytes::Bytes, i16) -> Value,
 }
 
-impl Sent {
+impl SentRequest {
     /// Sends the request again. Returns the response as a JSON tree, or `None` if the connection is closed instead.
     pub fn replay(&self, wire: &mut Wire) -> Option<Value> {
         wire.write_frame(&self.frame);
@@ -52,13 +52,13 @@ impl Sent {
 fn every_advertised_version_of_every_api_works() {
     let store = Store::directory();
     let node = Siltlog::new(BINARY, &store).serve(&["--default-partitions", "3", "--group-initial-delay", "0s"]);
-    assert!(Tour::take(node.address()).sent.len() > 140);
+    assert!(ApiSweep::run(node.address()).sent.len() > 140);
 }
 
-impl Tour {
+impl ApiSweep {
     /// Runs the sweep. The node must give new topics three partitions, and the sweep is slow unless the node's initial
     /// rebalance delay is zero.
-    pub fn take(address: &str) -> Self {
+    pub fn run(address: &str) -> Self {
         Self::run_on(Wire::connect(address))
     }
 
@@ -84,7 +84,7 @@ impl Tour {
     fn call<R: Request<Response: Debug>>(&mut self, request: R) -> R::Response {
         let (key, frame) = (ApiKey::try_from(R::KEY).unwrap(), wire::frame(&request, self.version, 1));
         let decode_response = |response: &mut _, version| tree::of(&R::Response::decode(response, version).unwrap());
-        self.sent.push(Sent { key, version: self.version, frame, decode_response });
+        self.sent.push(SentRequest { key, version: self.version, frame, decode_response });
         self.wire.call(&request, self.version)
     }
 
@@ -94,7 +94,7 @@ impl Tour {
         let (id, broker, version) = (metadata.topics[0].topic_id, metadata.controller_id, self.version);
         self.wire.call(&wire::produce(topic, &[(0, batch("zero")), (2, batch("two"))]), wire::PRODUCE);
         match key {
-            ApiKey::ApiVersions => assert_eq!(self.call(wire::hello()).error_code, 0),
+            ApiKey::ApiVersions => assert_eq!(self.call(wire::api_versions()).error_code, 0),
             ApiKey::Metadata => {
                 let response = self.call(wire::metadata(topic));
                 assert_eq!(

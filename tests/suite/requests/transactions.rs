@@ -2,31 +2,35 @@
 
 use kafka_protocol::messages::*;
 
-use super::Tour;
-use crate::transactor::{Protocol, Transactor};
+use super::ApiSweep;
+use crate::txn_producer::{Protocol, TxnProducer};
 use crate::wire::{name, text};
 
-impl Tour {
+impl ApiSweep {
     pub(super) fn check_transaction(&mut self, key: ApiKey, topic: &str) {
-        let (mut producer, version) = (Transactor::start(&mut self.wire, topic, Protocol::Old), self.version);
+        let (mut producer, version) = (TxnProducer::start(&mut self.wire, topic, Protocol::Old), self.version);
         if key == ApiKey::AddPartitionsToTxn {
-            self.call(producer.add_partition(topic));
+            self.call(producer.add_partition_request(topic));
             return assert_eq!(producer.produce(&mut self.wire, topic, "k=v"), 0);
         }
         producer.send(&mut self.wire, topic, "k=v");
         match key {
             ApiKey::AddOffsetsToTxn => {
-                assert_eq!(self.call(producer.add_group(topic)).error_code, 0);
-                assert_eq!(self.wire.call(&producer.offset(topic, topic, 7), 3).topics[0].partitions[0].error_code, 0);
+                assert_eq!(self.call(producer.add_offsets_request(topic)).error_code, 0);
+                assert_eq!(
+                    self.wire.call(&producer.offset_commit_request(topic, topic, 7), 3).topics[0].partitions[0]
+                        .error_code,
+                    0
+                );
             }
             ApiKey::TxnOffsetCommit => {
-                self.wire.call(&producer.add_group(topic), 3);
-                self.call(producer.offset(topic, topic, 7));
+                self.wire.call(&producer.add_offsets_request(topic), 3);
+                self.call(producer.offset_commit_request(topic, topic, 7));
                 producer.end(&mut self.wire, true);
-                assert_eq!(self.wire.stable_offset_of(topic, topic), (0, 7));
+                assert_eq!(self.wire.stable_group_offset(topic, topic), (0, 7));
             }
             ApiKey::EndTxn => {
-                assert_eq!(self.call(producer.ending(true)).producer_epoch, if version < 5 { -1 } else { 1 });
+                assert_eq!(self.call(producer.end_txn_request(true)).producer_epoch, if version < 5 { -1 } else { 1 });
                 assert_eq!(self.wire.all_committed(topic), ["zero", "k=v"]);
             }
             ApiKey::WriteTxnMarkers => {
@@ -35,7 +39,7 @@ impl Tour {
                     .with_producer_id(producer.producer_id.into())
                     .with_topics(vec![marked.with_partition_indexes(vec![0])]);
                 self.call(WriteTxnMarkersRequest::default().with_markers(vec![marker]));
-                assert_eq!(self.wire.stage_of(topic), "CompleteAbort");
+                assert_eq!(self.wire.transaction_state(topic), "CompleteAbort");
             }
             ApiKey::DescribeProducers => {
                 let requested = describe_producers_request::TopicRequest::default().with_name(name(topic));

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use siltlog_rig::{
-    Certificates, Client, Node, Outcome, Process, Record, Tool, heavy_turn, kafka_tool, skipped_without,
+    Certificates, Client, Node, Process, ProcessOutput, Record, Tool, heavy_test_lock, kafka_tool, skipped_without,
 };
 
 use super::{PASSWORD, SecuredStore};
@@ -49,7 +49,7 @@ fn every_client_writes_and_reads_over_tls_with_each_mechanism_and_minimal_permis
     if skipped_without(&[Tool::Java, Tool::Python, Tool::Kcat, Tool::Curl]) {
         return;
     }
-    let (_turn, secured, tls) = (heavy_turn(), SecuredStore::new(), Certificates::issue());
+    let (_turn, secured, tls) = (heavy_test_lock(), SecuredStore::new(), Certificates::issue());
     // The writer relays fetches to the reader, so this also tests the peer channel under TLS.
     let (writer, reader) = (serve(&secured, &tls, "writer"), serve(&secured, &tls, "reader"));
     secured.run("acl add ann --topic ann.* --group unused --allow read,write,create");
@@ -90,9 +90,9 @@ fn kafkas_tools_manage_users_and_acls() {
     if skipped_without(&[Tool::Java, Tool::Curl]) {
         return;
     }
-    let (_turn, secured, tls) = (heavy_turn(), SecuredStore::new(), Certificates::issue());
+    let (_turn, secured, tls) = (heavy_test_lock(), SecuredStore::new(), Certificates::issue());
     let node = serve(&secured, &tls, "writer,reader");
-    let run_as = |user: &str, password: &str, line: &str| -> Outcome {
+    let run_as = |user: &str, password: &str, line: &str| -> ProcessOutput {
         // Java does not read a properties file as UTF-8, so the password's umlaut is escaped.
         let settings = settings(Client::Java, &tls, "SCRAM-SHA-512", user, password).join("\n").replace('ö', "\\u00f6");
         let (file, (tool, rest)) = (secured.store.scratch_file(user, settings), line.split_once(' ').unwrap());

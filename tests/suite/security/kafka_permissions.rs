@@ -10,10 +10,10 @@ use serde_json::Value;
 use siltlog_metadata::access::AclOperation;
 use siltlog_metadata::access::AclOperation::*;
 use siltlog_metadata::access::ResourceType::{self, Cluster, Group, Topic, TransactionalId};
-use siltlog_rig::{Kafka, Node, Tool, heavy_turn, skipped_without, wait_until};
+use siltlog_rig::{Kafka, Node, Tool, heavy_test_lock, skipped_without, wait_until};
 
 use super::{SecuredStore, http_as, wire_as};
-use crate::requests::{Sent, Tour, acl};
+use crate::requests::{ApiSweep, SentRequest, acl};
 use crate::wire::{self, Wire, batch, name, text};
 
 const FLAGS: &[&str] = &["--default-partitions", "3", "--group-initial-delay", "0s", "--roles", "writer,reader"];
@@ -78,7 +78,7 @@ fn is_denied(response: &Value) -> bool {
 
 /// Returns the names of the sweep's topics, groups and ids that are in the response but were not in the request. Each
 /// such name contains an API's name, so it cannot match by chance.
-fn leaked_names(sent: &Sent, response: &Value, sweep: &Tour) -> Vec<String> {
+fn leaked_names(sent: &SentRequest, response: &Value, sweep: &ApiSweep) -> Vec<String> {
     let texts = leaves(response, "").into_iter().filter_map(|(_, leaf)| leaf.as_str());
     let words = texts.flat_map(|text| text.split(|c: char| !c.is_ascii_alphanumeric()));
     let request_text = String::from_utf8_lossy(&sent.frame);
@@ -91,15 +91,15 @@ fn is_empty_listing(response: &Value) -> bool {
     lists.iter().any(|list| response[list].as_array().is_some_and(Vec::is_empty))
 }
 
-fn run_sweep() -> (SecuredStore, Node, Tour) {
+fn run_sweep() -> (SecuredStore, Node, ApiSweep) {
     let secured = SecuredStore::new();
     let node = secured.serve(FLAGS);
-    let sweep = Tour::run_on(wire_as("root", &node));
+    let sweep = ApiSweep::run_on(wire_as("root", &node));
     (secured, node, sweep)
 }
 
 /// Returns whether the request names a topic by an id that has been deleted, to which no ACL can apply.
-fn is_of_a_deleted_id(sent: &Sent) -> bool {
+fn is_of_a_deleted_id(sent: &SentRequest) -> bool {
     (sent.key, sent.version) == (ApiKey::DeleteTopics, 6)
 }
 
@@ -165,7 +165,7 @@ fn every_api_needs_each_of_its_permissions_and_no_other() {
             let mut responses = requests.iter().map(|sent| (sent, sent.replay(&mut ann).unwrap()));
             // The sweep has already created these topics, so the response would not describe their settings anyway.
             let is_moot = key == ApiKey::CreateTopics && lacking.0 == DescribeConfigs;
-            let is_refused = |(sent, response): &(&Sent, Value)| {
+            let is_refused = |(sent, response): &(&SentRequest, Value)| {
                 is_denied(response) || is_empty_listing(response) || is_of_a_deleted_id(sent) || is_moot
             };
             let allowed =
@@ -185,7 +185,7 @@ fn a_user_with_no_permissions_gets_the_error_codes_that_kafka_gives() {
     if skipped_without(&[Tool::Java]) {
         return;
     }
-    let _turn = heavy_turn();
+    let _turn = heavy_test_lock();
     let (_secured, node, sweep) = run_sweep();
     // Only Kafka's controller listener has a login, so its clients are anonymous and have no permissions.
     let kafka = Kafka::start(&[

@@ -12,7 +12,7 @@ use kafka_protocol::messages::create_topics_request::CreatableTopic;
 use kafka_protocol::messages::*;
 use serde_json::json;
 use siltlog_metadata::access::{AclOperation, ResourceType};
-use siltlog_rig::{Http, Node, heavy_turn, wait_for, wait_until};
+use siltlog_rig::{Http, Node, heavy_test_lock, wait_for, wait_until};
 use siltlog_segment::{BatchBuilder, BatchSequence, Codec, MAX_DECOMPRESSED_BYTES, Record};
 
 use super::{SecuredStore, http_as, wire_as};
@@ -115,9 +115,9 @@ fn padded(size: usize) -> String {
 
 #[test]
 fn kafka_frames_and_their_element_counts_are_limited() {
-    let _turn = heavy_turn();
+    let _turn = heavy_test_lock();
     with_node(&[], |context| {
-        let (logged_in, hello) = (|| wire_as("root", context.node), wire::frame(&wire::hello(), 3, 1));
+        let (logged_in, hello) = (|| wire_as("root", context.node), wire::frame(&wire::api_versions(), 3, 1));
         let produce = wire::frame(&wire::produce("t", &[(0, batch("v"))]), wire::PRODUCE, 1);
         context.assert_frame_limit(logged_in, produce, 100 << 20, "the --max-request-size is 104857600");
         context.assert_frame_limit(
@@ -140,7 +140,7 @@ fn kafka_frames_and_their_element_counts_are_limited() {
         context.assert_closed(wire, "limit of 250000 elements");
     });
     with_node(&["--max-request-size", "1MiB"], |context| {
-        let hello = wire::frame(&wire::hello(), 3, 1);
+        let hello = wire::frame(&wire::api_versions(), 3, 1);
         context.assert_frame_limit(
             || wire_as("root", context.node),
             hello,
@@ -153,7 +153,7 @@ fn kafka_frames_and_their_element_counts_are_limited() {
 
 #[test]
 fn batches_are_limited_both_as_sent_and_decompressed() {
-    let _turn = heavy_turn();
+    let _turn = heavy_test_lock();
     with_node(&[], |context| {
         let zeros = vec![0; MAX_DECOMPRESSED_BYTES];
         // The overhead is measured at a similar size, so that the batch's varints have the same length.
@@ -176,7 +176,7 @@ fn batches_are_limited_both_as_sent_and_decompressed() {
 
 #[test]
 fn http_bodies_and_their_contents_are_limited() {
-    let _turn = heavy_turn();
+    let _turn = heavy_test_lock();
     with_node(&[], |context| {
         context.assert_body_limit(padded, 64 << 20, 413, "64 MiB at most");
         context.assert_body_limit(|count| "{}".repeat(count), 500_000, 413, "at most 500000 records");
@@ -194,7 +194,11 @@ fn http_bodies_and_their_contents_are_limited() {
 fn http_headers_are_limited() {
     with_node(&[], |context| {
         let status = |size| {
-            context.http.with("padding", &"x".repeat(size)).try_send("GET", "/", "").map(|response| response.status)
+            context
+                .http
+                .with_header("padding", &"x".repeat(size))
+                .try_send("GET", "/", "")
+                .map(|response| response.status)
         };
         assert_eq!(status(400 << 10).unwrap(), 200);
         // The node may close the connection before it has read all the headers.
@@ -223,7 +227,7 @@ fn names_and_passwords_are_limited_in_length() {
             |size| context.http.post(&format!("/v1/groups/{}/offsets", long(size)), r#"{"topic": "t", "to": 0}"#);
         reset(32_767).ok();
         reset(32_768).assert_problem(422, "32,767");
-        let keyed = |size| context.http.with("idempotency-key", &long(size)).post(RECORDS, "{}");
+        let keyed = |size| context.http.with_header("idempotency-key", &long(size)).post(RECORDS, "{}");
         keyed(255).ok();
         keyed(256).assert_problem(422, "255");
         let init = |size| InitProducerIdRequest::default().with_transactional_id(Some(text(&long(size)).into()));
@@ -263,7 +267,7 @@ fn the_number_of_partitions_is_limited() {
 
 #[test]
 fn the_number_of_topics_is_limited() {
-    let _turn = heavy_turn();
+    let _turn = heavy_test_lock();
     with_node(&[], |context| {
         for first in (2..100_000).step_by(5000) {
             assert_eq!(context.create_topics((first..100_000).take(5000).map(|n| n.to_string()), 1), []);
@@ -275,7 +279,7 @@ fn the_number_of_topics_is_limited() {
 
 #[test]
 fn the_number_of_groups_is_limited() {
-    let _turn = heavy_turn();
+    let _turn = heavy_test_lock();
     with_node(&[], |context| {
         for first in (0..100_000).step_by(2000) {
             (first..first + 2000)
@@ -294,7 +298,7 @@ fn the_number_of_groups_is_limited() {
 
 #[test]
 fn the_numbers_of_users_and_acls_are_limited() {
-    let _turn = heavy_turn();
+    let _turn = heavy_test_lock();
     with_node(&[], |context| {
         let new = ScramCredentialUpsertion::default().with_mechanism(1).with_iterations(4096).with_salt("salt".into());
         let new = new.with_salted_password(Bytes::from_static(&[1; 32]));
@@ -361,7 +365,7 @@ fn connections_are_limited_in_total_and_per_host() {
     with_node(&["--max-connections", "40"], |context| {
         let kafka = |host| {
             let mut wire = Wire::over(connect_from(host, context.node.address()));
-            wire.send(&wire::hello(), 3);
+            wire.send(&wire::api_versions(), 3);
             wire.try_receive::<ApiVersionsResponse>(3)?;
             wire.log_in("root", super::PASSWORD).map(|_| wire)
         };
@@ -390,7 +394,7 @@ fn connections_on_all_listeners_leave_file_descriptors_for_the_store() {
     let secured = SecuredStore::new();
     let node = secured.siltlog.clone().with_file_limit(200).serve(&[]);
     let handshake = |mut wire: Wire| {
-        wire.send(&wire::hello(), 3);
+        wire.send(&wire::api_versions(), 3);
         wire.try_receive::<ApiVersionsResponse>(3).map(|_| wire)
     };
     let _tails = Vec::from_iter((0..50).map(|_| node.http().events("/v1/topics/t/tail")));
@@ -408,14 +412,14 @@ fn idle_slow_and_unauthenticated_connections_time_out() {
         waiting.send(&wire::fetch("t", &[(0, 0)]).with_max_wait_ms(1500), wire::FETCH);
         waiting.receive::<FetchResponse>(wire::FETCH);
         let [mut anonymous, mut slow] = [Wire::connect(context.node.address()), wire_as("root", context.node)];
-        anonymous.call(&wire::hello(), 3);
+        anonymous.call(&wire::api_versions(), 3);
         slow.write(&[0, 0, 1, 0, 0, 18]);
         let mut half_a_head = Wire::connect(context.node.http_address());
         half_a_head.write(b"GET / HTTP/1.1\r\n");
-        let half_a_body = context.http.with("content-length", "100").begin("POST", RECORDS, "{").unwrap();
+        let half_a_body = context.http.with_header("content-length", "100").begin("POST", RECORDS, "{").unwrap();
 
         assert_eq!([waiting.read_frame(), half_a_head.read_frame()], [None, None]);
-        half_a_body.answer().unwrap().assert_problem(408, "stopped coming");
+        half_a_body.response().unwrap().assert_problem(408, "stopped coming");
         context.assert_closed(slow, "it stalled in the middle of a request");
         context.assert_closed(anonymous, "its login in 15 s");
     });

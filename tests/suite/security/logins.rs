@@ -55,7 +55,8 @@ fn a_flood_of_guesses_is_throttled_and_other_users_can_still_log_in() {
     assert_eq!(root.produce("t", batch("v")).error_code, 0);
     wire_as("root", &node);
     let statuses = thread::scope(|scope| {
-        let responses = Vec::from_iter(guesses.into_iter().map(|guess| scope.spawn(|| guess.answer().unwrap().status)));
+        let responses =
+            Vec::from_iter(guesses.into_iter().map(|guess| scope.spawn(|| guess.response().unwrap().status)));
         Vec::from_iter(responses.into_iter().map(|response| response.join().unwrap()))
     });
     assert!(statuses.contains(&429) && statuses.iter().all(|status| [401, 429].contains(status)), "{statuses:?}");
@@ -111,7 +112,7 @@ fn a_login_that_breaks_the_protocol_is_told_why() {
 
     let without_auth = secured.siltlog.serve(&[]);
     assert!(without_auth.log().contains("the store has users"));
-    Wire::connect(without_auth.http_address()).send(&wire::hello(), 3);
+    Wire::connect(without_auth.http_address()).send(&wire::api_versions(), 3);
     wait_until("the log says why", || without_auth.log().contains("Kafka clients use --kafka-listen"));
     let mut wire = Wire::connect(without_auth.address());
     wire.send(&SaslHandshakeRequest::default(), 1);

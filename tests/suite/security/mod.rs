@@ -66,7 +66,7 @@ fn http_as(user: &str, node: &Node) -> Http {
 }
 
 fn with_login(http: &Http, user: &str, password: &str) -> Http {
-    http.with("authorization", &basic(user, password))
+    http.with_header("authorization", &basic(user, password))
 }
 
 fn basic(user: &str, password: &str) -> String {

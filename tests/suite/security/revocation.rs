@@ -33,7 +33,7 @@ fn a_grant_applies_at_once_and_a_revocation_applies_to_fetches_that_are_waiting(
 
     let fetched = consumer.receive::<FetchResponse>(wire::FETCH).responses.remove(0).partitions.remove(0);
     assert_eq!((fetched.error_code, fetched.records.unwrap().len()), (denied, 0));
-    poll.answer().unwrap().assert_problem(403, "read");
+    poll.response().unwrap().assert_problem(403, "read");
     let last = tail.find(|event| event.data.is_some()).unwrap();
     assert_eq!((last.name.as_deref(), tail.next()), (Some("problem"), None));
     assert_eq!(consumer.commit("g", None, "t", 2), Code::GroupAuthorizationFailed.code());

@@ -47,7 +47,7 @@ fn every_route_requires_a_login_and_needs_each_of_its_permissions_and_no_other()
         assert!(refusal.headers["www-authenticate"].starts_with("Basic "));
     }
     with_login(&anonymous, "ann", "guess").get("/v1/topics").assert_problem(401, "wrong");
-    anonymous.with("authorization", "Bearer ann").get("/v1/topics").assert_problem(401, "Basic");
+    anonymous.with_header("authorization", "Bearer ann").get("/v1/topics").assert_problem(401, "Basic");
 
     let document = ann.get("/openapi.json").ok();
     let head = || serde_json::from_str::<Value>(&secured.run("inspect")).unwrap()["head"].clone();

@@ -63,7 +63,7 @@ fn assert_store_fault_is_named(faults: Faults, cause: &str) {
     store.proxy().inject(faults);
     assert_writes_fail(&node, cause);
     siltlog.run_with_input(&["produce", "t"], "line").assert_fails(1, cause);
-    store.proxy().heal();
+    store.proxy().clear_faults();
     assert_recovers(&node);
 }
 
@@ -92,7 +92,7 @@ fn a_deleted_bucket_is_named() {
 
 /// Fills the node's small disk with a file, and returns the file's path.
 fn fill(node: &Node, disk: &Path) -> PathBuf {
-    let ballast = node.view_of(disk).join("ballast");
+    let ballast = node.path_in_namespace(disk).join("ballast");
     let failure = std::fs::write(&ballast, vec![1; 64 << 20]).unwrap_err();
     assert_eq!(failure.kind(), std::io::ErrorKind::StorageFull);
     ballast

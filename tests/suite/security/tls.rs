@@ -72,7 +72,7 @@ fn files_that_cannot_be_used_and_clients_that_speak_plain_text_are_told_so() {
     let node = siltlog.serve(&["--tls-cert", &certificate, "--tls-key", &key]);
     node.http().get("/").assert_problem(400, "use https://");
     let mut wire = Wire::connect(node.address());
-    wire.send(&wire::hello(), 3);
+    wire.send(&wire::api_versions(), 3);
     assert_eq!(wire.read_frame(), None);
     wait_until("the log says why", || node.log().contains("it spoke plain text, and this port speaks TLS"));
 }

@@ -3,7 +3,8 @@
 use base64::prelude::*;
 use rand::prelude::*;
 use siltlog_rig::{
-    ACCESS_KEY, Fault, Faults, Kind, Multipart, Process, Proxy, SECRET_KEY, Siltlog, Store, Tool, skipped_without,
+    ACCESS_KEY, Fault, Faults, MultipartStep, Process, Proxy, RequestKind, SECRET_KEY, Siltlog, Store, Tool,
+    skipped_without,
 };
 
 use super::{CustomMinio, spawn_node};
@@ -21,13 +22,13 @@ fn an_export_keeps_every_file_when_the_store_acknowledges_copies_that_it_does_no
     siltlog.run_with_input(&["produce", "t", "--format", "json"], days).success();
     store.proxy().inject(Faults { lose_copies: 0.5, ..Faults::default() });
 
-    let lake = store.beside("lake");
+    let lake = store.sibling("lake");
     siltlog.run(&["export", "t", "--to", lake.url()]).success();
     // This run rewrites existing files, so a lost copy leaves the old file under the same key.
     siltlog.run_with_input(&["produce", "t", "--format", "json"], r#"{"timestamp":0,"value":{"a":1}}"#).success();
     let rewritten = siltlog.run(&["export", "t", "--to", lake.url()]);
 
-    assert!(store.proxy().injected(Fault::CopyLost) > 0);
+    assert!(store.proxy().fault_count(Fault::CopyLost) > 0);
     rewritten.assert_fails(0, "rewrote 12 earlier files");
     assert_eq!(lake.list("").iter().filter(|key| key.starts_with("date=")).count(), 13);
     assert_eq!(lake.list("_siltlog/staged"), [""; 0]);
@@ -44,8 +45,8 @@ fn a_listing_resumes_from_the_page_that_failed() {
     (0..1000).for_each(|number| store.write(&format!("other/{number}"), "x"));
     proxy.inject(Faults { refuse_later_pages: true, ..Faults::default() });
     let mut cost = Process::spawn(&mut siltlog.command(&["cost", "--json"]));
-    cost.wait_for("the second page has failed twice", |_| (proxy.injected(Fault::Refused) >= 2).then_some(()));
-    proxy.heal();
+    cost.wait_for("the second page has failed twice", |_| (proxy.fault_count(Fault::Refused) >= 2).then_some(()));
+    proxy.clear_faults();
 
     let report: serde_json::Value = serde_json::from_str(&cost.finish().success()).unwrap();
 
@@ -64,14 +65,14 @@ fn a_start_up_and_a_command_wait_for_a_store_that_says_to_slow_down() {
     siltlog.create_topic("t", 1);
     let proxies = [(); 2].map(|()| store.another_proxy());
     proxies.iter().for_each(|proxy| proxy.inject(Faults { slow_down: true, ..Faults::default() }));
-    let mut node = spawn_node(&siltlog.through(&proxies[0]), &[]);
-    let mut verify = Process::spawn(&mut siltlog.through(&proxies[1]).command(&["verify"]));
+    let mut node = spawn_node(&siltlog.through_proxy(&proxies[0]), &[]);
+    let mut verify = Process::spawn(&mut siltlog.through_proxy(&proxies[1]).command(&["verify"]));
 
     for (process, proxy) in [&mut node, &mut verify].into_iter().zip(&proxies) {
         // The pauses between this many tries add up to about six seconds.
-        process.wait_for("it has kept trying", |_| (proxy.injected(Fault::Refused) >= 15).then_some(()));
+        process.wait_for("it has kept trying", |_| (proxy.fault_count(Fault::Refused) >= 15).then_some(()));
     }
-    proxies.iter().for_each(Proxy::heal);
+    proxies.iter().for_each(Proxy::clear_faults);
 
     assert!(node.wait_for_line(0).starts_with("kafka listening"));
     verify.finish().success();
@@ -91,7 +92,7 @@ fn a_bucket_in_another_region_is_followed_there() {
 
     assert_eq!(siltlog.run(&["consume", "t"]).success(), "one\n");
 
-    assert_eq!(store.proxy().injected(Fault::Redirected), 1);
+    assert_eq!(store.proxy().fault_count(Fault::Redirected), 1);
 }
 
 #[test]
@@ -102,9 +103,9 @@ fn a_bucket_that_demands_an_encryption_header_and_a_checksum_gets_them() {
     let master_key = format!("key:{}", BASE64_STANDARD.encode([7; 32]));
     let minio = CustomMinio::start("drive", &[("MINIO_KMS_SECRET_KEY", &master_key)], "true");
     let proxy = Proxy::start(&minio.address);
-    let siltlog = minio.siltlog.through(&proxy);
+    let siltlog = minio.siltlog.through_proxy(&proxy);
     siltlog.run_script("mc mb --with-lock minio/bucket").success();
-    proxy.inject(Faults { demand_encryption: true, demand_checksum: true, ..Faults::default() });
+    proxy.inject(Faults { require_encryption: true, require_checksum: true, ..Faults::default() });
     siltlog.run(&["topic", "create", "t"]).assert_fails(1, "is the bucket's default");
     siltlog.run_script("mc encrypt set sse-kms key minio/bucket").success();
     let mut bytes = vec![0; 9 << 20];
@@ -117,8 +118,8 @@ fn a_bucket_that_demands_an_encryption_header_and_a_checksum_gets_them() {
     proxy.clear();
     siltlog.run(&["export", "t", "--to", "s3://bucket/lake", "--memory", "64MiB"]).success();
 
-    assert!(proxy.requests().iter().any(|request| request.multipart == Some(Multipart::Complete)));
-    assert!(proxy.injected(Fault::Denied) > 0 && proxy.injected(Fault::NoChecksum) > 0);
+    assert!(proxy.requests().iter().any(|request| request.multipart == Some(MultipartStep::Complete)));
+    assert!(proxy.fault_count(Fault::Denied) > 0 && proxy.fault_count(Fault::NoChecksum) > 0);
     assert_eq!(siltlog.run_script("mc find minio/bucket/lake --name 'part-*.parquet' | wc -l").success(), "1\n");
     siltlog.run(&["verify", "--deep"]).success();
 }
@@ -140,7 +141,8 @@ fn with_versions_the_collector_does_not_list_past_the_commits_that_it_has_delete
     siltlog.run_script(cycle).success();
 
     let requests = store.proxy().requests();
-    let listings = requests.iter().filter(|request| request.kind == Kind::List && request.query.contains("commits"));
+    let listings =
+        requests.iter().filter(|request| request.kind == RequestKind::List && request.query.contains("commits"));
     for listing in listings {
         assert!(listing.query.contains("start-after") && !listing.query.contains("0000000000"), "{listing:?}");
     }

@@ -4,7 +4,7 @@ use std::fs;
 
 use base64::prelude::*;
 use rand::prelude::*;
-use siltlog_rig::{Answer, Node, Process, Siltlog, Store, skipped_without_disks, wait_until};
+use siltlog_rig::{HttpResponse, Node, Process, Siltlog, Store, skipped_without_disks, wait_until};
 use siltlog_segment::Codec;
 
 use crate::BINARY;
@@ -67,7 +67,7 @@ fn random_value() -> Vec<u8> {
     value
 }
 
-fn produce(node: &Node) -> Answer {
+fn produce(node: &Node) -> HttpResponse {
     node.http()
         .post("/v1/topics/bulk/records", format!(r#"{{"value_base64": "{}"}}"#, BASE64_STANDARD.encode(random_value())))
 }

@@ -1,6 +1,6 @@
 //! Tests that Siltlog refuses a store that would lose or hide acknowledged records.
 
-use siltlog_rig::{Faults, Kind, Siltlog, Store, Tool, skipped_without};
+use siltlog_rig::{Faults, RequestKind, Siltlog, Store, Tool, skipped_without};
 
 use super::CustomMinio;
 use crate::BINARY;
@@ -57,9 +57,9 @@ fn a_copy_gets_the_thorough_probe_once_in_its_new_place() {
 
     siltlog.run(&["topic", "create", "u"]).assert_fails(1, "does not enforce put-if-absent");
 
-    copy.proxy().heal();
+    copy.proxy().clear_faults();
     siltlog.create_topic("u", 1);
     copy.proxy().clear();
     siltlog.create_topic("v", 1);
-    assert_eq!(copy.proxy().tally(Kind::Put).requests, 3, "two writes of the brief probe, and the commit");
+    assert_eq!(copy.proxy().totals(RequestKind::Put).requests, 3, "two writes of the brief probe, and the commit");
 }

@@ -5,15 +5,17 @@ use std::time::Duration;
 
 use rand::Rng;
 
-use super::{Kind, Request};
+use super::{Request, RequestKind};
 
 /// Draws how long a completed request takes, from its first byte to its last.
 pub(super) fn draw(request: &Request, rng: &mut impl Rng) -> Duration {
     let mebibytes = request.bytes as f64 / f64::from(1 << 20);
     let milliseconds = match (request.kind, request.status) {
-        (Kind::Head, _) | (_, Some(404)) => log_normal(10.0, 0.4, rng),
-        (Kind::Put, _) => log_normal(60.0 + 20.0 * mebibytes, 0.29, rng),
-        (Kind::Get | Kind::List | Kind::Delete, _) => log_normal(27.0, 0.62, rng) + 12.0 * mebibytes,
+        (RequestKind::Head, _) | (_, Some(404)) => log_normal(10.0, 0.4, rng),
+        (RequestKind::Put, _) => log_normal(60.0 + 20.0 * mebibytes, 0.29, rng),
+        (RequestKind::Get | RequestKind::List | RequestKind::Delete, _) => {
+            log_normal(27.0, 0.62, rng) + 12.0 * mebibytes
+        }
     };
     Duration::from_secs_f64(milliseconds / 1000.0)
 }
@@ -36,11 +38,11 @@ mod tests {
     fn draws_have_the_models_median_and_spread() {
         // The 84th percentile lies one sigma above the median.
         let cases = [
-            (Kind::Put, 200, 0, 60.0, 80.2),
-            (Kind::Put, 200, 8, 220.0, 294.0),
-            (Kind::Get, 206, 4, 75.0, 98.2),
-            (Kind::Get, 404, 0, 10.0, 14.9),
-            (Kind::Head, 200, 0, 10.0, 14.9),
+            (RequestKind::Put, 200, 0, 60.0, 80.2),
+            (RequestKind::Put, 200, 8, 220.0, 294.0),
+            (RequestKind::Get, 206, 4, 75.0, 98.2),
+            (RequestKind::Get, 404, 0, 10.0, 14.9),
+            (RequestKind::Head, 200, 0, 10.0, 14.9),
         ];
         let mut rng = StdRng::seed_from_u64(1);
         for (kind, status, mebibytes, p50_ms, p84_ms) in cases {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use hyper::HeaderMap;
 use rand::Rng;
 
-use super::{Kind, Multipart, Request};
+use super::{MultipartStep, Request, RequestKind};
 
 const COPY_SOURCE: &str = "x-amz-copy-source";
 
@@ -40,9 +40,9 @@ pub struct Faults {
     /// A key that was once read as absent meets [`Fault::StaleNotFound`] from then on.
     pub cache_absence: bool,
     /// A new object without an encryption header meets [`Fault::Denied`], as under a bucket policy that requires one.
-    pub demand_encryption: bool,
+    pub require_encryption: bool,
     /// An upload without a checksum meets [`Fault::NoChecksum`], as under Object Lock.
-    pub demand_checksum: bool,
+    pub require_checksum: bool,
     /// A request that is signed for another region meets [`Fault::Redirected`].
     pub region: Option<&'static str>,
 }
@@ -76,7 +76,7 @@ pub enum Fault {
     /// A copy gets 200 with no body, and is not made.
     CopyLost,
     /// The read gets 404, whether or not the object exists.
-    Stale,
+    StaleNotFound,
     /// The upload gets the response that a bucket with Object Lock gives when there is no checksum.
     NoChecksum,
     /// The request gets 301, with the bucket's region.
@@ -105,16 +105,16 @@ impl Faults {
         if self.region.is_some_and(|region| !signature.contains(&format!("/{region}/s3/"))) {
             return Some(Fault::Redirected);
         }
-        let is_single_put = request.kind == Kind::Put && request.query.is_empty();
-        let creates = is_single_put || request.multipart == Some(Multipart::Begin);
-        if self.demand_encryption && creates && !headers.contains_key("x-amz-server-side-encryption") {
+        let is_single_put = request.kind == RequestKind::Put && request.query.is_empty();
+        let creates = is_single_put || request.multipart == Some(MultipartStep::Begin);
+        if self.require_encryption && creates && !headers.contains_key("x-amz-server-side-encryption") {
             return Some(Fault::Denied);
         }
         let uploads =
-            (is_single_put && !headers.contains_key(COPY_SOURCE)) || request.multipart == Some(Multipart::Part);
+            (is_single_put && !headers.contains_key(COPY_SOURCE)) || request.multipart == Some(MultipartStep::Part);
         let has_checksum =
             headers.keys().any(|name| name == "content-md5" || name.as_str().starts_with("x-amz-checksum-"));
-        (self.demand_checksum && uploads && !has_checksum).then_some(Fault::NoChecksum)
+        (self.require_checksum && uploads && !has_checksum).then_some(Fault::NoChecksum)
     }
 
     /// Decides which fault, if any, a request meets.
@@ -131,7 +131,7 @@ impl Faults {
         if self.expired {
             return Some(Fault::Expired);
         }
-        if self.deny || (self.deny_writes && matches!(request.kind, Kind::Put | Kind::Delete)) {
+        if self.deny || (self.deny_writes && matches!(request.kind, RequestKind::Put | RequestKind::Delete)) {
             return Some(Fault::Denied);
         }
         if self.slow_down || (self.refuse_later_pages && request.query.contains("continuation-token")) {
@@ -140,9 +140,10 @@ impl Faults {
         if let Some(fault) = self.unmet_requirement(request, headers) {
             return Some(fault);
         }
-        if request.kind != Kind::Put {
-            let is_read = matches!(request.kind, Kind::Get | Kind::Head);
-            return (self.cache_absence && is_read && history.absent.contains(&request.key)).then_some(Fault::Stale);
+        if request.kind != RequestKind::Put {
+            let is_read = matches!(request.kind, RequestKind::Get | RequestKind::Head);
+            return (self.cache_absence && is_read && history.absent.contains(&request.key))
+                .then_some(Fault::StaleNotFound);
         }
         if self.lose_copies > 0.0 && headers.contains_key(COPY_SOURCE) && rng.random_bool(self.lose_copies) {
             return Some(Fault::CopyLost);

@@ -13,7 +13,7 @@ pub use fault::{Fault, Faults};
 use parking_lot::Mutex;
 use rand::SeedableRng;
 use rand::rngs::StdRng;
-pub use request::{Kind, Multipart, Request, Tally};
+pub use request::{MultipartStep, Request, RequestKind, RequestTotals};
 use tokio::net::TcpListener;
 use tokio::task::JoinHandle;
 
@@ -76,7 +76,7 @@ impl Proxy {
         self.state.lock().faults = faults;
     }
 
-    pub fn heal(&self) {
+    pub fn clear_faults(&self) {
         self.inject(Faults::default());
     }
 
@@ -85,12 +85,12 @@ impl Proxy {
         self.state.lock().requests.clone()
     }
 
-    pub fn tally(&self, kind: Kind) -> Tally {
+    pub fn totals(&self, kind: RequestKind) -> RequestTotals {
         self.state.lock().requests.iter().filter(|request| request.kind == kind).collect()
     }
 
     /// How many of [`Self::requests`] met `fault`.
-    pub fn injected(&self, fault: Fault) -> usize {
+    pub fn fault_count(&self, fault: Fault) -> usize {
         self.state.lock().requests.iter().filter(|request| request.fault == Some(fault)).count()
     }
 

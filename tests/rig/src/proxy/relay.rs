@@ -21,7 +21,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
 use super::request::content_length;
-use super::{Fault, Kind, Request, State, delay};
+use super::{Fault, Request, RequestKind, State, delay};
 use crate::minio::{self, PREFIX};
 
 type Inbound = hyper::Request<Incoming>;
@@ -76,7 +76,7 @@ impl Relay {
         let result = self.respond(&request, Inbound::from_parts(head, body)).await;
         if let Ok(response) = &result {
             request.status = Some(response.status().as_u16());
-            if matches!(request.kind, Kind::Get | Kind::List) && response.status().is_success() {
+            if matches!(request.kind, RequestKind::Get | RequestKind::List) && response.status().is_success() {
                 request.bytes = content_length(response.headers());
             }
         }
@@ -108,7 +108,7 @@ impl Relay {
             Some(Fault::Denied) => refuse(inbound, 403, "AccessDenied").await,
             Some(Fault::Expired) => refuse(inbound, 400, "ExpiredToken").await,
             Some(Fault::CopyLost) => Ok(Response::default()),
-            Some(Fault::Stale) => refuse(inbound, 404, "NoSuchKey").await,
+            Some(Fault::StaleNotFound) => refuse(inbound, 404, "NoSuchKey").await,
             Some(Fault::NoChecksum) => {
                 let message = "Content-MD5 OR x-amz-checksum- HTTP header is required with Object Lock parameters";
                 refuse_with_message(inbound, 400, "InvalidRequest", message).await

@@ -10,7 +10,7 @@ use crate::minio::{BUCKET, PREFIX};
 /// One request that has passed through the proxy.
 #[derive(Clone, Debug)]
 pub struct Request {
-    pub kind: Kind,
+    pub kind: RequestKind,
     /// The key relative to the store, as in `segments/…`. It is empty for a listing or a bulk delete.
     pub key: String,
     /// The query string as it was sent, without the `?`.
@@ -20,7 +20,7 @@ pub struct Request {
     pub if_none_match: bool,
     /// The `x-amz-storage-class` header. Of a multipart upload's requests only the first carries it.
     pub storage_class: Option<String>,
-    pub multipart: Option<Multipart>,
+    pub multipart: Option<MultipartStep>,
     /// The response's status, or `None` if the connection was closed instead.
     pub status: Option<u16>,
     /// The size of a PUT's body, or of the response to a GET or a listing.
@@ -30,7 +30,7 @@ pub struct Request {
 
 /// The method, as S3 bills it. Every step of a multipart upload is a PUT.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum RequestKind {
     Put,
     Get,
     Head,
@@ -38,13 +38,13 @@ pub enum Kind {
     Delete,
 }
 
-impl Kind {
+impl RequestKind {
     pub const ALL: [Self; 5] = [Self::Put, Self::Get, Self::Head, Self::List, Self::Delete];
 }
 
 /// A step of a multipart upload.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Multipart {
+pub enum MultipartStep {
     Begin,
     Part,
     Complete,
@@ -57,20 +57,20 @@ impl Request {
         let has =
             |name| head.uri.query().is_some_and(|q| q.split('&').any(|pair| pair.split('=').next() == Some(name)));
         let multipart = match head.method {
-            Method::POST if has("uploads") => Some(Multipart::Begin),
-            Method::PUT if has("partNumber") => Some(Multipart::Part),
-            Method::POST if has("uploadId") => Some(Multipart::Complete),
-            Method::DELETE if has("uploadId") => Some(Multipart::Abort),
+            Method::POST if has("uploads") => Some(MultipartStep::Begin),
+            Method::PUT if has("partNumber") => Some(MultipartStep::Part),
+            Method::POST if has("uploadId") => Some(MultipartStep::Complete),
+            Method::DELETE if has("uploadId") => Some(MultipartStep::Abort),
             _ => None,
         };
         let kind = match head.method {
-            _ if multipart.is_some() => Kind::Put,
-            Method::GET if has("list-type") => Kind::List,
-            Method::GET => Kind::Get,
-            Method::HEAD => Kind::Head,
-            Method::DELETE => Kind::Delete,
-            Method::POST if has("delete") => Kind::Delete,
-            _ => Kind::Put,
+            _ if multipart.is_some() => RequestKind::Put,
+            Method::GET if has("list-type") => RequestKind::List,
+            Method::GET => RequestKind::Get,
+            Method::HEAD => RequestKind::Head,
+            Method::DELETE => RequestKind::Delete,
+            Method::POST if has("delete") => RequestKind::Delete,
+            _ => RequestKind::Put,
         };
         let header = |name: &str| head.headers.get(name)?.to_str().ok();
         let range = header("range").and_then(|range| range.strip_prefix("bytes="));
@@ -83,7 +83,7 @@ impl Request {
             storage_class: header("x-amz-storage-class").map(str::to_owned),
             multipart,
             status: None,
-            bytes: if kind == Kind::Put { content_length(&head.headers) } else { 0 },
+            bytes: if kind == RequestKind::Put { content_length(&head.headers) } else { 0 },
             fault: None,
         }
     }
@@ -95,12 +95,12 @@ pub(super) fn content_length(headers: &HeaderMap) -> u64 {
 
 /// A number of requests, and the sum of their [`Request::bytes`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Tally {
+pub struct RequestTotals {
     pub requests: u64,
     pub bytes: u64,
 }
 
-impl<'a> FromIterator<&'a Request> for Tally {
+impl<'a> FromIterator<&'a Request> for RequestTotals {
     fn from_iter<I: IntoIterator<Item = &'a Request>>(requests: I) -> Self {
         let add = |sum: Self, request: &Request| Self { requests: sum.requests + 1, bytes: sum.bytes + request.bytes };
         requests.into_iter().fold(Self::default(), add)

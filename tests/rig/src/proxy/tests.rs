@@ -3,7 +3,7 @@
 use object_store::path::Path;
 use object_store::{Attribute, Attributes, Error, ObjectStore, ObjectStoreExt, PutMode, PutResult};
 
-use super::{Faults, Kind, Multipart, Tally};
+use super::{Faults, MultipartStep, RequestKind, RequestTotals};
 use crate::{RUNTIME, Store, Tool, skipped_without};
 
 fn create(store: &Store, key: &str, text: &'static str) -> Result<PutResult, Error> {
@@ -28,11 +28,11 @@ fn signed_requests_pass_through_and_are_counted_by_kind() {
     });
 
     let requests = store.proxy().requests();
-    assert_eq!(requests.iter().map(|request| request.kind).collect::<Vec<_>>(), Kind::ALL);
+    assert_eq!(requests.iter().map(|request| request.kind).collect::<Vec<_>>(), RequestKind::ALL);
     let get = &requests[1];
     assert_eq!((get.key.as_str(), get.range.as_deref(), get.status), ("segments/a", Some("10-13"), Some(206)));
-    assert_eq!(store.proxy().tally(Kind::Put), Tally { requests: 1, bytes: 3 << 20 });
-    assert_eq!(store.proxy().tally(Kind::Get), Tally { requests: 1, bytes: 4 });
+    assert_eq!(store.proxy().totals(RequestKind::Put), RequestTotals { requests: 1, bytes: 3 << 20 });
+    assert_eq!(store.proxy().totals(RequestKind::Get), RequestTotals { requests: 1, bytes: 4 });
 }
 
 #[test]
@@ -56,10 +56,13 @@ fn a_multipart_upload_counts_as_puts_and_is_unfinished_until_completed_or_aborte
     assert_eq!(store.sizes(""), [("kept".to_owned(), (5 << 20) + 3)].into());
     let requests = store.proxy().requests();
     let steps: Vec<_> = requests.iter().map(|request| request.multipart.unwrap()).collect();
-    let (begin, part) = (Multipart::Begin, Multipart::Part);
-    assert_eq!(steps, [begin, part, part, begin, Multipart::Complete, Multipart::Abort]);
+    let (begin, part) = (MultipartStep::Begin, MultipartStep::Part);
+    assert_eq!(steps, [begin, part, part, begin, MultipartStep::Complete, MultipartStep::Abort]);
     assert_eq!((requests[0].key.as_str(), requests[0].storage_class.as_deref()), ("kept", Some("REDUCED_REDUNDANCY")));
-    assert_eq!((requests[1].bytes, requests[2].bytes, store.proxy().tally(Kind::Put).requests), (5 << 20, 3, 6));
+    assert_eq!(
+        (requests[1].bytes, requests[2].bytes, store.proxy().totals(RequestKind::Put).requests),
+        (5 << 20, 3, 6)
+    );
 }
 
 #[test]

@@ -8,7 +8,7 @@ use super::super::offsets::Sender;
 use super::super::{TIMEOUT_MS, classic};
 use crate::differential::generator::Generator;
 use crate::differential::harness::{Harness, ScenarioResult};
-use crate::groups::{Seat, commit};
+use crate::groups::{GroupMember, commit};
 use crate::wire::{name, text};
 
 fn leave(g: &Generator<'_>, id: &str) -> LeaveGroupRequest {
@@ -79,13 +79,13 @@ pub fn a_member_commits_from_before_it_joined_again(harness: &mut Harness<'_>) -
         joining_heartbeat(g, "m1", None).with_subscribed_topic_names(Some(vec![g.prefixed("a").into(), name("other")]))
     })?;
     harness.call(|g| message!(g, ConsumerGroupDescribeRequest { group_ids: vec![g.prefixed("g").into()] }))?;
-    let member_identity = Seat(text("m1"), joined.member_epoch);
+    let member_identity = GroupMember(text("m1"), joined.member_epoch);
     harness.call_in(9.., |g| commit(&g.prefixed("g"), Some(&member_identity), &g.prefixed("a"), 0)).map(drop)
 }
 
 pub fn a_member_commits_as_another_instance(harness: &mut Harness<'_>) -> ScenarioResult {
     harness.create_topics(&[("a", 1, &[])])?;
-    let member_identity = Seat(text("m1"), harness.call(|g| joining_heartbeat(g, "m1", None))?.1.member_epoch);
+    let member_identity = GroupMember(text("m1"), harness.call(|g| joining_heartbeat(g, "m1", None))?.1.member_epoch);
     harness.call_in(9.., |g| commit(&g.prefixed("g"), Some(&member_identity), &g.prefixed("a"), -1))?;
     harness.call_in(2..8, |g| message!(g, OffsetFetchRequest { group_id: g.prefixed("g").into(), topics: None }))?;
     harness.tag = Some("in a group of KIP-848");

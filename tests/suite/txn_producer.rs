@@ -28,7 +28,7 @@ pub const PROTOCOLS: [Protocol; 2] = [Protocol::Old, Protocol::Kip890];
 /// A producer that writes to partition 0 of its topics. A clone keeps the epoch and sequence numbers that the producer
 /// had at that moment, so a test can use it to send a late or repeated request.
 #[derive(Debug, Clone)]
-pub struct Transactor {
+pub struct TxnProducer {
     pub id: String,
     pub protocol: Protocol,
     pub producer_id: i64,
@@ -37,19 +37,19 @@ pub struct Transactor {
     acknowledged_topics: Vec<String>,
 }
 
-pub fn init(id: &str, timeout_ms: i32) -> InitProducerIdRequest {
+pub fn init_producer_id_request(id: &str, timeout_ms: i32) -> InitProducerIdRequest {
     InitProducerIdRequest::default()
         .with_transactional_id(Some(text(id).into()))
         .with_transaction_timeout_ms(timeout_ms)
 }
 
-impl Transactor {
+impl TxnProducer {
     pub fn start(wire: &mut Wire, id: &str, protocol: Protocol) -> Self {
         Self::start_with_timeout(wire, id, protocol, 600_000)
     }
 
     pub fn start_with_timeout(wire: &mut Wire, id: &str, protocol: Protocol, timeout_ms: i32) -> Self {
-        let response = wire.call(&init(id, timeout_ms), 5);
+        let response = wire.call(&init_producer_id_request(id, timeout_ms), 5);
         assert_eq!(response.error_code, 0);
         Self {
             id: id.into(),
@@ -63,7 +63,9 @@ impl Transactor {
     /// Bumps the epoch with InitProducerId, as a client does to recover from an abortable error. Returns the error
     /// code.
     pub fn restart(&mut self, wire: &mut Wire) -> i16 {
-        let request = init(&self.id, 600_000).with_producer_id(self.producer_id.into()).with_producer_epoch(self.epoch);
+        let request = init_producer_id_request(&self.id, 600_000)
+            .with_producer_id(self.producer_id.into())
+            .with_producer_epoch(self.epoch);
         let response = wire.call(&request, 5);
         if response.error_code == 0 {
             self.begin_epoch(response.producer_id.0, response.producer_epoch);
@@ -71,7 +73,7 @@ impl Transactor {
         response.error_code
     }
 
-    pub fn add_partition(&self, topic: &str) -> AddPartitionsToTxnRequest {
+    pub fn add_partition_request(&self, topic: &str) -> AddPartitionsToTxnRequest {
         AddPartitionsToTxnRequest::default()
             .with_v3_and_below_transactional_id(text(&self.id).into())
             .with_v3_and_below_producer_id(self.producer_id.into())
@@ -81,7 +83,7 @@ impl Transactor {
             ])
     }
 
-    pub fn add_group(&self, group: &str) -> AddOffsetsToTxnRequest {
+    pub fn add_offsets_request(&self, group: &str) -> AddOffsetsToTxnRequest {
         AddOffsetsToTxnRequest::default()
             .with_transactional_id(text(&self.id).into())
             .with_producer_id(self.producer_id.into())
@@ -89,7 +91,7 @@ impl Transactor {
             .with_group_id(text(group).into())
     }
 
-    pub fn offset(&self, group: &str, topic: &str, offset: i64) -> TxnOffsetCommitRequest {
+    pub fn offset_commit_request(&self, group: &str, topic: &str, offset: i64) -> TxnOffsetCommitRequest {
         let partitions = vec![TxnOffsetCommitRequestPartition::default().with_committed_offset(offset)];
         TxnOffsetCommitRequest::default()
             .with_transactional_id(text(&self.id).into())
@@ -101,7 +103,7 @@ impl Transactor {
             ])
     }
 
-    pub fn ending(&self, commits: bool) -> EndTxnRequest {
+    pub fn end_txn_request(&self, commits: bool) -> EndTxnRequest {
         EndTxnRequest::default()
             .with_transactional_id(text(&self.id).into())
             .with_producer_id(self.producer_id.into())
@@ -143,7 +145,7 @@ impl Transactor {
     /// accepted.
     pub fn send(&mut self, wire: &mut Wire, topic: &str, record: &str) {
         if self.protocol == Protocol::Old {
-            let added = wire.call(&self.add_partition(topic), 3).results_by_topic_v3_and_below;
+            let added = wire.call(&self.add_partition_request(topic), 3).results_by_topic_v3_and_below;
             assert_eq!(added[0].results_by_partition[0].partition_error_code, 0);
         }
         assert_eq!(self.produce(wire, topic, record), 0);
@@ -152,14 +154,18 @@ impl Transactor {
     /// Adds the group to the transaction if the protocol requires it, and commits an offset within the transaction.
     pub fn send_offset(&self, wire: &mut Wire, group: &str, topic: &str, offset: i64) {
         if self.protocol == Protocol::Old {
-            assert_eq!(wire.call(&self.add_group(group), 3).error_code, 0);
+            assert_eq!(wire.call(&self.add_offsets_request(group), 3).error_code, 0);
         }
-        assert_eq!(wire.call(&self.offset(group, topic, offset), self.version()).topics[0].partitions[0].error_code, 0);
+        assert_eq!(
+            wire.call(&self.offset_commit_request(group, topic, offset), self.version()).topics[0].partitions[0]
+                .error_code,
+            0
+        );
     }
 
     /// Commits or aborts the open transaction. Returns the error code.
     pub fn end(&mut self, wire: &mut Wire, commits: bool) -> i16 {
-        let response = wire.call(&self.ending(commits), self.version());
+        let response = wire.call(&self.end_txn_request(commits), self.version());
         if response.error_code == 0 && self.protocol == Protocol::Kip890 {
             self.begin_epoch(response.producer_id.0, response.producer_epoch);
         }
@@ -219,7 +225,7 @@ impl Wire {
     }
 
     /// Fetches a group's offset with `require_stable`, as a consumer does. Returns the error code and the offset.
-    pub fn stable_offset_of(&mut self, group: &str, topic: &str) -> (i16, i64) {
+    pub fn stable_group_offset(&mut self, group: &str, topic: &str) -> (i16, i64) {
         let topic_request = OffsetFetchRequestTopic::default().with_name(name(topic)).with_partition_indexes(vec![0]);
         let request =
             OffsetFetchRequest::default().with_group_id(text(group).into()).with_topics(Some(vec![topic_request]));
@@ -228,7 +234,7 @@ impl Wire {
     }
 
     /// Returns the state that DescribeTransactions reports for a transactional id, such as `Ongoing`.
-    pub fn stage_of(&mut self, id: &str) -> String {
+    pub fn transaction_state(&mut self, id: &str) -> String {
         let request = DescribeTransactionsRequest::default().with_transactional_ids(vec![text(id).into()]);
         self.call(&request, 0).transaction_states[0].transaction_state.to_string()
     }
