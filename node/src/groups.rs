@@ -40,7 +40,8 @@ pub enum GroupRoute {
 const FORWARD_TIMEOUT: Duration = Duration::from_secs(15);
 
 impl Node {
-    /// `closing` is cancelled once the client's connection is closing.
+    /// Chooses the node that runs a request about `group`. `closing` is cancelled once the client's connection is
+    /// closing.
     pub fn route_group_request(&self, group: &str, kind: GroupRequestKind, closing: &CancellationToken) -> GroupRoute {
         match (kind, self.manifest.snapshot().coordinator(group)) {
             // The client may have gone on to commit later offsets over another connection.
@@ -66,7 +67,8 @@ impl Node {
         closing: &CancellationToken,
     ) -> Option<Vec<Bytes>> {
         let mut states = self.manifest.subscribe();
-        let has_moved = |state: &Arc<State>| state.coordinator(group).is_none_or(|now| now.id != coordinator.id);
+        let has_moved =
+            |state: &Arc<State>| state.coordinator(group).is_none_or(|current| current.id != coordinator.id);
         let moved = async { drop(states.wait_for(has_moved).await) };
         let waits_for_members = kind == GroupRequestKind::Rebalance;
         let answer = tokio::select! {

@@ -7,6 +7,7 @@
 //! - `transactions.rs` keeps a delayed request out of its producer's next transaction.
 //! - `handover/` keeps a producer's records in order when a partition moves to another writer.
 //! - `groups.rs` decides which node runs a request about a group.
+//! - `offsets.rs` keeps a look-up by time within what its consumer may read.
 //! - `lifecycle.rs` and `shutdown.rs` have the order in which a node starts and stops.
 //!
 //! Invariant: nothing here knows a socket or a client's wire protocol, so the simulation runs the same nodes as
@@ -17,6 +18,7 @@ mod groups;
 mod handover;
 mod lifecycle;
 mod node;
+mod offsets;
 mod pause;
 mod peers;
 mod shutdown;

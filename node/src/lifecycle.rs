@@ -17,6 +17,7 @@ use crate::node::Node;
 use crate::pause::PauseDetector;
 use crate::shutdown::Shutdown;
 
+/// Everything that a node is built from, apart from its manifest.
 pub struct NodeOptions {
     /// How the other nodes, and through them clients, will know this node.
     pub me: NodeInfo,
@@ -34,7 +35,7 @@ pub struct NodeOptions {
     pub groups: GroupOptions,
 }
 
-/// This is shorter than the 30 s after which Kafka's admin clients give up.
+/// How long an admin operation may take. It is shorter than the 30 s after which Kafka's admin clients give up.
 const ADMIN_TIMEOUT: Duration = Duration::from_secs(25);
 /// The longest wait to join the cluster or to leave it. A node works without either, and the others find out by themselves.
 const MEMBERSHIP_TIMEOUT: Duration = Duration::from_secs(5);
@@ -51,11 +52,11 @@ impl Node {
         let (cluster, joined) = Cluster::join(manifest.clone(), cluster_options);
         // The reader caches what the writer uploads, so a consumer at the end of the log needs no GET.
         let cache = reader.clone();
-        let offer = move |block: FreshBlock<'_>| {
+        let cache_block = move |block: FreshBlock<'_>| {
             cache.cache_written_block(block.segment, block.position, block.info, block.bytes)
         };
         let writer_options = WriterOptions {
-            block_observer: Some(Box::new(offer)),
+            block_observer: Some(Box::new(cache_block)),
             ..WriterOptions::new(flush_interval, options.writer_bytes)
         };
         let node = Self {

@@ -8,8 +8,8 @@ use siltlog_cluster::protocol::PeerApi;
 use siltlog_cluster::{Cluster, Network, PeerError};
 use siltlog_groups::GroupCoordinator;
 use siltlog_manifest::{Manifest, ManifestError};
-use siltlog_metadata::NodeInfo;
 use siltlog_metadata::access::{Authorizer, Principal};
+use siltlog_metadata::{NodeInfo, State};
 use siltlog_reader::Reader;
 use siltlog_writer::Writer;
 
@@ -49,6 +49,13 @@ impl Node {
             authorizer if authorizer.is_unlimited() || is_enough(&authorizer) => Ok(authorizer),
             _ => Ok(principal.authorizer(&*self.manifest.sync().await?)),
         }
+    }
+
+    /// Returns the state that this node knows if that `is_enough`, and otherwise the head. A request must not be refused for
+    /// a topic or a partition that only a stale state lacks.
+    pub async fn state_or_head(&self, is_enough: impl FnOnce(&State) -> bool) -> Result<Arc<State>, ManifestError> {
+        let state = self.manifest.snapshot();
+        if is_enough(&state) { Ok(state) } else { self.manifest.sync().await }
     }
 
     /// A moment before the arrival of the request that has just woken the calling task.

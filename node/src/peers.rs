@@ -7,7 +7,7 @@ use siltlog_cluster::protocol::PeerApi;
 use crate::node::Node;
 
 impl Node {
-    /// After an error the caller gets no answer, and so cannot tell what was done.
+    /// Answers one call from another node. After an error that node gets no answer, and so cannot tell what was done.
     ///
     /// Two APIs are not answered here. Forwarded group requests are in Kafka's wire protocol, and relayed fetches read
     /// ahead for one connection, so the front end answers those itself.

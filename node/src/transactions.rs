@@ -30,7 +30,7 @@ struct OpenTransaction {
     began_in: Slot,
 }
 
-/// This is well within the 30 s after which clients give up on a request.
+/// How long an operation may take. It is well within the 30 s after which clients give up on a request.
 const OPERATION_TIMEOUT: Duration = Duration::from_secs(10);
 /// A client that waits for its answers does not give up on a Produce request, and go on to another transaction, this soon
 /// after the request's arrival bound.
@@ -56,13 +56,15 @@ impl TransactionTracker {
         let is_addition = matches!(operation.action, TxnAction::AddPartitions(_) | TxnAction::AddGroup(_));
         let ends_transaction = matches!(operation.action, TxnAction::End(_) | TxnAction::Init(_));
         let is_unfenced_end = matches!(operation.action, TxnAction::End(end) if !end.bumps_epoch);
-        let meant = self.0.lock().take_if(|_| ends_transaction).filter(|_| is_unfenced_end);
+        let added_to = self.0.lock().take_if(|_| ends_transaction).filter(|_| is_unfenced_end);
         // An EndTxn may have been slow to get here while its client went on over another connection. It is refused if a
         // later transaction is open than the one that this connection added to. If it was meant for that one after all,
         // the client sends it again.
         let is_for_earlier = |state: &State| {
-            let both = meant.zip(OpenTransaction::find(state, id));
-            both.is_some_and(|(meant, open)| meant.producer_id == open.producer_id && meant.began_in != open.began_in)
+            let both = added_to.zip(OpenTransaction::find(state, id));
+            both.is_some_and(|(added_to, open)| {
+                added_to.producer_id == open.producer_id && added_to.began_in != open.began_in
+            })
         };
         let is_awaited = |state: &State| is_connected() && !is_for_earlier(state);
         let submit = |request| node.submit_transaction(request);
@@ -78,9 +80,9 @@ impl ArrivalBound {
     /// Ties the batches of a Produce request that arrived after this bound to the transaction that was open then. With
     /// `adds_partitions` (KIP-890) a batch adds its own partition to the transaction, and its epoch says which that is.
     pub fn transaction_context(self, transactional_id: &str, adds_partitions: bool) -> TxnContext<'_> {
-        let enlistment =
+        let verification =
             if adds_partitions { TxnVerification::Joins } else { TxnVerification::Added { seen: self.seen } };
-        TxnContext { id: transactional_id, verification: enlistment, assume_current_until: self.at + MIN_CLIENT_WAIT }
+        TxnContext { id: transactional_id, verification, assume_current_until: self.at + MIN_CLIENT_WAIT }
     }
 }
 

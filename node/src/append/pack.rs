@@ -40,13 +40,13 @@ impl Partitioner {
         config: &TopicConfig,
         now_ms: i64,
     ) -> Result<(Vec<u32>, BatchPacker), R::Error> {
-        let (mut partitions, mut packing) = (Vec::new(), BatchPacker::default());
+        let (mut partitions, mut packer) = (Vec::new(), BatchPacker::default());
         records.for_each(now_ms, |chosen, record| {
             check_record(config, record, now_ms)?;
             let partition = self.partition(chosen, record.key)?;
             partitions.push(partition);
-            Ok(packing.push(config, partition, record)?)
+            Ok(packer.push(config, partition, record)?)
         })?;
-        Ok((partitions, packing))
+        Ok((partitions, packer))
     }
 }

@@ -11,16 +11,18 @@ use tokio::time::Instant;
 
 use super::key::RequestKey;
 
+/// A request to store records in one topic, all of them or none.
 pub struct AppendRequest<R> {
     pub topic: String,
     /// If this is set, only the topic with this id may take the records, and no topic is created.
     pub topic_id: Option<String>,
-    /// A missing topic may be created.
+    /// Whether a missing topic may be created.
     pub auto_create: bool,
     pub records: R,
     pub key: Option<RequestKey>,
     /// When the request began to arrive. Any pause of this node after that counts against the life of its key.
     pub arrived_ms: i64,
+    /// When the request stops waiting for the store.
     pub deadline: Instant,
 }
 
@@ -52,14 +54,17 @@ pub trait AppendClient<E> {
     /// A state that holds everything committed before this call.
     async fn head(&self) -> Result<Arc<State>, E>;
 
-    /// Takes room for the request from the writer's budget.
+    /// Takes the request's memory from the writer's budget.
     async fn take_memory(&mut self) -> Result<Grant, E>;
 
-    /// This is called before the records are stored, since afterwards the client cannot be told to try again.
+    /// Reserves the memory for the response. This is called before the records are stored, since afterwards the client
+    /// cannot be told to try again.
     async fn reserve_response(&self, record_count: usize) -> Result<Self::ResponsePermit, E>;
 
+    /// Fails unless the client may write to the topic.
     async fn check_write(&self, topic: &str) -> Result<(), E>;
 
+    /// Fails unless the client may create the topic.
     async fn check_create(&self, topic: &str) -> Result<(), E>;
 }
 
@@ -74,7 +79,7 @@ pub struct StoredRecords<P> {
     pub response_permit: P,
 }
 
-/// This request stored nothing, unless the error is [`AppendError::OutcomeUnknown`].
+/// Why an atomic append failed. The request stored nothing, unless the error is [`AppendError::OutcomeUnknown`].
 #[derive(Debug)]
 pub enum AppendRequestError {
     NoSuchTopic(String),

@@ -57,7 +57,7 @@ impl<R: RecordSource, C: AppendClient<R::Error>> Appender<'_, R, C> {
             let memory = self.client.take_memory().await?;
             // The body may have taken any time to arrive, and the right may have been revoked meanwhile.
             self.client.check_write(&self.request.topic).await?;
-            let dated = key.map(|ticket| DatedIdempotencyKey { key: ticket, arrived_ms });
+            let dated = key.map(|key| DatedIdempotencyKey { key, arrived_ms });
             match self.node.writer.append_atomic(batches, dated, memory, sleep_until(deadline)).await {
                 Ok(first_offsets) => {
                     return Ok(StoredRecords { partitions, first_offsets, stored_bytes, response_permit });
@@ -103,8 +103,8 @@ impl<R: RecordSource, C: AppendClient<R::Error>> Appender<'_, R, C> {
         }
         let (partitioner, now_ms) = (self.partitioner(topic.partition_count()), self.node.manifest.host().now_ms());
         let pack = move || {
-            let (partitions, packing) = partitioner.pack(&request.records, &topic.config, now_ms)?;
-            let batches = AtomicAppend::new(&topic, packing.finish().collect(), now_ms);
+            let (partitions, packer) = partitioner.pack(&request.records, &topic.config, now_ms)?;
+            let batches = AtomicAppend::new(&topic, packer.finish().collect(), now_ms);
             Ok(Plan::Store { partitions, batches: batches.map_err(AppendRequestError::Append)?, key })
         };
         self.client.offload(pack).await

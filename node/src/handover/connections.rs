@@ -17,9 +17,10 @@ use tokio::time::{Instant, sleep};
 pub(crate) struct ProducerConnections {
     /// The map is ordered by a key's `producer_topic`, and then by the connection's number.
     by_producer_topic: Mutex<BTreeMap<(u64, u64), Arc<ConnectionState>>>,
-    count: AtomicU64,
+    /// The number that the next connection gets.
+    next_number: AtomicU64,
     /// Limits the handovers that are asked for at once, since each takes a socket to every other writer.
-    pub(super) calls: Semaphore,
+    pub(super) call_permits: Semaphore,
 }
 
 /// The handle through which a connection reports what it has read. The node forgets the connection when this is dropped.
@@ -52,6 +53,7 @@ pub(super) struct FirstBatch {
     pub topic: TopicRef,
 }
 
+/// What a connection shares with the handovers that ask about it.
 struct ConnectionState {
     number: u64,
     /// Makes an idle connection look at its socket again.
@@ -59,6 +61,7 @@ struct ConnectionState {
     progress: Mutex<Progress>,
 }
 
+/// How far a connection has got with reading and answering its requests.
 #[derive(Default)]
 struct Progress {
     /// For each key, the number of the last request that had it.
@@ -67,7 +70,7 @@ struct Progress {
     last_request: u64,
     /// Every Produce request up to this one has its final outcome.
     answered: u64,
-    /// One for each request that waits for a handover, in order.
+    /// The handovers that the connection's requests wait for, one for each such request, in order.
     waiting: VecDeque<PendingHandover>,
     /// How often the socket has been found empty.
     idle_count: u64,
@@ -80,7 +83,8 @@ struct Progress {
 const MAX_CALLS: usize = 32;
 /// A connection that has carried more keys than this forgets them, and asks for their handovers again.
 const MAX_KEYS: usize = 20_000;
-/// More than the kernels at both ends buffer, so a connection that has read this much has read all that had been sent.
+/// This is more than the kernels at both ends buffer. So a connection that has read this much since a handover began
+/// has read all that had been sent before it.
 const SOCKET_BYTES: u64 = 16 << 20;
 /// How long a connection that has not carried a key may take to show that its first batch with the key is not in its socket.
 /// It may be waiting for a handover of its own, with no room to read on.
@@ -92,13 +96,17 @@ const MAX_POLL_INTERVAL: Duration = Duration::from_millis(16);
 
 impl Default for ProducerConnections {
     fn default() -> Self {
-        Self { by_producer_topic: Mutex::default(), count: AtomicU64::new(0), calls: Semaphore::new(MAX_CALLS) }
+        Self {
+            by_producer_topic: Mutex::default(),
+            next_number: AtomicU64::new(0),
+            call_permits: Semaphore::new(MAX_CALLS),
+        }
     }
 }
 
 impl ProducerConnections {
     pub fn track(self: &Arc<Self>) -> ProducerConnection {
-        let (number, progress) = (self.count.fetch_add(1, Relaxed), Mutex::default());
+        let (number, progress) = (self.next_number.fetch_add(1, Relaxed), Mutex::default());
         ProducerConnection {
             all: self.clone(),
             connection: Arc::new(ConnectionState { number, recheck: Notify::new(), progress }),
@@ -108,7 +116,7 @@ impl ProducerConnections {
     /// Waits until the batches that have arrived under `keys` are answered. Returns whether any has to be sent again, and
     /// could be overtaken by one that reached another writer after `arrived_after`.
     pub(super) async fn hand_over(&self, keys: &[ProducerPartition], arrived_after: Instant) -> bool {
-        // The runtime gets a turn to notice what has arrived, in case this process has only just been woken.
+        // The sleep lets the runtime notice what has arrived, in case this process has only just been woken.
         sleep(POLL_INTERVAL).await;
         let mut found = BTreeMap::new();
         for prefix in BTreeSet::from_iter(keys.iter().map(|key| key.producer_topic)) {
@@ -129,28 +137,28 @@ impl ConnectionState {
         // A connection that seems idle may have been woken by a request, and on a busy machine not run for a long time.
         // So it has to find its socket empty once more.
         let (began_at, (idle_count, read_bytes)) =
-            (Instant::now(), self.with(|progress| (progress.idle_count, progress.read_bytes)));
+            (Instant::now(), self.with_progress(|progress| (progress.idle_count, progress.read_bytes)));
         self.recheck.notify_one();
-        self.until(|progress| {
+        self.wait_until(|progress| {
             let has_caught_up = progress.is_finished
                 || progress.idle_count > idle_count
                 || progress.read_bytes > read_bytes + SOCKET_BYTES;
             has_caught_up || (began_at.elapsed() > FIRST_BATCH_TIMEOUT && last_request(progress).is_none())
         })
         .await;
-        let last = self.with(|progress| last_request(progress))?;
-        self.until(|progress| progress.answered >= last).await;
-        self.with(|progress| progress.closed_at.filter(|_| progress.answered < last))
+        let last = self.with_progress(|progress| last_request(progress))?;
+        self.wait_until(|progress| progress.answered >= last).await;
+        self.with_progress(|progress| progress.closed_at.filter(|_| progress.answered < last))
     }
 
-    fn with<T>(&self, work: impl FnOnce(&mut Progress) -> T) -> T {
+    fn with_progress<T>(&self, work: impl FnOnce(&mut Progress) -> T) -> T {
         work(&mut self.progress.lock())
     }
 
     /// Waits until `condition` holds or the connection has closed. It polls, so that the usual request has nobody to wake.
-    async fn until(&self, condition: impl Fn(&Progress) -> bool) {
+    async fn wait_until(&self, condition: impl Fn(&Progress) -> bool) {
         let mut interval = POLL_INTERVAL;
-        while !self.with(|progress| progress.closed_at.is_some() || condition(progress)) {
+        while !self.with_progress(|progress| progress.closed_at.is_some() || condition(progress)) {
             sleep(interval).await;
             interval = (interval * 2).min(MAX_POLL_INTERVAL);
         }
@@ -178,7 +186,7 @@ impl ProducerConnection {
     }
 
     pub fn has_unanswered(&self) -> bool {
-        self.connection.with(|progress| progress.answered < progress.last_request)
+        self.connection.with_progress(|progress| progress.answered < progress.last_request)
     }
 
     /// Whether one of its requests waits for a handover.
@@ -202,7 +210,7 @@ impl ProducerConnection {
         arrived_after: Instant,
         advertised: impl FnOnce() -> Vec<Arc<NodeInfo>>,
     ) -> UnansweredRequest {
-        let (mut progress, mut firsts) = (self.connection.progress.lock(), Vec::new());
+        let (mut progress, mut first_batches) = (self.connection.progress.lock(), Vec::new());
         if progress.last_requests.len() > MAX_KEYS {
             self.remove_from_index(&progress);
             progress.last_requests.clear();
@@ -215,12 +223,12 @@ impl ProducerConnection {
                     .by_producer_topic
                     .lock()
                     .insert((key.producer_topic, self.connection.number), self.connection.clone());
-                firsts.push(FirstBatch { key, topic: topic.clone() });
+                first_batches.push(FirstBatch { key, topic: topic.clone() });
             }
         }
-        if !firsts.is_empty() {
+        if !first_batches.is_empty() {
             progress.waiting.push_back(PendingHandover {
-                batches: firsts,
+                batches: first_batches,
                 arrived_after,
                 advertised: advertised(),
                 covers_until: number,
@@ -259,8 +267,10 @@ impl UnansweredRequest {
         })
     }
 
+    /// Records that the requests up to number `covers_until` wait for no handover any more.
     pub(super) fn end_handover(&self, covers_until: u64) {
-        self.connection.with(|progress| progress.waiting.retain(|handover| handover.covers_until > covers_until));
+        self.connection
+            .with_progress(|progress| progress.waiting.retain(|handover| handover.covers_until > covers_until));
     }
 
     /// A request that has nothing to store needs no handover.
@@ -271,13 +281,14 @@ impl UnansweredRequest {
     /// Records that the client will not send this request again. That does not count if the client has to send an earlier
     /// request again.
     pub fn mark_answered(self) {
-        self.connection.with(|progress| progress.answered += u64::from(progress.answered + 1 == self.number));
+        self.connection.with_progress(|progress| progress.answered += u64::from(progress.answered + 1 == self.number));
     }
 }
 
 impl Drop for UnansweredRequest {
     /// A request that is discarded waits for nothing.
     fn drop(&mut self) {
-        self.connection.with(|progress| progress.waiting.retain(|handover| handover.covers_until != self.number));
+        self.connection
+            .with_progress(|progress| progress.waiting.retain(|handover| handover.covers_until != self.number));
     }
 }

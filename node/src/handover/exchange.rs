@@ -38,7 +38,7 @@ impl Node {
         arrival: ArrivalBound,
     ) -> UnansweredRequest {
         let user = principal.login.as_ref().map_or("", |login| &login.user);
-        let keyed = |(topic, partition, batch)| (key(user, client_id, topic, partition, batch), topic);
+        let keyed = |(topic, partition, batch)| (handover_key(user, client_id, topic, partition, batch), topic);
         connection.record_request(batches.map(keyed), arrival.at, || self.advertised_nodes())
     }
 
@@ -52,7 +52,7 @@ impl Node {
             return true;
         }
         let asking = async {
-            let _permit = self.producers.calls.acquire().await;
+            let _permit = self.producers.call_permits.acquire().await;
             join_all(old_writers.into_iter().map(|(writer, keys)| self.must_resend(writer, keys, &handover))).await
         };
         let answers = timeout(max_wait.min(MAX_WAIT), asking).await;
@@ -115,7 +115,8 @@ impl Node {
         }
     }
 
-    /// The old writer's side.
+    /// Answers a new writer's call, once the batches that it asks about have been answered here or their connections
+    /// have closed.
     pub(crate) async fn answer_handover(&self, message: Bytes) -> Result<Bytes, DecodeError> {
         let HandoverRequest { keys, age_ms } = HandoverRequest::decode(message)?;
         let arrived_after = Instant::now() - Duration::from_millis(age_ms.into());
@@ -128,9 +129,11 @@ fn is_among(writer: &NodeInfo, nodes: &[Arc<NodeInfo>]) -> bool {
     nodes.iter().any(|node| node.id == writer.id)
 }
 
+/// Names a producer's partition in the same way on every node.
+///
 /// A producer without idempotence is known only by its user and its client id. All instances of a program usually share
 /// those, and then a new writer waits for the other instances' batches too.
-fn key(user: &str, client_id: &str, topic: &TopicRef, partition: u32, batch: &Bytes) -> ProducerPartition {
+fn handover_key(user: &str, client_id: &str, topic: &TopicRef, partition: u32, batch: &Bytes) -> ProducerPartition {
     let producer = match Batch::split_from(&mut batch.clone()).ok().and_then(|batch| batch.sequence()) {
         Some(sequence) => checksum(&sequence.producer_id.to_be_bytes()),
         None => checksum(client_id.as_bytes()),

@@ -1,4 +1,5 @@
-//! Divides this node's running count of requests into this month's and the recent ones. No I/O.
+//! Divides this node's running count of requests to the store into this month's and the recent ones. Nothing here does
+//! I/O.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -6,27 +7,35 @@ use std::time::Duration;
 use siltlog_admin::{Bill, NodeRequests, RequestCounts, month_of};
 use tokio::time::Instant;
 
+/// The samples of this node's running count that its status is worked out from.
 pub(super) struct OwnCounts {
     /// When the node started, or its month began.
     since_ms: i64,
-    /// The running count at that time.
-    opening: RequestCounts,
+    /// The running count at `since_ms`.
+    counts_at_start: RequestCounts,
     /// The running counts over the bill's window, oldest first. The first of all is taken after start-up, whose burst of
     /// requests says nothing of the pace.
     samples: VecDeque<(Instant, RequestCounts)>,
+    /// When the last sample was taken.
     sampled_ms: i64,
 }
 
 impl OwnCounts {
     pub fn new(now_ms: i64) -> Self {
-        Self { since_ms: now_ms, opening: RequestCounts::default(), samples: VecDeque::new(), sampled_ms: now_ms }
+        Self {
+            since_ms: now_ms,
+            counts_at_start: RequestCounts::default(),
+            samples: VecDeque::new(),
+            sampled_ms: now_ms,
+        }
     }
 
-    /// `counts` are all since the process began.
+    /// Takes a sample, and returns the figures for the node's status. `counts` must be the totals since the process
+    /// began.
     pub fn advance(&mut self, counts: RequestCounts, now_ms: i64) -> NodeRequests {
         let (now, month) = (Instant::now(), month_of(now_ms));
         if !month.contains(&self.since_ms) {
-            self.opening = self.samples.back().map_or(self.opening, |(_, counts)| *counts);
+            self.counts_at_start = self.samples.back().map_or(self.counts_at_start, |(_, counts)| *counts);
             // A clock that has jumped here from another month has not counted this one from its start.
             self.since_ms = if month_of(self.sampled_ms).end == month.start { month.start } else { now_ms };
         }
@@ -38,7 +47,7 @@ impl OwnCounts {
         let (first_at, first) = self.samples[0];
         NodeRequests {
             since_ms: self.since_ms,
-            this_month: counts.since(self.opening),
+            this_month: counts.since(self.counts_at_start),
             recent: counts.since(first),
             recent_span: now - first_at,
             stopped_for: Duration::ZERO,

@@ -3,12 +3,12 @@
 use siltlog_cluster::protocol::status::StatusExchange;
 use siltlog_metadata::NodeId;
 
-use super::table::Table;
+use super::table::StatusTable;
 
 /// A node's table, and how far its last exchange got.
 #[derive(Default)]
 pub(super) struct Replica {
-    pub table: Table,
+    pub table: StatusTable,
     /// The last node with which an exchange succeeded.
     partner: Option<Partner>,
 }
@@ -17,30 +17,33 @@ pub(super) struct Replica {
 #[derive(Clone, Copy)]
 pub(super) struct Partner {
     id: NodeId,
-    ours: u64,
-    theirs: u64,
+    our_version: u64,
+    their_version: u64,
 }
 
 impl Replica {
     /// Returns the call to the node `id`, and what [`Self::finish`] needs to know of it.
     pub fn call(&self, id: NodeId) -> (StatusExchange, Partner) {
-        let last = self.partner.filter(|partner| partner.id == id).unwrap_or(Partner { id, ours: 0, theirs: 0 });
-        let call = StatusExchange { version: last.theirs, statuses: self.table.changed_since(last.ours) };
-        (call, Partner { ours: self.table.version(), ..last })
+        let last =
+            self.partner.filter(|partner| partner.id == id).unwrap_or(Partner { id, our_version: 0, their_version: 0 });
+        let call = StatusExchange { version: last.their_version, statuses: self.table.changed_since(last.our_version) };
+        (call, Partner { our_version: self.table.version(), ..last })
     }
 
+    /// Merges the statuses in another node's call, and returns those that it has not been sent yet.
     pub fn answer(&mut self, call: StatusExchange) -> StatusExchange {
         let statuses = self.table.changed_since(call.version);
         call.statuses.into_iter().for_each(|status| self.table.merge(status));
         StatusExchange { version: self.table.version(), statuses }
     }
 
+    /// Merges the answer to a call, and remembers how far the exchange got.
     pub fn finish(&mut self, called: Partner, answer: StatusExchange) {
-        let is_unchanged = self.table.version() == called.ours;
+        let is_unchanged = self.table.version() == called.our_version;
         answer.statuses.into_iter().for_each(|status| self.table.merge(status));
         // What the partner has just sent need not go back to it, unless that would also skip news that came meanwhile.
-        let ours = if is_unchanged { self.table.version() } else { called.ours };
-        self.partner = Some(Partner { id: called.id, ours, theirs: answer.version });
+        let our_version = if is_unchanged { self.table.version() } else { called.our_version };
+        self.partner = Some(Partner { id: called.id, our_version, their_version: answer.version });
     }
 }
 
@@ -65,7 +68,7 @@ mod tests {
             let mut replicas: [Replica; NODES] = Default::default();
             let mut answers: [Option<(Partner, StatusExchange)>; NODES] = Default::default();
             for _ in 0..100 {
-                let (node, server) = (rng.random_range(0..NODES), rng.random_range(0..2));
+                let (node, callee) = (rng.random_range(0..NODES), rng.random_range(0..2));
                 if rng.random_bool(0.3) {
                     sequences[node] += 1;
                     let info = NodeInfo { id: id(node), ..NodeInfo::default() };
@@ -76,9 +79,9 @@ mod tests {
                     });
                 } else if let Some((called, answer)) = answers[node].take() {
                     replicas[node].finish(called, answer);
-                } else if server != node {
-                    let (call, called) = replicas[node].call(id(server));
-                    answers[node] = Some((called, replicas[server].answer(call))).filter(|_| rng.random_bool(0.8));
+                } else if callee != node {
+                    let (call, called) = replicas[node].call(id(callee));
+                    answers[node] = Some((called, replicas[callee].answer(call))).filter(|_| rng.random_bool(0.8));
                 }
             }
             for node in (1..NODES).chain(1..NODES) {

@@ -11,6 +11,7 @@ use siltlog_cluster::protocol::status::{NodeStatus, StatusExchange};
 use super::own_counts::OwnCounts;
 use super::replica::Replica;
 
+/// The statuses, behind the lock that the reporter and other nodes' calls share.
 #[derive(Default)]
 pub(crate) struct Statuses(pub(super) Mutex<KnownStatuses>);
 

@@ -9,8 +9,9 @@ use siltlog_cluster::protocol::status::{NodeStatus, StorageCost};
 use siltlog_metadata::NodeId;
 use tokio::time::Instant;
 
+/// One node's copy of all the statuses.
 #[derive(Default)]
-pub(super) struct Table {
+pub(super) struct StatusTable {
     entries: BTreeMap<NodeId, Entry>,
     /// Counts the changes to this copy.
     version: u64,
@@ -23,10 +24,11 @@ struct Entry {
     version: u64,
 }
 
-/// Every restart adds an entry. Past this many, those of stopped nodes with the fewest requests go.
+/// Every restart adds an entry. Beyond this many, the entries of the stopped nodes with the fewest requests are
+/// dropped.
 const MAX_ENTRIES: usize = 10_000;
 
-impl Table {
+impl StatusTable {
     pub fn version(&self) -> u64 {
         self.version
     }
@@ -35,14 +37,17 @@ impl Table {
         self.entries.get(&id).map(Entry::aged)
     }
 
+    /// The statuses that have come since the table had `version`. Version 0 gives them all.
     pub fn changed_since(&self, version: u64) -> Vec<NodeStatus> {
         self.entries.values().filter(|entry| entry.version > version).map(Entry::aged).collect()
     }
 
+    /// The result of the most recent listing of the bucket.
     pub fn storage(&self) -> Option<StorageCost> {
         self.entries.values().filter_map(Entry::aged_storage).min_by_key(|storage| storage.age_ms)
     }
 
+    /// Keeps `status` if it is newer than the one that the table has for its node.
     pub fn merge(&mut self, status: NodeStatus) {
         if self.entries.get(&status.node.id).is_none_or(|known| known.status.sequence < status.sequence) {
             self.version += 1;
@@ -64,6 +69,7 @@ impl Table {
 }
 
 impl Entry {
+    /// The status, with the time that it has spent in this table added to its ages.
     fn aged(&self) -> NodeStatus {
         NodeStatus { age_ms: self.age_ms(), storage: self.aged_storage(), ..self.status.clone() }
     }
@@ -71,14 +77,14 @@ impl Entry {
     fn aged_storage(&self) -> Option<StorageCost> {
         self.status
             .storage
-            .map(|storage| StorageCost { age_ms: storage.age_ms.saturating_add(self.held_ms()), ..storage })
+            .map(|storage| StorageCost { age_ms: storage.age_ms.saturating_add(self.elapsed_ms()), ..storage })
     }
 
     fn age_ms(&self) -> u64 {
-        self.status.age_ms.saturating_add(self.held_ms())
+        self.status.age_ms.saturating_add(self.elapsed_ms())
     }
 
-    fn held_ms(&self) -> u64 {
+    fn elapsed_ms(&self) -> u64 {
         self.received_at.elapsed().as_millis() as u64
     }
 }
@@ -100,7 +106,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_silent_node_ages_wherever_its_status_goes_and_stays_in_the_bill_to_the_end_of_the_month() {
-        let (mut first, mut second) = (Table::default(), Table::default());
+        let (mut first, mut second) = (StatusTable::default(), StatusTable::default());
         [status(1, 2), status(1, 1)].into_iter().for_each(|status| first.merge(status));
         tokio::time::advance(Duration::from_secs(20)).await;
         first.changed_since(0).into_iter().for_each(|status| second.merge(status));
@@ -117,7 +123,7 @@ mod tests {
 
     #[tokio::test]
     async fn endless_restarts_push_out_the_stopped_nodes_with_the_fewest_requests() {
-        let mut table = Table::default();
+        let mut table = StatusTable::default();
         (0..MAX_ENTRIES as u128 + 2).for_each(|id| table.merge(NodeStatus { has_stopped: id > 0, ..status(id, 1) }));
         table.expire(NEW_YEAR_MS - 1);
         assert_eq!([0, 1, 2, 3].map(|id: u128| table.get(id.into()).is_some()), [true, false, false, true]);
