@@ -1,4 +1,4 @@
-//! A server's flags for the peer channel, and how it describes itself to the others.
+//! The flags of `siltlog serve` for the peer channel: where it listens, the address that it advertises, and its secret.
 
 use std::io::Read;
 use std::net::SocketAddr;
@@ -13,8 +13,8 @@ use crate::values;
 
 #[derive(clap::Args)]
 pub struct PeerArgs {
-    /// Where other nodes connect. They find it in the store, so port 0 will do. Beyond loopback, and with --auth, it
-    /// needs a secret [default: 127.0.0.1:0]
+    /// Where other nodes connect. They find the address in the store, so port 0 will do. Beyond loopback, or with
+    /// --auth, it needs --peer-secret-file [default: 127.0.0.1:0]
     #[arg(long, env = "SILTLOG_PEER_LISTEN", value_name = "ADDRESS", value_parser = values::address)]
     peer_listen: Option<String>,
     /// The address that other nodes are told to use [default: --peer-listen, with the host of --advertise if that is 0.0.0.0]
@@ -25,19 +25,20 @@ pub struct PeerArgs {
     peer_secret_file: Option<PathBuf>,
 }
 
-/// A peer channel that listens, and does not answer yet.
+/// The peer port, which is open but not served yet.
 pub struct PeerListener {
     pub listener: TcpListener,
-    /// As the others are told it.
+    /// The address that other nodes are told to use.
     pub address: String,
-    /// The host in that address, unless it is loopback.
-    pub outside_host: Option<String>,
+    /// The host of `address`, unless that is loopback.
+    pub external_host: Option<String>,
 }
 
 const MAX_SECRET_BYTES: u64 = 4096;
 
 impl PeerArgs {
-    /// `None` if there is to be no peer channel: without a secret it would let anyone on the machine past the logins.
+    /// Returns the secret for the peer handshake, which is empty if no file is given. Returns `None` if the node must
+    /// have no peer channel: with logins but no secret, the channel would let anyone on the machine past the logins.
     pub fn secret(&self, has_logins: bool) -> Result<Option<Secret>> {
         let Some(path) = &self.peer_secret_file else {
             let wants_channel = self.peer_listen.is_some() || self.peer_advertise.is_some();
@@ -46,7 +47,7 @@ impl PeerArgs {
         };
         let mut bytes = Vec::new();
         let read = std::fs::File::open(path).and_then(|file| file.take(MAX_SECRET_BYTES + 1).read_to_end(&mut bytes));
-        // Not with its name, which may be the secret itself.
+        // The error leaves out the flag's value, in case the secret itself was given instead of a path.
         read.context("cannot read the --peer-secret-file, which must be a file's path")?;
         Secret::new(&bytes).filter(|_| bytes.len() as u64 <= MAX_SECRET_BYTES).map(Some).ok_or_else(|| {
             anyhow!(
@@ -57,17 +58,18 @@ impl PeerArgs {
         })
     }
 
+    /// Opens the peer port. Without a secret, it refuses to listen on or advertise anything but loopback.
     pub async fn listen(&self, secret: &Secret, advertised_host: Option<&str>) -> Result<PeerListener> {
-        let asked = self.peer_listen.as_deref().unwrap_or("127.0.0.1:0");
-        let failure = || format!("cannot listen on {asked} (choose another with --peer-listen)");
-        let wanted: Vec<SocketAddr> = tokio::net::lookup_host(asked).await.with_context(failure)?.collect();
+        let requested = self.peer_listen.as_deref().unwrap_or("127.0.0.1:0");
+        let failure = || format!("cannot listen on {requested} (choose another with --peer-listen)");
+        let resolved: Vec<SocketAddr> = tokio::net::lookup_host(requested).await.with_context(failure)?.collect();
         let is_loopback = |address: &SocketAddr| address.ip().is_loopback();
         ensure!(
-            !secret.is_none() || wanted.iter().all(is_loopback),
-            "whoever reaches --peer-listen {asked} has full authority over the log, so beyond loopback it needs \
+            !secret.is_none() || resolved.iter().all(is_loopback),
+            "whoever reaches --peer-listen {requested} has full authority over the log, so beyond loopback it needs \
              --peer-secret-file"
         );
-        let listener = TcpListener::bind(&wanted[..]).await.with_context(failure)?;
+        let listener = TcpListener::bind(&resolved[..]).await.with_context(failure)?;
         let bound = listener.local_addr()?;
         let address = match (&self.peer_advertise, advertised_host) {
             (Some(address), _) => address.clone(),
@@ -79,19 +81,20 @@ impl PeerArgs {
                 bound.ip()
             ),
         };
-        let is_inside = address.parse().is_ok_and(|address| is_loopback(&address));
+        let advertises_loopback = address.parse().is_ok_and(|address| is_loopback(&address));
         ensure!(
-            is_inside || !secret.is_none(),
+            advertises_loopback || !secret.is_none(),
             "without --peer-secret-file, nodes connect only to loopback, and --peer-advertise {address} is not that"
         );
-        let outside_host = values::host_and_port(&address).ok().filter(|_| !is_inside).map(|(host, _)| host);
-        Ok(PeerListener { listener, address, outside_host })
+        let external_host = values::host_and_port(&address).ok().filter(|_| !advertises_loopback).map(|(host, _)| host);
+        Ok(PeerListener { listener, address, external_host })
     }
 }
 
 fn reachable_address(text: &str) -> Result<String, &'static str> {
     match values::host_and_port(text) {
-        // Without a secret, only an address that is plainly loopback is called.
+        // `localhost` becomes an IP address, because a node without a secret calls only addresses that are plainly
+        // loopback.
         Ok((host, Some(port @ 1..))) => Ok(show_address(if host == "localhost" { "127.0.0.1" } else { &host }, port)),
         _ => Err("write it as HOST:PORT, with a port other than 0"),
     }

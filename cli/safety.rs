@@ -1,4 +1,4 @@
-//! A server's flags for a shared network: logins, TLS and limits.
+//! The flags of `siltlog serve` that make it safe on a shared network: logins, TLS and limits.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -18,58 +18,62 @@ use crate::values;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Logins, TLS and limits")]
 pub struct SafetyArgs {
-    /// Let in only the users of `siltlog user`, to do only what `siltlog acl` allows
+    /// Require clients to log in as a user of `siltlog user`, and allow them only what `siltlog acl` grants
     #[arg(long, env = "SILTLOG_AUTH", value_parser = BoolishValueParser::new())]
     pub auth: bool,
     /// Listen beyond loopback without --auth, so that whoever reaches this node can read and delete everything
     #[arg(long, env = "SILTLOG_ALLOW_ANONYMOUS", value_parser = BoolishValueParser::new())]
     allow_anonymous: bool,
-    /// Speak TLS on every port, with this chain in PEM. New connections get a changed file within seconds
+    /// Use TLS on every port, with the certificate chain in this PEM file. If the file changes, new connections get it
+    /// within seconds
     #[arg(long, env = "SILTLOG_TLS_CERT", hide_env_values = true, value_name = "FILE", requires = "tls_key")]
     tls_cert: Option<PathBuf>,
-    /// Its private key, in PEM with no passphrase
+    /// The certificate's private key, in PEM with no passphrase
     #[arg(long, env = "SILTLOG_TLS_KEY", hide_env_values = true, value_name = "FILE", requires = "tls_cert")]
     tls_key: Option<PathBuf>,
-    /// At each port [default: 20000, or as many as the limit on open files allows]
+    /// The most connections at each port [default: 20000, or as many as the limit on open files allows]
     #[arg(long, env = "SILTLOG_MAX_CONNECTIONS", value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     max_connections: Option<u32>,
-    /// From one address [default: three quarters of --max-connections]
+    /// The most connections at each port from one address [default: three quarters of --max-connections]
     #[arg(long, env = "SILTLOG_MAX_CONNECTIONS_PER_HOST", value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     max_connections_per_host: Option<u32>,
-    /// The largest Kafka request or HTTP body
+    /// The size of the largest Kafka request or HTTP body
     #[arg(long, env = "SILTLOG_MAX_REQUEST_SIZE", default_value = "100MiB", value_name = "SIZE", value_parser = request_size)]
     max_request_size: usize,
-    /// How long a connection may go without a request; an HTTP one gets 2m at most
+    /// How long a connection may go without a request; an HTTP connection gets 2m at most
     #[arg(long, env = "SILTLOG_IDLE_TIMEOUT", default_value = "10m", value_name = "DURATION", value_parser = idle_timeout)]
     idle_timeout: Duration,
-    /// The idempotent producers that the store remembers, each counted once for every partition that it has written to
+    /// The most idempotent producers that the store remembers. A producer counts once for each partition that it has
+    /// written to
     #[arg(long, env = "SILTLOG_MAX_PRODUCERS", default_value_t = MAX_PRODUCERS, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     pub max_producers: u64,
-    /// In one consumer group that this node coordinates; Kafka's group.max.size
+    /// The most members in a consumer group that this node coordinates; Kafka's group.max.size
     #[arg(long, env = "SILTLOG_MAX_GROUP_MEMBERS", default_value_t = MAX_MEMBERS as u32, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     pub max_group_members: u32,
 }
 
+/// The certificate and the limits that the flags come to.
 pub struct Safety {
     pub tls: Option<Tls>,
     pub limits: Limits,
 }
 
-/// All clients come back at once after a restart, and those beyond the default of 128 would wait for seconds.
-const ACCEPT_QUEUE: i32 = 4096;
-/// For the cache and the store, so that a crowd at one port cannot stop commits.
-const KEPT_FILES: u64 = 2000;
+/// All clients come back at once after a restart, and those beyond the default backlog of 128 would wait for seconds.
+const LISTEN_BACKLOG: i32 = 4096;
+/// This many file descriptors are kept for the cache and the store, so that a flood of connections cannot stop commits.
+const RESERVED_FILES: u64 = 2000;
 
 impl SafetyArgs {
+    /// Raises the process's limit on open files, derives the limits on connections from it, and loads the certificate.
     pub fn prepare(&self) -> Result<Safety> {
-        let both = "--auth lets in no anonymous client; leave out one of it and --allow-anonymous";
-        ensure!(!(self.auth && self.allow_anonymous), BadUsage(both.into()));
+        let conflict = "--auth lets in no anonymous client; leave out one of it and --allow-anonymous";
+        ensure!(!(self.auth && self.allow_anonymous), BadUsage(conflict.into()));
         let files = rlimit::increase_nofile_limit(u64::MAX);
         let files = files.inspect_err(|error| tracing::warn!("cannot raise the limit on open files: {error}")).ok();
-        let sockets = files.map_or(u64::MAX, |files| files - KEPT_FILES.min(files / 2)) as usize;
-        // One port leaves some for the others.
-        let usual = (sockets - sockets / 8).min(Limits::CONNECTIONS);
-        let connections = self.max_connections.map_or(usual, |count| count as usize);
+        let sockets = files.map_or(u64::MAX, |files| files - RESERVED_FILES.min(files / 2)) as usize;
+        // By default, no one port may take all the sockets from the others.
+        let default_connections = (sockets - sockets / 8).min(Limits::CONNECTIONS);
+        let connections = self.max_connections.map_or(default_connections, |count| count as usize);
         let connections_per_host =
             self.max_connections_per_host.map_or(connections - connections / 4, |count| count as usize);
         let limits = Limits {
@@ -83,10 +87,12 @@ impl SafetyArgs {
         Ok(Safety { tls: files.map(|(certificate, key)| Tls::load(certificate, key)).transpose()?, limits })
     }
 
+    /// Opens a port for clients. An address beyond loopback needs `--auth` or `--allow-anonymous`. `flag` is the flag
+    /// that gave the address, which errors name.
     pub async fn listen(&self, address: &str, flag: &str) -> Result<TcpListener> {
         let failure = || format!("cannot listen on {address} (choose another with {flag})");
-        let wanted: Vec<SocketAddr> = tokio::net::lookup_host(address).await.with_context(failure)?.collect();
-        if !wanted.iter().all(|address| address.ip().to_canonical().is_loopback()) {
+        let resolved: Vec<SocketAddr> = tokio::net::lookup_host(address).await.with_context(failure)?.collect();
+        if !resolved.iter().all(|address| address.ip().to_canonical().is_loopback()) {
             let danger = format!("whoever reaches {flag} {address} can read, write and delete every topic");
             ensure!(
                 self.auth || self.allow_anonymous,
@@ -98,8 +104,8 @@ impl SafetyArgs {
                 tracing::warn!("without --tls-cert, passwords and records reach {flag} {address} unencrypted");
             }
         }
-        let listener = TcpListener::bind(&wanted[..]).await.with_context(failure)?;
-        socket2::SockRef::from(&listener).listen(ACCEPT_QUEUE)?;
+        let listener = TcpListener::bind(&resolved[..]).await.with_context(failure)?;
+        socket2::SockRef::from(&listener).listen(LISTEN_BACKLOG)?;
         Ok(listener)
     }
 }

@@ -1,3 +1,5 @@
+//! The flags of `siltlog serve`, and the parsers of their values.
+
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -9,7 +11,7 @@ use siltlog_reader::MIN_DISK_BYTES;
 use siltlog_server::kafka::MAX_LANES;
 use siltlog_store::Store;
 
-use super::memory::Shares;
+use super::memory::MemoryShares;
 use crate::peers::PeerArgs;
 use crate::safety::SafetyArgs;
 use crate::values;
@@ -21,7 +23,7 @@ use crate::values;
   siltlog serve --store s3://my-bucket/events --cache-dir /var/cache/siltlog
   siltlog serve --roles reader --kafka-listen 127.0.0.1:9093 --http-listen 127.0.0.1:8081")]
 pub struct Args {
-    /// What this node does. A compactor alone opens no Kafka port
+    /// The roles of this node. A node that is only a compactor opens no Kafka port
     #[arg(
         long,
         env = "SILTLOG_ROLES",
@@ -37,10 +39,12 @@ pub struct Args {
     /// Where the HTTP API, the console, /metrics and the health checks are served
     #[arg(long, env = "SILTLOG_HTTP_LISTEN", default_value = "127.0.0.1:8080", value_name = "ADDRESS", value_parser = values::address)]
     pub(super) http_listen: String,
-    /// Host names by which HTTP clients may reach this node, beside addresses, localhost and --advertise; * is any
+    /// Host names by which HTTP clients may reach this node, besides IP addresses, localhost and --advertise; * allows
+    /// any
     #[arg(long, env = "SILTLOG_HTTP_HOSTS", value_delimiter = ',', value_name = "HOST,…", value_parser = http_host)]
     pub(super) http_hosts: Vec<String>,
-    /// The most partitions that get series of their own in /metrics, and the most that do for groups
+    /// The most partitions that get series of their own in /metrics. The limit applies once to topics and once to
+    /// groups
     #[arg(long, env = "SILTLOG_METRICS_PARTITIONS", default_value_t = 1000, value_name = "N")]
     pub(super) metrics_partitions: usize,
     /// The address that clients are told to use [default: the one that each client reached]
@@ -48,16 +52,18 @@ pub struct Args {
     pub(super) advertise: Option<(String, Option<u16>)>,
     #[command(flatten)]
     pub(super) peers: PeerArgs,
-    /// The least time between flushes under load. Longer costs fewer requests [default: 100ms on S3, 2ms on a directory]
+    /// The least time between flushes under load. A longer one costs fewer requests [default: 100ms on S3, 2ms on a
+    /// directory]
     #[arg(long, env = "SILTLOG_FLUSH_INTERVAL", value_name = "DURATION", value_parser = values::flush_interval)]
     pub(super) flush_interval: Option<Duration>,
-    /// How many brokers this node appears to be to librdkafka 2.10 and later, which sends five requests to each
+    /// How many brokers this node appears as to librdkafka 2.10 and later, which allows five requests in flight to each
     #[arg(long, env = "SILTLOG_LANES", default_value_t = 8, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=i64::from(MAX_LANES)))]
     pub(super) lanes: u8,
-    /// Memory for records on their way in and out, the cache and the compactor
+    /// The memory for records on their way in and out, for the cache and for the compactor
     #[arg(long, env = "SILTLOG_MEMORY", default_value = "1GiB", value_name = "SIZE", value_parser = |text: &str| values::size_of_at_least(text, 16 << 20))]
     pub(super) memory: u64,
-    /// The SSD cache, kept across restarts [default: ~/.cache/siltlog on S3 or with --cache-size, otherwise none]
+    /// The directory of the SSD cache, which is kept across restarts [default: ~/.cache/siltlog on S3 or with
+    /// --cache-size, otherwise none]
     #[arg(long, env = "SILTLOG_CACHE_DIR", value_name = "DIR")]
     pub(super) cache_dir: Option<PathBuf>,
     /// The most that the SSD cache holds [default: 10GiB]
@@ -66,25 +72,28 @@ pub struct Args {
     /// The time between the compactor's passes
     #[arg(long, env = "SILTLOG_COMPACT_INTERVAL", default_value = "1m", value_name = "DURATION", value_parser = compact_interval)]
     pub(super) compact_interval: Duration,
-    /// How long dead objects stay before they are deleted
+    /// How long objects that are no longer needed stay in the store before they are deleted
     #[arg(long, env = "SILTLOG_GC_GRACE", default_value = "10m", value_name = "DURATION", value_parser = values::grace)]
     pub(super) gc_grace: Duration,
-    /// For topics that are created through this node without a partition count
+    /// The number of partitions of a topic that is created through this node without a partition count
     #[arg(long, env = "SILTLOG_DEFAULT_PARTITIONS", default_value_t = 1, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_PARTITIONS_PER_TOPIC)))]
     pub(super) default_partitions: u32,
-    /// Becomes retention.ms of topics that are created through this node without one
+    /// The retention.ms of a topic that is created through this node without that setting
     #[arg(long, env = "SILTLOG_DEFAULT_RETENTION", default_value = "forever", value_name = "DURATION", value_parser = retention)]
     pub(super) default_retention: Retention,
     /// Do not create a missing topic when a client asks for it
     #[arg(long, env = "SILTLOG_NO_AUTO_CREATE", value_parser = BoolishValueParser::new())]
     pub(super) no_auto_create: bool,
-    /// How long a new classic group waits for more members before it assigns; Kafka's group.initial.rebalance.delay.ms
+    /// How long a new classic group waits for more members before its first assignment; Kafka's
+    /// group.initial.rebalance.delay.ms
     #[arg(long, env = "SILTLOG_GROUP_INITIAL_DELAY", default_value = "3s", value_name = "DURATION", value_parser = initial_delay)]
     pub(super) group_initial_delay: Duration,
-    /// How long a member with group.protocol=consumer may be silent; Kafka's group.consumer.session.timeout.ms
+    /// How long a member with group.protocol=consumer may go without a heartbeat; Kafka's
+    /// group.consumer.session.timeout.ms
     #[arg(long, env = "SILTLOG_GROUP_SESSION_TIMEOUT", default_value = "45s", value_name = "DURATION", value_parser = session_timeout)]
     pub(super) group_session_timeout: Duration,
-    /// How long offsets that are committed through this node outlast their last commit and their group's last member
+    /// How long offsets that are committed through this node are kept after their last commit and after their group's
+    /// last member has left
     #[arg(long, env = "SILTLOG_OFFSETS_RETENTION", default_value = "forever", value_name = "DURATION", value_parser = offsets_retention)]
     pub(super) offsets_retention: Retention,
     /// The least number of commits between checkpoints
@@ -94,6 +103,7 @@ pub struct Args {
     pub(super) safety: SafetyArgs,
 }
 
+/// How long something is kept. `None` means forever.
 #[derive(Clone, Copy)]
 pub(super) struct Retention(pub Option<Duration>);
 
@@ -101,9 +111,9 @@ pub(super) struct Retention(pub Option<Duration>);
 pub(super) enum Role {
     /// Takes records from producers
     Writer,
-    /// Serves consumers. Alone, it needs only read access to the store
+    /// Serves consumers. A node with only this role needs only read access to the store
     Reader,
-    /// Seals, applies retention and key compaction, and deletes what is dead
+    /// Seals segments, applies retention and key compaction, and deletes objects that are no longer needed
     Compactor,
 }
 
@@ -112,6 +122,7 @@ impl Args {
         self.roles.contains(&role)
     }
 
+    /// The value of `--flush-interval`, or else the default for this kind of store.
     pub(super) fn flush_interval(&self, store: &Store) -> Duration {
         self.flush_interval.unwrap_or(Duration::from_millis(if store.is_directory() { 2 } else { 100 }))
     }
@@ -120,11 +131,10 @@ impl Args {
         self.advertise.as_ref().map(|(host, _)| host.as_str())
     }
 
-    pub(super) fn shares(&self) -> Shares {
-        Shares::of(self.memory, self.serves_kafka(), self.has(Role::Compactor))
+    pub(super) fn memory_shares(&self) -> MemoryShares {
+        MemoryShares::of(self.memory, self.serves_kafka(), self.has(Role::Compactor))
     }
 
-    /// Whether it serves Kafka clients.
     pub(super) fn serves_kafka(&self) -> bool {
         self.has(Role::Writer) || self.has(Role::Reader)
     }
@@ -159,7 +169,7 @@ fn session_timeout(text: &str) -> Result<Duration, String> {
 }
 
 fn offsets_retention(text: &str) -> Result<Retention, String> {
-    let is_enough = |retention: &Retention| retention.0.is_none_or(|keep| keep.as_secs() >= 60);
+    let is_enough = |retention: &Retention| retention.0.is_none_or(|duration| duration.as_secs() >= 60);
     Some(retention(text)?).filter(is_enough).ok_or("it must be at least 1m, or forever".into())
 }
 

@@ -9,8 +9,8 @@ use tokio::net::TcpListener;
 use super::flags::{Args, Role};
 use crate::peers::PeerListener;
 
-/// The ports are opened before the store is, so that one which is taken is reported at once. A node that is only a
-/// compactor has only the HTTP port.
+/// A node's listening sockets. They are opened before the store is, so that a port which is taken is reported at once.
+/// A node that is only a compactor has only the HTTP port.
 pub(super) struct Listeners {
     pub kafka: Option<TcpListener>,
     pub http: TcpListener,
@@ -38,7 +38,7 @@ impl Listeners {
         let bound_ip = kafka.unwrap_or(http).ip();
         let bound_host = Some(bound_ip.to_string()).filter(|_| !bound_ip.is_unspecified());
         let host = args.advertised_host().map(str::to_owned).or(bound_host);
-        let host = host.or(peer.and_then(|peer| peer.outside_host.clone()));
+        let host = host.or(peer.and_then(|peer| peer.external_host.clone()));
         let info = NodeInfo {
             kafka_host: host.clone().unwrap_or_default(),
             http_port: http.port().into(),

@@ -1,39 +1,42 @@
-//! How `--memory` is divided.
+//! Divides `--memory` among the parts of a node.
 
-/// In bytes. What they leave is for the manifest.
-pub(super) struct Shares {
-    pub compactor: usize,
-    /// Requests on their way in.
-    pub arriving: usize,
-    /// HTTP answers on their way out.
-    pub leaving: usize,
-    pub writer: usize,
-    /// Other writers' submissions, at the sequencer.
-    pub forwarded: usize,
-    pub reader: usize,
-    /// The SSD cache's buffers.
-    pub disk: usize,
+/// The memory that each part of a node may use. What the shares leave over is for the manifest.
+pub(super) struct MemoryShares {
+    pub compactor_bytes: usize,
+    /// The memory for large requests that are still arriving.
+    pub receive_bytes: usize,
+    /// The memory for HTTP responses that their clients have not read yet.
+    pub response_bytes: usize,
+    /// The memory for records that have been received but not yet acknowledged.
+    pub writer_bytes: usize,
+    /// The memory for other writers' submissions, while this node is the sequencer.
+    pub forwarded_bytes: usize,
+    /// The memory for the block cache and for fetches.
+    pub reader_bytes: usize,
+    /// The memory for the SSD cache's buffers.
+    pub disk_buffer_bytes: usize,
 }
 
-/// Kept back for the program, its connections and the allocator, as far as that leaves [`LEAST_SHARED_BYTES`].
+/// This much is kept back for the program, its connections and the allocator, as long as [`MIN_SHARED_BYTES`] are left
+/// to share.
 const RESERVE_BYTES: u64 = 48 << 20;
-const LEAST_SHARED_BYTES: u64 = 128 << 20;
-/// For a compactor beside other roles.
+const MIN_SHARED_BYTES: u64 = 128 << 20;
+/// The compactor's share on a node that has other roles too. A node that is only a compactor gives it everything.
 const COMPACTOR_PERCENT: u64 = 25;
 
-impl Shares {
+impl MemoryShares {
     pub fn of(memory_bytes: u64, serves_kafka: bool, has_compactor: bool) -> Self {
-        let shared_bytes = memory_bytes - memory_bytes.saturating_sub(LEAST_SHARED_BYTES).min(RESERVE_BYTES);
+        let shared_bytes = memory_bytes - memory_bytes.saturating_sub(MIN_SHARED_BYTES).min(RESERVE_BYTES);
         let serving_bytes = shared_bytes * (100 - if has_compactor { COMPACTOR_PERCENT } else { 0 }) / 100;
         let percent = |percent: u64| (serving_bytes * percent / 100) as usize;
         Self {
-            compactor: if serves_kafka { shared_bytes * COMPACTOR_PERCENT / 100 } else { memory_bytes } as usize,
-            arriving: percent(10),
-            leaving: percent(3),
-            writer: percent(28),
-            forwarded: percent(4),
-            reader: percent(45),
-            disk: percent(8).min(64 << 20),
+            compactor_bytes: if serves_kafka { shared_bytes * COMPACTOR_PERCENT / 100 } else { memory_bytes } as usize,
+            receive_bytes: percent(10),
+            response_bytes: percent(3),
+            writer_bytes: percent(28),
+            forwarded_bytes: percent(4),
+            reader_bytes: percent(45),
+            disk_buffer_bytes: percent(8).min(64 << 20),
         }
     }
 }

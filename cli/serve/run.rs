@@ -17,22 +17,24 @@ use super::start::start;
 use crate::store::StoreArgs;
 use crate::terminal;
 
-/// This is shorter than the 30 s after which supervisors usually kill a process.
+/// The longest that a node drains. It is shorter than the 30 s after which supervisors usually kill a process.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(20);
 
+/// Runs `siltlog serve`. A second signal stops the node without waiting for the drain.
 pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
     let mut signalled = std::pin::pin!(terminal::stop_signal()?);
     let (safety, secret) = (args.safety.prepare()?, args.peers.secret(args.safety.auth)?);
     let mut listeners = Listeners::open(&args, secret.as_ref()).await?;
-    let (waiting, tls) = (CancellationToken::new(), safety.tls.clone());
+    let (awaits_store, tls) = (CancellationToken::new(), safety.tls.clone());
     let (me, peer) = (listeners.node_info(&args, tls.is_some())?, listeners.peer.take());
-    let answering = async {
-        waiting.cancelled().await;
+    // A reader may wait a long time for its store to be created, and must answer health checks meanwhile.
+    let answer_early = async {
+        awaits_store.cancelled().await;
         http::answer_while_waiting(&listeners.http, tls).await
     };
     let frontend = tokio::select! {
-        frontend = start(store, &args, safety, me, secret, peer, &waiting) => frontend?,
-        () = answering => bail!("the HTTP listener failed"),
+        frontend = start(store, &args, safety, me, secret, peer, &awaits_store) => frontend?,
+        () = answer_early => bail!("the HTTP listener failed"),
         () = &mut signalled => return Ok(()),
     };
     let node = &frontend.node;
@@ -76,10 +78,10 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
 fn compactor(args: &Args, frontend: &Frontend) -> Compactor {
     let (meters, manifest) = (frontend.meters.clone(), &frontend.node.manifest);
     let host = manifest.host().clone();
-    let on_pass = move |is_success: bool| meters.compacted(is_success, host.now_ms());
+    let on_pass = move |is_success: bool| meters.record_compactor_pass(is_success, host.now_ms());
     let options = CompactorOptions {
         on_pass: Some(Box::new(on_pass)),
-        ..CompactorOptions::new(args.shares().compactor, args.gc_grace)
+        ..CompactorOptions::new(args.memory_shares().compactor_bytes, args.gc_grace)
     };
     Compactor::new(manifest.clone(), options)
 }
@@ -96,7 +98,7 @@ fn http_options(args: &Args, store: &Store) -> HttpOptions {
         hosts: args.http_hosts.clone(),
         advertised_host: args.advertised_host().map(str::to_owned),
         auto_create: !args.no_auto_create,
-        leaving_bytes: args.shares().leaving,
+        leaving_bytes: args.memory_shares().response_bytes,
         metrics_partitions: args.metrics_partitions,
         flush_interval: args.flush_interval(store),
     }

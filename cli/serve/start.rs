@@ -26,11 +26,13 @@ use crate::store::StoreArgs;
 use crate::{permissions, terminal};
 
 const DEFAULT_CACHE_BYTES: u64 = 10 << 30;
-/// Between a reader's looks for a store that does not exist yet. They grow, since S3 bills each look.
-const FIRST_LOOK_PAUSE: Duration = Duration::from_millis(200);
-const LONGEST_LOOK_PAUSE: Duration = Duration::from_secs(10);
+/// How long a reader waits before it looks again for a store that does not exist yet. The delay grows, because S3 bills
+/// each attempt.
+const FIRST_RETRY_DELAY: Duration = Duration::from_millis(200);
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(10);
 
-/// `waiting` is cancelled if the node has to wait for its store.
+/// Returns once the node has joined its cluster and may take clients. `awaits_store` is cancelled as a signal if the
+/// node has to wait for its store to be created.
 pub(super) async fn start(
     store: &StoreArgs,
     args: &Args,
@@ -38,17 +40,17 @@ pub(super) async fn start(
     me: NodeInfo,
     secret: Option<Secret>,
     peer: Option<PeerListener>,
-    waiting: &CancellationToken,
+    awaits_store: &CancellationToken,
 ) -> Result<Frontend> {
     let access = if args.has(Role::Writer) || args.has(Role::Compactor) { Access::Create } else { Access::Read };
-    let manifest = open_log(store, args, access, waiting).await?;
+    let manifest = open_log(store, args, access, awaits_store).await?;
     let store = manifest.store();
     store.begin_serving();
     if access != Access::Read {
         store.warn_of_multi_drive_minio().await;
     }
-    let shares = args.shares();
-    let disk_cache = if args.serves_kafka() { open_cache(store, args, shares.disk).await? } else { None };
+    let shares = args.memory_shares();
+    let disk_cache = if args.serves_kafka() { open_cache(store, args, shares.disk_buffer_bytes).await? } else { None };
     let flush_interval = args.flush_interval(store);
     let topics = terminal::count(manifest.snapshot().topics().count(), "topic");
     tracing::info!("opened {}: cluster {}, {topics}", manifest.store().url(), manifest.cluster_id());
@@ -69,9 +71,9 @@ pub(super) async fn start(
         is_compactor,
         network: Arc::new(channel.clone()),
         flush_interval,
-        writer_bytes: shares.writer,
-        reader_bytes: shares.reader,
-        forwarded_bytes: shares.forwarded,
+        writer_bytes: shares.writer_bytes,
+        reader_bytes: shares.reader_bytes,
+        forwarded_bytes: shares.forwarded_bytes,
         disk_cache,
         topic_defaults: TopicDefaults { partitions: args.default_partitions, retention: args.default_retention.0 },
         groups: GroupOptions {
@@ -84,7 +86,7 @@ pub(super) async fn start(
     };
     let authenticator = Arc::new(Authenticator::start(manifest.clone(), args.safety.auth));
     let (node, joined) = Node::start(manifest, options);
-    let (receive_budget, meters) = (Budget::new(shares.arriving), Arc::new(Meters::new(is_compactor)));
+    let (receive_budget, meters) = (Budget::new(shares.receive_bytes), Arc::new(Meters::new(is_compactor)));
     let frontend = Frontend { node, channel, receive_budget, meters, authenticator, tls, limits };
     if let Some(tls) = &frontend.tls {
         tokio::spawn(tls.clone().follow_files(host));
@@ -100,20 +102,25 @@ pub(super) async fn start(
 }
 
 /// A reader cannot create the log, so it waits until a writer or `init` has.
-async fn open_log(store: &StoreArgs, args: &Args, access: Access, waiting: &CancellationToken) -> Result<Manifest> {
+async fn open_log(
+    store: &StoreArgs,
+    args: &Args,
+    access: Access,
+    awaits_store: &CancellationToken,
+) -> Result<Manifest> {
     let (volume_commits, max_producers) = (args.volume_commits, args.safety.max_producers);
     let options = ManifestOptions { volume_commits, max_producers, ..ManifestOptions::new(access) };
     let open = async || -> Result<Manifest> { Ok(Manifest::open(store.open(access).await?, options).await?) };
-    let mut pause = FIRST_LOOK_PAUSE;
+    let mut delay = FIRST_RETRY_DELAY;
     let manifest = loop {
         match open().await {
-            Err(error) if access == Access::Read && is_absent(&error) => {
-                if pause == FIRST_LOOK_PAUSE {
+            Err(error) if access == Access::Read && is_missing_store(&error) => {
+                if delay == FIRST_RETRY_DELAY {
                     tracing::warn!("waiting until the store exists: {error}");
-                    waiting.cancel();
+                    awaits_store.cancel();
                 }
-                tokio::time::sleep(pause).await;
-                pause = (pause * 5 / 4).min(LONGEST_LOOK_PAUSE);
+                tokio::time::sleep(delay).await;
+                delay = (delay * 5 / 4).min(MAX_RETRY_DELAY);
             }
             opened => break opened?,
         }
@@ -129,7 +136,7 @@ async fn open_log(store: &StoreArgs, args: &Args, access: Access, waiting: &Canc
     Ok(manifest)
 }
 
-fn is_absent(error: &anyhow::Error) -> bool {
+fn is_missing_store(error: &anyhow::Error) -> bool {
     match error.downcast_ref() {
         Some(ManifestError::NoStore { .. }) => true,
         Some(ManifestError::Unusable(cause)) => cause.contains("NoSuchBucket"),
@@ -137,6 +144,8 @@ fn is_absent(error: &anyhow::Error) -> bool {
     }
 }
 
+/// Opens the SSD cache, if the node is to have one. Only a directory that the user has named must work; if the default
+/// one does not, the node caches in memory alone.
 async fn open_cache(store: &Store, args: &Args, memory_bytes: usize) -> Result<Option<DiskCache>> {
     let open = async |directory: &PathBuf| -> Result<DiskCache> {
         let size_bytes = args.cache_size.unwrap_or(DEFAULT_CACHE_BYTES);
@@ -147,7 +156,7 @@ async fn open_cache(store: &Store, args: &Args, memory_bytes: usize) -> Result<O
     if let Some(directory) = &args.cache_dir {
         return open(directory).await.map(Some);
     }
-    // A directory is already on a local disk.
+    // A store in a directory is already on a local disk, so it gets a cache only on request.
     if store.is_directory() && args.cache_size.is_none() {
         return Ok(None);
     }

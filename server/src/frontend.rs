@@ -11,6 +11,7 @@ use crate::limits::Limits;
 use crate::metrics::Meters;
 use crate::peer::Channel;
 
+/// A node, together with what its listeners need to serve clients. Clones share everything.
 #[derive(Clone)]
 pub struct Frontend {
     pub node: Node,
@@ -29,7 +30,8 @@ pub struct Frontend {
 const MAX_NAMED_WRITERS: usize = 8;
 
 impl Frontend {
-    /// What to tell a client that has sent a write to a node which is not a writer.
+    /// Returns the message for a client that has sent a write to a node which is not a writer. It tells the client to
+    /// `verb` one of the writers, each shown by its `address`.
     pub(crate) fn not_a_writer(&self, verb: &str, address: fn(&NodeInfo) -> String) -> String {
         let list = |writers: Vec<&Arc<NodeInfo>>| {
             Vec::from_iter(writers.iter().take(MAX_NAMED_WRITERS).map(|writer| address(writer))).join(" or ")

@@ -9,12 +9,12 @@ use tokio::time::Instant;
 use crate::stall::unless_stalled;
 
 /// One request that is arriving.
-pub(crate) struct Receiver<'a> {
+pub(crate) struct RequestReceiver<'a> {
     budget: &'a Budget,
     /// When the request began to arrive, moved on by the time that it has waited for memory.
     began_at: Instant,
     /// The request may grow to this size before it needs more memory.
-    room_bytes: usize,
+    capacity_bytes: usize,
     memory: Option<Grant>,
 }
 
@@ -28,16 +28,16 @@ pub(crate) const READ_TIMEOUT: Duration = Duration::from_secs(10);
 /// A request that arrives slower than this counts as stalled while others wait for its memory.
 const MIN_BYTES_PER_SECOND: f64 = 64.0 * 1024.0;
 
-impl<'a> Receiver<'a> {
+impl<'a> RequestReceiver<'a> {
     /// `announced_bytes` is the size of the request, if the client has given one.
     pub fn new(budget: &'a Budget, announced_bytes: Option<usize>) -> Self {
         let is_large = announced_bytes.is_some_and(|size_bytes| size_bytes > SMALL_REQUEST_BYTES);
-        let room_bytes = if is_large { PREFIX_BYTES } else { SMALL_REQUEST_BYTES };
-        Self { budget, began_at: Instant::now(), room_bytes, memory: None }
+        let capacity_bytes = if is_large { PREFIX_BYTES } else { SMALL_REQUEST_BYTES };
+        Self { budget, began_at: Instant::now(), capacity_bytes, memory: None }
     }
 
-    pub fn room_bytes(&self) -> usize {
-        self.room_bytes
+    pub fn capacity_bytes(&self) -> usize {
+        self.capacity_bytes
     }
 
     /// Waits for `prerequisite`, and then until the request may grow to `size_bytes`. The wait does not count against the
@@ -46,7 +46,7 @@ impl<'a> Receiver<'a> {
         let asked_at = Instant::now();
         let outcome = prerequisite.await;
         self.memory = Some(self.budget.take(size_bytes.min(self.budget.total_bytes() / 4)).await);
-        self.room_bytes = size_bytes;
+        self.capacity_bytes = size_bytes;
         self.began_at += asked_at.elapsed();
         outcome
     }
@@ -57,7 +57,7 @@ impl<'a> Receiver<'a> {
         unless_stalled(read, READ_TIMEOUT, due_at.min(Instant::now()), self.memory.as_ref()).await
     }
 
-    /// The memory that the request holds. Keep it until the request has room in another budget.
+    /// Returns the memory that the request holds. Keep it until another budget covers the request.
     pub fn into_memory(self) -> Option<Grant> {
         self.memory
     }

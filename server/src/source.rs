@@ -6,15 +6,16 @@ use crate::frontend::Frontend;
 use crate::metrics::Traffic;
 use crate::peer::fetch_relay::FetchRelay;
 
-/// Where one consumer's records come from: this node's reader, or at a node that is none, the readers.
+/// Where one consumer's records come from. That is this node's reader if the node has that role, and otherwise the
+/// cluster's readers.
 #[derive(Default)]
 pub(crate) struct Source {
-    ahead: ReadAhead,
+    read_ahead: ReadAhead,
     relay: FetchRelay,
 }
 
 impl Source {
-    /// As [`siltlog_reader::Reader::fetch`], and counted as the `traffic` of one API.
+    /// Has the same contract as [`siltlog_reader::Reader::fetch`], and also counts the fetch in `traffic`.
     pub async fn fetch(
         &mut self,
         frontend: &Frontend,
@@ -23,10 +24,10 @@ impl Source {
         give_up: impl Future<Output = ()>,
     ) -> Fetched {
         let fetched = match frontend.node.me.is_reader {
-            true => frontend.node.reader.fetch(fetch, &mut self.ahead, give_up).await,
-            false => self.relay.fetch(frontend, fetch, &mut self.ahead, give_up).await,
+            true => frontend.node.reader.fetch(fetch, &mut self.read_ahead, give_up).await,
+            false => self.relay.fetch(frontend, fetch, &mut self.read_ahead, give_up).await,
         };
-        traffic.fetched(&fetched);
+        traffic.record_fetch(&fetched);
         fetched
     }
 }

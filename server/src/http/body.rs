@@ -1,4 +1,4 @@
-//! A request's body as text, however it was saved or sent. Its Content-Type is not looked at.
+//! Reads a request's body as text, whether it is gzipped or not, in UTF-8 or UTF-16. Its Content-Type is ignored.
 
 use std::io::Read;
 use std::sync::Arc;
@@ -15,27 +15,27 @@ use siltlog_store::Grant;
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::problem::{Code, Problem};
-use super::{HttpServer, LIGHT_BYTES, room};
-use crate::receive::Receiver;
+use super::server::{HttpServer, LIGHT_BYTES, MAX_FIRST_GRANTS, room};
+use crate::receive::RequestReceiver;
 
 /// A body that has arrived.
-pub(super) struct Text {
+pub(super) struct BodyText {
     pub text: String,
-    /// Keep this until the text has room in another budget.
-    pub lodging: (Option<Grant>, Option<OwnedSemaphorePermit>),
+    /// This is what limits the text's memory: a grant, or a permit if it was unzipped. Keep it until another budget
+    /// covers the text.
+    pub reservation: (Option<Grant>, Option<OwnedSemaphorePermit>),
 }
 
 /// A body that is one JSON object.
 pub(super) struct Object<T>(pub T);
 
-/// The body of a route that takes none. A `dry_run` in it must not pass for one that was heeded.
+/// The body of a route that takes none. Anything in it is refused, or a client could believe that a `dry_run` there had
+/// been obeyed.
 pub(super) struct NoBody;
 
-/// Enough for a search's cursor over the most partitions that a topic can have.
+/// This is enough for a search's cursor over the most partitions that a topic can have.
 const MAX_OBJECT_BYTES: usize = 2 << 20;
-/// A body of unknown size first gets a little room, and holds it if it has to wait for more. This many such take half of
-/// the budget, so they cannot all be waiting for each other.
-pub(super) const STARTERS: usize = 32;
+
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
 impl<T: DeserializeOwned> FromRequest<Arc<HttpServer>> for Object<T> {
@@ -43,9 +43,9 @@ impl<T: DeserializeOwned> FromRequest<Arc<HttpServer>> for Object<T> {
 
     async fn from_request(request: Request, server: &Arc<HttpServer>) -> Result<Self, Problem> {
         let (parts, body) = request.into_parts();
-        let Text { text, .. } = read(server, &parts.headers, body, MAX_OBJECT_BYTES).await?;
+        let BodyText { text, .. } = read(server, &parts.headers, body, MAX_OBJECT_BYTES).await?;
         let text = text.trim_start_matches('\u{feff}');
-        // serde would also fill a struct from an array.
+        // Without this check, serde would also fill a struct from an array.
         if !text.trim_ascii_start().starts_with('{') {
             return Err(Code::Malformed.because("the body must be a JSON object, in braces"));
         }
@@ -68,13 +68,13 @@ impl FromRequest<Arc<HttpServer>> for NoBody {
     }
 }
 
-/// `max_bytes` holds both as it is sent and once it is unzipped.
+/// Receives, unzips and decodes a body. `max_bytes` limits its size both as it is sent and once it is unzipped.
 pub(super) async fn read(
     server: &HttpServer,
     headers: &HeaderMap,
     body: Body,
     max_bytes: usize,
-) -> Result<Text, Problem> {
+) -> Result<BodyText, Problem> {
     let max_bytes = max_bytes.min(server.frontend.limits.request_bytes);
     let is_gzip =
         match headers.get(header::CONTENT_ENCODING).map(|name| name.as_bytes().to_ascii_lowercase()).as_deref() {
@@ -83,27 +83,32 @@ pub(super) async fn read(
             Some(_) => return Err(Code::UnsupportedEncoding.because("the only Content-Encoding that is read is gzip")),
         };
     let (bytes, memory) = receive(server, body, max_bytes).await?;
-    // No JSON begins like that, so a .gz file needs no header.
+    // No JSON begins with gzip's magic bytes, so a .gz file is recognised even without the header.
     if !is_gzip && !bytes.starts_with(&GZIP_MAGIC) {
-        return Ok(Text { text: server.work(bytes.len() / 64, || decode(bytes)).await?, lodging: (memory, None) });
+        return Ok(BodyText {
+            text: server.work(bytes.len() / 64, || decode(bytes)).await?,
+            reservation: (memory, None),
+        });
     }
-    let turn = room(server.unzipping.clone().acquire_owned()).await?.ok();
+    let permit = room(server.unzip_permits.clone().acquire_owned()).await?.ok();
     let unzip = move || {
         let mut plain = Vec::new();
         let unzipped = MultiGzDecoder::new(&bytes[..]).take(max_bytes as u64 + 1).read_to_end(&mut plain);
-        unzipped.map_err(|error| Code::Malformed.because(format!("the body is not sound gzip: {error}")))?;
+        unzipped.map_err(|error| Code::Malformed.because(format!("the body is not valid gzip: {error}")))?;
         check_size(plain.len(), max_bytes)?;
         drop(memory);
-        Ok(Text { text: decode(plain)?, lodging: (None, turn) })
+        Ok(BodyText { text: decode(plain)?, reservation: (None, permit) })
     };
     server.work(LIGHT_BYTES, unzip).await
 }
 
+/// Returns the body's bytes as they were sent, and the memory that they hold of the budget for arriving requests.
 async fn receive(server: &HttpServer, mut body: Body, max_bytes: usize) -> Result<(Vec<u8>, Option<Grant>), Problem> {
     let announced = body.size_hint().exact().map(|size| usize::try_from(size).unwrap_or(usize::MAX));
     check_size(announced.unwrap_or(0), max_bytes)?;
     let budget = &server.frontend.receive_budget;
-    let (mut receiver, mut bytes, mut _starter) = (Receiver::new(budget, announced), Vec::new(), None);
+    let (mut receiver, mut bytes, mut _first_grant_permit) =
+        (RequestReceiver::new(budget, announced), Vec::new(), None);
     loop {
         let frame = receiver.read(bytes.len(), body.frame()).await;
         let Some(frame) = frame.ok_or_else(|| Code::TooSlow.because("the body stopped coming"))? else {
@@ -113,12 +118,12 @@ async fn receive(server: &HttpServer, mut body: Body, max_bytes: usize) -> Resul
         let Ok(data) = frame.into_data() else { continue };
         let size_bytes = bytes.len() + data.len();
         check_size(size_bytes, max_bytes)?;
-        if size_bytes > receiver.room_bytes() {
-            let starter_bytes = budget.total_bytes() / 2 / STARTERS;
-            let is_starting = announced.is_none() && size_bytes <= starter_bytes;
-            let room_bytes = if is_starting { starter_bytes } else { announced.unwrap_or(max_bytes) };
-            let starter = async { if is_starting { server.starters.acquire().await.ok() } else { None } };
-            _starter = room(receiver.grow(room_bytes, starter)).await?;
+        if size_bytes > receiver.capacity_bytes() {
+            let first_grant_bytes = budget.total_bytes() / 2 / MAX_FIRST_GRANTS;
+            let is_first_grant = announced.is_none() && size_bytes <= first_grant_bytes;
+            let capacity_bytes = if is_first_grant { first_grant_bytes } else { announced.unwrap_or(max_bytes) };
+            let permit = async { if is_first_grant { server.first_grant_permits.acquire().await.ok() } else { None } };
+            _first_grant_permit = room(receiver.grow(capacity_bytes, permit)).await?;
             bytes.reserve_exact(announced.unwrap_or(0).saturating_sub(bytes.len()));
         }
         bytes.extend_from_slice(&data);
@@ -133,8 +138,9 @@ fn check_size(size_bytes: usize, max_bytes: usize) -> Result<(), Problem> {
     if size_bytes > max_bytes { Err(refusal()) } else { Ok(()) }
 }
 
-/// UTF-8, or UTF-16 with a byte order mark. The mark stays in the text, which an idempotency key's digest covers.
-/// `Encoding::decode` would copy every UTF-8 body, which costs an eighth of the route's CPU time.
+/// Decodes UTF-8, or UTF-16 with a byte order mark. The mark stays in the text, because an idempotency key's digest
+/// covers it. `Encoding::decode` is not used, since it would copy every UTF-8 body, which costs an eighth of the
+/// route's CPU time.
 pub(super) fn decode(bytes: Vec<u8>) -> Result<String, Problem> {
     let malformed = |why: &str| Code::Malformed.because(format!("the body {why}"));
     match Encoding::for_bom(&bytes).filter(|(encoding, _)| *encoding != UTF_8) {
@@ -149,7 +155,7 @@ pub(super) fn decode(bytes: Vec<u8>) -> Result<String, Problem> {
     }
 }
 
-/// From 1.
-pub(super) fn line_at(text: &[u8], at: usize) -> usize {
-    1 + memchr::memchr_iter(b'\n', &text[..at]).count()
+/// The number of the line that has the byte at `position`. Lines are counted from 1.
+pub(super) fn line_at(text: &[u8], position: usize) -> usize {
+    1 + memchr::memchr_iter(b'\n', &text[..position]).count()
 }

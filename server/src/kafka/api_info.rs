@@ -6,6 +6,7 @@ use kafka_protocol::messages::ApiKey;
 
 use super::layout::Field;
 
+/// An API's key, the versions that are served, and the layout of its request.
 #[derive(Clone)]
 pub(super) struct ApiInfo {
     pub key: ApiKey,

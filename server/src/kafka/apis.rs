@@ -33,8 +33,9 @@ macro_rules! local {
     };
 }
 
-/// A row for an API that a group's coordinator answers. The coordinator checks the rights on the group, and its handler
-/// gets a run of requests: several only for OffsetCommit, and otherwise one, which `each` passes on by itself.
+/// A row for an API that a group's coordinator answers. The coordinator checks the rights on the group. Its handler
+/// gets a list of requests, which has several only for OffsetCommit. With `each`, the handler gets the one request by
+/// itself.
 macro_rules! coordinator {
     ($request:ty, $versions:expr, $kind:expr, each $handler:path) => {
         coordinator!($request, $versions, $kind, async |context, mut requests: Vec<_>| {
@@ -66,7 +67,7 @@ static APIS: &[Api] = &[
     local!(FetchRequest,                       4..=16, InTurn,    PerResource,          fetch::fetch),
     local!(ListOffsetsRequest,                 1..=10, InTurn,    AtHead::SinceArrival, list_offsets::list_offsets),
     local!(MetadataRequest,                    0..=13, InTurn,    PerResource,          metadata::metadata),
-    // A read from before its turn could miss an OffsetCommit that was ahead of it on the connection, and was forwarded.
+    // An earlier read could miss an OffsetCommit that was ahead of this request on the connection, and was forwarded.
     local!(OffsetFetchRequest,                 1..=9,  InTurn,    AtHead::Now,          groups::offset_fetch),
     coordinator!(OffsetCommitRequest,          2..=9,  OffsetCommit,                    groups::offset_commit),
     coordinator!(OffsetDeleteRequest,          0..=0,  Deletion,                   each groups::offset_delete),

@@ -1,11 +1,11 @@
 //! How a node shows itself and its peers to a client, as brokers.
 //!
-//! Idempotent librdkafka sends one partition per request and five requests per broker, which a commit of 100 ms would
-//! throttle. So it is shown several brokers at one address: lanes. Versions before 2.10 stall on a shared address.
+//! Idempotent librdkafka sends one partition in each request, and has at most five requests in flight to a broker. With
+//! commits that take 100 ms, that would throttle it. So it is shown each node as several brokers at one address, which
+//! are called lanes. Versions before 2.10 stall if brokers share an address, so they get no lanes.
 
 use std::net::IpAddr;
 use std::ops::Range;
-
 use std::time::Duration;
 
 use kafka_protocol::messages::BrokerId;
@@ -17,22 +17,26 @@ use tokio::time::{Instant, sleep};
 
 use super::server::KafkaServer;
 
+/// The most lanes that a node can have. [`broker_id`] leaves room for this many ids after each node's first.
 pub const MAX_LANES: u8 = 64;
 /// A writer takes longer than this to join or leave only if the store is slow, or a node hangs.
-const SETTLE_TIMEOUT: Duration = Duration::from_secs(2);
-const SETTLE_POLL_INTERVAL: Duration = Duration::from_millis(5);
+const STABLE_TIMEOUT: Duration = Duration::from_secs(2);
+const STABLE_POLL_INTERVAL: Duration = Duration::from_millis(5);
 
-/// The nodes as one client sees them. Any of their ids answers for any partition.
+/// The nodes as one client sees them. Any of their broker ids takes requests for any partition.
 pub(super) struct Brokers {
-    /// Never empty.
+    /// The nodes that Metadata lists. There is always at least one.
     nodes: Vec<Broker>,
-    /// This one, unless it is closed.
-    nearest: usize,
-    /// At a writer's door, the other writers in the chain. This node cannot reach them, and the client may.
-    beyond: Vec<Broker>,
+    /// The index of this node in `nodes`, or 0 if it is not listed because it has closed.
+    local_index: usize,
+    /// If this node is a writer, the other writers in the chain that `nodes` lacks. This node cannot reach them, but
+    /// the client may, so they can still be named as coordinators.
+    unlisted_writers: Vec<Broker>,
+    /// Whether `nodes` are writers or readers. Partitions are placed differently among each.
     are_writers: bool,
 }
 
+/// One node's address, and its broker ids, of which it has one for each lane.
 pub(super) struct Broker {
     pub host: StrBytes,
     pub port: i32,
@@ -43,21 +47,22 @@ impl Brokers {
     /// Waits while another writer is joining or leaving, so that every writer knows of a partition's move before any
     /// client does. Otherwise a client that asked twice could be sent there and back, or away from a stopping writer that
     /// has yet to close a connection with unanswered requests. A node that is itself stopping does not wait for the others.
-    pub async fn settle(server: &KafkaServer, asked_at: Instant) {
-        let deadline = asked_at + SETTLE_TIMEOUT;
+    pub async fn wait_until_stable(server: &KafkaServer, asked_at: Instant) {
+        let deadline = asked_at + STABLE_TIMEOUT;
         let may_wait =
             || server.node().me.is_writer && !server.node().shutdown.has_begun() && Instant::now() < deadline;
         while may_wait() && server.node().cluster.are_writers_changing() {
-            sleep(SETTLE_POLL_INTERVAL).await;
+            sleep(STABLE_POLL_INTERVAL).await;
         }
     }
 
-    /// For a client that reached this node at `local`.
-    pub fn new(server: &KafkaServer, local: IpAddr, has_lanes: bool) -> Self {
+    /// The brokers for a client that reached this node at `local_ip`. A client that did not come over loopback is shown
+    /// no other node that is on loopback, since it could not connect there.
+    pub fn new(server: &KafkaServer, local_ip: IpAddr, has_lanes: bool) -> Self {
         let me = &server.node().me;
         let (mut nodes, state) = (server.node().advertised_nodes(), server.node().manifest.snapshot());
-        let is_inside = |node: &NodeInfo| node.kafka_host.parse().is_ok_and(|host: IpAddr| host.is_loopback());
-        let is_visible = |node: &NodeInfo| node.id == me.id || local.is_loopback() || !is_inside(node);
+        let is_on_loopback = |node: &NodeInfo| node.kafka_host.parse().is_ok_and(|host: IpAddr| host.is_loopback());
+        let is_visible = |node: &NodeInfo| node.id == me.id || local_ip.is_loopback() || !is_on_loopback(node);
         nodes.retain(|node| is_visible(node));
         let mut listed = placement::brokers(&nodes, me.is_writer);
         if listed.is_empty() {
@@ -70,61 +75,73 @@ impl Brokers {
             };
             let lanes = if has_lanes { node.lanes.clamp(1, MAX_LANES.into()) as i32 } else { 1 };
             Broker {
-                host: StrBytes::from_string(host.unwrap_or_else(|| local.to_string())),
+                host: StrBytes::from_string(host.unwrap_or_else(|| local_ip.to_string())),
                 port: node.kafka_port as i32,
                 ids: node.broker_id..node.broker_id + lanes,
             }
         };
-        let nearest = listed.iter().position(|node| node.id == me.id).unwrap_or(0);
+        let local_index = listed.iter().position(|node| node.id == me.id).unwrap_or(0);
         let is_listed = |writer: &NodeInfo| listed.iter().any(|node| node.broker_id == writer.broker_id);
-        let beyond = state.writers().filter(|writer| me.is_writer && is_visible(writer) && !is_listed(writer));
-        let beyond = beyond.filter(|writer| server.node().cluster.shares_store_with(writer));
-        let beyond = beyond.map(|writer| broker(writer)).collect();
-        Self { nodes: listed.iter().map(|node| broker(node)).collect(), nearest, beyond, are_writers: me.is_writer }
+        let unlisted_writers =
+            state.writers().filter(|writer| me.is_writer && is_visible(writer) && !is_listed(writer));
+        let unlisted_writers = unlisted_writers.filter(|writer| server.node().cluster.shares_store_with(writer));
+        let unlisted_writers = unlisted_writers.map(|writer| broker(writer)).collect();
+        Self {
+            nodes: listed.iter().map(|node| broker(node)).collect(),
+            local_index,
+            unlisted_writers,
+            are_writers: me.is_writer,
+        }
     }
 
+    /// Every broker id, with the node that it leads to.
     pub fn all(&self) -> impl Iterator<Item = (BrokerId, &Broker)> {
         self.nodes.iter().flat_map(|node| node.ids.clone().map(move |id| (BrokerId(id), node)))
     }
 
-    /// For requests that are about no partition.
+    /// This node's first broker, or another node's if this one is not listed. It serves requests that are about no
+    /// partition.
     pub fn nearest(&self) -> (BrokerId, &Broker) {
-        let node = &self.nodes[self.nearest];
+        let node = &self.nodes[self.local_index];
         (BrokerId(node.ids.start), node)
     }
 
     /// The group's coordinator if the client can be sent there, and otherwise a node that relays to it.
     pub fn coordinator(&self, state: &State, group: &str) -> (BrokerId, &Broker) {
         let id = state.coordinator(group).map(|coordinator| coordinator.broker_id);
-        let node = self.beyond.iter().find(|node| Some(node.ids.start) == id);
-        let node = node.unwrap_or_else(|| &self.nodes[self.place_of_group(state, group)]);
+        let node = self.unlisted_writers.iter().find(|node| Some(node.ids.start) == id);
+        let node = node.unwrap_or_else(|| &self.nodes[self.index_for_group(state, group)]);
         (BrokerId(node.ids.start), node)
     }
 
-    /// Holds at one of the nodes that a client is shown.
-    pub fn lists_group(&self, state: &State, group: &str) -> bool {
-        self.place_of_group(state, group) == self.nearest
+    /// Whether this node lists the group or transactional id. Clients ask every broker and join the lists, so this is
+    /// true at only one of the nodes that a client is shown.
+    pub fn is_listed_here(&self, state: &State, group: &str) -> bool {
+        self.index_for_group(state, group) == self.local_index
     }
 
-    fn place_of_group(&self, state: &State, group: &str) -> usize {
+    /// The index of the group's coordinator in `nodes`. If that is not listed, a node is chosen by hashing the group's
+    /// name.
+    fn index_for_group(&self, state: &State, group: &str) -> usize {
         let id = state.coordinator(group).map(|coordinator| coordinator.broker_id);
         let rank = |node: &Broker| (Some(node.ids.start) == id, affinity(group, node.ids.start as u128));
-        (0..self.nodes.len()).max_by_key(|place| rank(&self.nodes[*place])).expect("there is a node")
+        (0..self.nodes.len()).max_by_key(|index| rank(&self.nodes[*index])).expect("there is a node")
     }
 
-    /// For each partition.
+    /// The leader of each of the topic's partitions. A node's partitions are spread over its lanes.
     pub fn leaders(&self, topic: &Topic) -> Vec<BrokerId> {
-        let firsts: Vec<i32> = self.nodes.iter().map(|node| node.ids.start).collect();
-        let leader = |(place, partition): (usize, u64)| {
-            let (ids, turn) = (&self.nodes[place].ids, u64::from(u128::from(topic.id) as u32) + partition);
-            BrokerId(ids.start + (turn % ids.len() as u64) as i32)
+        let first_ids: Vec<i32> = self.nodes.iter().map(|node| node.ids.start).collect();
+        let leader = |(index, partition): (usize, u64)| {
+            let (ids, rotation) = (&self.nodes[index].ids, u64::from(u128::from(topic.id) as u32) + partition);
+            BrokerId(ids.start + (rotation % ids.len() as u64) as i32)
         };
         let place = if self.are_writers { placement::among_writers } else { placement::among_readers };
-        place(topic.id, topic.partition_count(), &firsts).into_iter().zip(0..).map(leader).collect()
+        place(topic.id, topic.partition_count(), &first_ids).into_iter().zip(0..).map(leader).collect()
     }
 }
 
-/// Drawn from the address, so that it outlasts a restart and differs between nodes, with nothing stored.
+/// A node's first broker id. It is a hash of the address, so it outlasts a restart and differs between nodes, with
+/// nothing stored.
 pub fn broker_id(host: &str, port: u16) -> i32 {
     let hash = siltlog_segment::checksum(format!("{host}:{port}").as_bytes());
     (hash % 10_000_000) as i32 * 100
@@ -133,7 +150,7 @@ pub fn broker_id(host: &str, port: u16) -> i32 {
 /// Whether the software that ApiVersions names is built on librdkafka 2.10 or later. Those versions can use lanes, and drop a
 /// broker that has left Metadata.
 pub(super) fn is_recent_librdkafka(name: &str, version: &str) -> bool {
-    // Bindings name themselves, and either quote librdkafka's version or share it.
+    // A binding gives its own name, and either quotes librdkafka's version in its own or has the same version.
     let version = match version.rsplit_once("rdkafka-") {
         Some((_, quoted)) => quoted,
         None if name == "librdkafka" || name.starts_with("confluent-kafka-") => version,

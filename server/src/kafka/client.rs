@@ -14,6 +14,7 @@ use tokio_util::sync::CancellationToken;
 use super::fetch_history::FetchHistory;
 use super::server::KafkaServer;
 
+/// One connection's client: who it is, and what its requests have revealed about it.
 pub(super) struct Client {
     pub server: Arc<KafkaServer>,
     /// The address at which the client reached this node.
@@ -28,7 +29,9 @@ pub(super) struct Client {
     pub closing: CancellationToken,
     /// The memory of the newest large request, until that request has been started.
     pub unstarted_frame: parking_lot::Mutex<Weak<Grant>>,
+    /// The connection has carried a Produce request that expects a response, so it must not close right after one.
     pub produces_with_acks: AtomicBool,
+    /// The connection has carried a Produce request with `acks=0`, so it closes as soon as it starts no more requests.
     pub produces_without_acks: AtomicBool,
     /// The client's ApiVersions request named librdkafka 2.10 or later.
     pub is_recent_librdkafka: AtomicBool,
@@ -78,7 +81,7 @@ impl Client {
         self.principal.get().expect("only ApiVersions is answered before a login")
     }
 
-    /// Records that a request with this key has come.
+    /// Records that a request with this key has come, which may set `has_other_traffic`.
     pub fn record_api(&self, key: ApiKey) {
         use ApiKey::*;
         let is_opening = matches!(key, ApiVersions | SaslHandshake | SaslAuthenticate | Metadata);

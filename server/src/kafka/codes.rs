@@ -1,4 +1,5 @@
-//! Our errors as Kafka's codes. A client decides from the code whether to try again, and whether that is safe.
+//! Maps Siltlog's errors to Kafka's codes. A client decides from the code whether to try again, and whether that is
+//! safe.
 
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::protocol::StrBytes;
@@ -17,11 +18,12 @@ pub(super) struct Failure {
     pub message: String,
 }
 
-/// For records that the store could not take or give. KAFKA_STORAGE_ERROR would fit, but sarama before 2024 and aiokafka before
-/// 2025 do not retry it. Kafka itself sends this code instead to clients that are too old to know that one.
+/// The code for records that the store could not write or read. KAFKA_STORAGE_ERROR would fit, but sarama before 2024
+/// and aiokafka before 2025 do not retry it. Kafka itself sends this code instead to clients that are too old to know
+/// that one.
 pub(super) const STORE_UNAVAILABLE: Code = Code::NotLeaderOrFollower;
 
-/// A string that quotes the client must still fit in a response.
+/// Messages are cut to this length, so that one which quotes the client's input still fits in a response.
 const MAX_MESSAGE_CHARS: usize = 2000;
 
 impl Failure {
@@ -35,14 +37,14 @@ impl Failure {
 }
 
 /// The error code and message of a response.
-pub(super) fn fields<T>(result: &Result<T, Failure>) -> (i16, Option<StrBytes>) {
+pub(super) fn code_and_message<T>(result: &Result<T, Failure>) -> (i16, Option<StrBytes>) {
     match result {
         Ok(_) => (0, None),
         Err(failure) => (failure.code.code(), Some(StrBytes::from_string(failure.message.clone()))),
     }
 }
 
-/// Judges the leader epoch that a client believes in; -1 is no belief.
+/// Checks the leader epoch that a client has sent against the only one there is. A client sends -1 if it knows none.
 pub(super) fn check_leader_epoch(epoch: i32) -> Result<(), Code> {
     match epoch {
         -1 | LEADER_EPOCH => Ok(()),
@@ -68,7 +70,8 @@ pub(super) fn of_read(error: &ReadError) -> Code {
     }
 }
 
-/// It is logged too, since few of Kafka's answers have room to say which right is missing.
+/// Returns the code for a denial, and also logs it, since few of Kafka's responses have room to say which right is
+/// missing.
 pub(super) fn of_denial(denied: &Denied) -> Code {
     crate::auth::audit::denial(denied);
     match denied.kind {
@@ -104,13 +107,13 @@ pub(super) fn of_group(error: &GroupError) -> Code {
     }
 }
 
-/// `knows_fenced` if the request's version has PRODUCER_FENCED.
-pub(super) fn of_transaction(error: &TransactionError, knows_fenced: bool) -> Code {
+/// `has_producer_fenced` says whether the request's version has the code PRODUCER_FENCED.
+pub(super) fn of_transaction(error: &TransactionError, has_producer_fenced: bool) -> Code {
     match error {
         TransactionError::InvalidId => Code::InvalidRequest,
         TransactionError::InvalidTimeout => Code::InvalidTransactionTimeout,
         TransactionError::UnknownProducer => Code::InvalidProducerIdMapping,
-        TransactionError::Fenced if knows_fenced => Code::ProducerFenced,
+        TransactionError::Fenced if has_producer_fenced => Code::ProducerFenced,
         TransactionError::Fenced => Code::InvalidProducerEpoch,
         TransactionError::NotInTransaction => Code::InvalidTxnState,
         TransactionError::Full => Code::PolicyViolation,
@@ -146,7 +149,7 @@ impl From<AppendError> for Failure {
             AppendError::Batch(BatchError::ClaimsLogAppendTime) | AppendError::InvalidTimestamp { .. } => {
                 Code::InvalidTimestamp
             }
-            // The CRC held, so sending the same bytes again would not help.
+            // The batch's CRC is right, so sending the same bytes again would not help.
             AppendError::Batch(BatchError::Magic(_) | BatchError::Decompress(_) | BatchError::Invalid(_))
             | AppendError::RecordTooLarge { .. }
             | AppendError::KeyRequired { .. } => Code::InvalidRecord,

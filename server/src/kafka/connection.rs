@@ -1,4 +1,4 @@
-//! One client's connection, from its login to its close. Answers go out in the order of the requests.
+//! Serves one client's connection, from its login to its close. Responses go out in the order of the requests.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -22,13 +22,15 @@ use super::server::KafkaServer;
 use crate::auth::LOGIN_TIMEOUT;
 use crate::stall;
 
-/// Answers that are ready together go out together, up to about this size.
+/// Responses that are ready together go out in one write, up to about this size.
 const COALESCE_BYTES: usize = 64 << 10;
-/// kafka-python discards an answer that it reads together with the close, and sends the records again. So a producer gets
-/// this long to read its last answer.
-const READ_GRACE: Duration = Duration::from_millis(500);
-const LINGER: Duration = Duration::from_millis(500);
+/// kafka-python discards a response that it reads together with the close, and sends the records again. So a producer
+/// gets this long to read its last response before the connection is closed.
+const LAST_READ_DELAY: Duration = Duration::from_millis(500);
+/// How long a connection that has closed its own end waits for the client to close the other.
+const LINGER_TIMEOUT: Duration = Duration::from_millis(500);
 
+/// Runs the TLS handshake if the node has TLS, and then serves the connection until it closes.
 pub(super) async fn serve(server: Arc<KafkaServer>, mut socket: TcpStream, peer: SocketAddr) {
     let Ok(local) = socket.local_addr() else { return };
     let client = Arc::new(Client::new(server.clone(), local, peer));
@@ -43,20 +45,22 @@ pub(super) async fn serve(server: Arc<KafkaServer>, mut socket: TcpStream, peer:
             Box::pin(serve_stream(&client, input, output, deadline)).await;
         }
         Ok(None) => {}
-        Err(error) => report(peer, &error),
+        Err(error) => log_error(peer, &error),
     }
 }
 
-/// `None` if the node is stopping.
+/// Runs the TLS handshake or the login, which must end by `deadline`. Returns `None` if the node begins to stop
+/// meanwhile.
 async fn before_login<T>(
     client: &Client,
     deadline: Instant,
     step: impl Future<Output = anyhow::Result<T>>,
 ) -> anyhow::Result<Option<T>> {
-    let late = |_| anyhow!("it did not get through TLS and its login in {} s", LOGIN_TIMEOUT.as_secs());
-    timeout_at(deadline, client.closing.run_until_cancelled(step)).await.map_err(late)?.transpose()
+    let timed_out = |_| anyhow!("it did not get through TLS and its login in {} s", LOGIN_TIMEOUT.as_secs());
+    timeout_at(deadline, client.closing.run_until_cancelled(step)).await.map_err(timed_out)?.transpose()
 }
 
+/// Logs the client in, serves its requests, and closes the connection in step with the node's shutdown.
 pub(super) async fn serve_stream(
     client: &Arc<Client>,
     input: impl AsyncRead + Unpin,
@@ -66,26 +70,24 @@ pub(super) async fn serve_stream(
     let mut input = BufReader::with_capacity(16 << 10, input);
     let (answering, open) = client.node().shutdown.register_connection();
     let producer = client.node().track_producer_connection();
-    let is_admitted = !client.server.frontend.authenticator.needs_login() || {
-        let login = Box::pin(login::log_in(client, &mut input, &mut output));
-        before_login(client, login_deadline, login).await.inspect_err(|error| report(client.peer, error)).ok()
-            == Some(Some(true))
-    };
+    let is_logged_in = log_in_if_needed(client, &mut input, &mut output, login_deadline).await;
     {
         let (sender, requests) = mpsc::unbounded_channel();
         let reading = async {
-            if is_admitted {
+            if is_logged_in {
                 pipeline::read(client, &mut input, sender, &producer).await;
             }
-            // Closing over unread bytes would reset the connection, and could take the last answers with it.
+            // The rest is read and discarded. Closing with unread bytes would reset the connection, and the client
+            // could lose its last responses.
             let _ = tokio::io::copy(&mut input, &mut tokio::io::sink()).await;
         };
         let serving = async {
-            if is_admitted {
+            if is_logged_in {
                 serve_requests(client, requests, &mut output).await;
             }
             drop(answering);
-            // Batches without acks are never sent again, so all would be lost that came while the connection stayed open.
+            // A producer without acks is not kept connected until the shutdown's next step. It never sends a batch
+            // again, so all that it sent meanwhile would be lost.
             if !client.produces_without_acks.load(Relaxed) {
                 client.node().shutdown.may_close_connection().await;
             }
@@ -96,15 +98,30 @@ pub(super) async fn serve_stream(
             () = (&mut reading).then(|()| std::future::pending()) => {}
             () = serving => {}
         }
+        // A stopping node waits for the client to close its end only if that client has Produce requests to send again.
         let _open = producer.has_unanswered().then_some(open);
         let lingering = async {
             if output.shutdown().await.is_ok() && !reading.is_terminated() {
                 reading.await;
             }
         };
-        let _ = tokio::time::timeout(LINGER, lingering).await;
+        let _ = tokio::time::timeout(LINGER_TIMEOUT, lingering).await;
     }
     producer.close();
+}
+
+/// Returns whether the client may send requests, which on a node without logins it always may.
+async fn log_in_if_needed(
+    client: &Arc<Client>,
+    input: &mut (impl AsyncRead + Unpin),
+    output: &mut (impl AsyncWrite + Unpin),
+    deadline: Instant,
+) -> bool {
+    if !client.server.frontend.authenticator.needs_login() {
+        return true;
+    }
+    let outcome = before_login(client, deadline, Box::pin(login::log_in(client, input, output))).await;
+    matches!(outcome.inspect_err(|error| log_error(client.peer, error)), Ok(Some(true)))
 }
 
 /// Ends when every request that was started has its answer, and the client has had time to read that.
@@ -123,23 +140,27 @@ async fn serve_requests(client: &Arc<Client>, requests: UnstartedRequests, outpu
         closing.cancel();
         outcome
     };
-    let answering = answer(output, queue).inspect(|_| closing.cancel());
+    let answering = write_replies(output, queue).inspect(|_| closing.cancel());
     let (started, answered) = tokio::join!(biased; starting, answering);
     match started.and(answered) {
-        Ok(()) if is_interrupted && client.produces_with_acks.load(Relaxed) => tokio::time::sleep(READ_GRACE).await,
+        Ok(()) if is_interrupted && client.produces_with_acks.load(Relaxed) => {
+            tokio::time::sleep(LAST_READ_DELAY).await
+        }
         Ok(()) => {}
-        Err(error) => report(client.peer, &error),
+        Err(error) => log_error(client.peer, &error),
     }
 }
 
-fn report(peer: SocketAddr, error: &anyhow::Error) {
+/// An I/O error only means that the client has gone, so it is not worth a warning.
+fn log_error(peer: SocketAddr, error: &anyhow::Error) {
     match error.downcast_ref::<std::io::Error>() {
         Some(error) => tracing::debug!("lost the Kafka connection from {peer}: {error}"),
         None => tracing::warn!("closed the Kafka connection from {peer}: {error:#}"),
     }
 }
 
-async fn answer(
+/// Awaits the replies in order and writes them. Ends when the queue does, or with the first reply that fails.
+async fn write_replies(
     output: &mut (impl AsyncWrite + Unpin),
     mut queue: mpsc::UnboundedReceiver<PendingReply>,
 ) -> anyhow::Result<()> {
@@ -149,7 +170,8 @@ async fn answer(
         let next = match futures_util::poll!(&mut next) {
             std::task::Poll::Ready(next) => next,
             std::task::Poll::Pending => {
-                // The next answer keeps moving meanwhile: it may hold a place in a queue that other connections share.
+                // The next reply is polled during the write, because it may hold a place in a queue that other
+                // connections share.
                 tokio::try_join!(biased; stall::write(output, std::mem::take(&mut unsent), None), next.map(Ok))?.1
             }
         };

@@ -19,6 +19,7 @@ use super::client::Client;
 use super::server::KafkaServer;
 use crate::frontend::Frontend;
 
+/// Everything about a request but its decoded body.
 pub(super) struct RequestContext {
     pub client: Arc<Client>,
     pub key: ApiKey,
@@ -122,12 +123,13 @@ impl RequestContext {
         self.client.authorization_error.get().map_or(Ok(()), |error| bail!("its rights cannot be confirmed: {error}"))
     }
 
-    /// The step after every local handler.
+    /// Frames a local handler's response, unless that may hold a denial which could not be confirmed.
     pub fn finish(&self, response: impl Response) -> Result<Reply> {
         self.check_rights_confirmed()?;
         self.reply(response)
     }
 
+    /// Encodes a response, and puts its length and header before it.
     pub fn reply(&self, response: impl Response) -> Result<Reply> {
         let ResponseBody { bytes, memory } = response
             .into_body(self.version)

@@ -39,6 +39,7 @@ pub(super) fn partition_index(index: i32) -> u32 {
     index as u32
 }
 
+/// Looks up a partition by its topic's name and its index.
 pub(super) fn find_partition(state: &State, topic: &str, index: i32) -> Result<TopicIdPartition, Code> {
     let partition = partition_index(index);
     let topic = state.topic_named(topic).filter(|topic| topic.partition(partition).is_some());

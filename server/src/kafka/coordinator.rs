@@ -7,9 +7,10 @@ use siltlog_metadata::access::{AclOperation, Authorizer, Principal, Resource};
 use siltlog_node::Node;
 use tokio_util::sync::CancellationToken;
 
+/// The client and the node of a request that is being run for a group.
 pub(super) struct CoordinatorContext<'a> {
     pub node: &'a Node,
-    pub origin: ClientInfo,
+    pub client: ClientInfo,
     principal: Principal,
     /// Every commit before this slot was in the chain before the request arrived.
     pub seen: Slot,
@@ -28,17 +29,17 @@ impl<'a> CoordinatorContext<'a> {
     ) -> Self {
         let (client_id, client_host) = (request.client_id.clone(), request.client_host.clone());
         let principal = Principal::from_stored(request.login.clone(), &client_host);
-        let origin = ClientInfo { client_id, client_host, login: request.login.clone() };
-        Self { node, origin, principal, seen: request.seen, routing_error, closing }
+        let client = ClientInfo { client_id, client_host, login: request.login.clone() };
+        Self { node, client, principal, seen: request.seen, routing_error, closing }
     }
 
     /// Succeeds if the client has this right on the group, and the request has reached a node that may run it.
     pub async fn check(&self, operation: AclOperation, group: &str) -> Result<(), GroupError> {
-        let on = Resource::Group(group);
+        let resource = Resource::Group(group);
         self.node
-            .authorizer(&self.principal, |authorizer| authorizer.may(operation, on))
+            .authorizer(&self.principal, |authorizer| authorizer.may(operation, resource))
             .await?
-            .check(operation, on)?;
+            .check(operation, resource)?;
         self.routing_error.clone().map_or(Ok(()), Err)
     }
 
@@ -50,17 +51,17 @@ impl<'a> CoordinatorContext<'a> {
     }
 
     /// Checks a member's rights, and passes its request to the group's state machine.
-    pub async fn call(&self, group: &str, call: MembershipRequest) -> Result<MembershipResponse, GroupError> {
+    pub async fn call(&self, group: &str, request: MembershipRequest) -> Result<MembershipResponse, GroupError> {
         self.check(AclOperation::Read, group).await?;
-        if let MembershipRequest::ConsumerHeartbeat(ConsumerHeartbeat { topics: Some(topics), .. }) = &call {
+        if let MembershipRequest::ConsumerHeartbeat(ConsumerHeartbeat { topics: Some(topics), .. }) = &request {
             let topics = Vec::from_iter(topics.iter().map(String::as_str));
             let authorizer = self.for_topics(AclOperation::Describe, &topics).await?;
             topics.iter().try_for_each(|topic| authorizer.check(AclOperation::Describe, Resource::Topic(topic)))?;
         }
-        let waits_for_members = matches!(call, MembershipRequest::Join(_) | MembershipRequest::Sync(_));
+        let waits_for_members = matches!(request, MembershipRequest::Join(_) | MembershipRequest::Sync(_));
         tokio::select! {
             biased;
-            answer = self.node.groups.handle(group, call) => answer,
+            answer = self.node.groups.handle(group, request) => answer,
             // A rebalance can take minutes, and the node may be stopping.
             () = self.closing.cancelled(), if waits_for_members => Err(GroupError::NotCoordinator),
         }

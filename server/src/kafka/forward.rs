@@ -86,8 +86,8 @@ pub(super) fn encode_all(bodies: &[RequestBody], responses: Vec<impl Encodable>)
     bodies.iter().zip(responses).map(encode).collect()
 }
 
-/// Answers one request, or a run of one connection's OffsetCommit requests. Those for one group share a call to its
-/// coordinator, and a commit.
+/// Answers one request, or several OffsetCommit requests that have queued up on one connection. Those for one group
+/// share a call to its coordinator, and a commit.
 pub(super) async fn answer(handler: &CoordinatorHandler, mut contexts: Vec<RequestContext>) -> Result<Reply> {
     let client = &*contexts[0].client.clone();
     let mut by_group = BTreeMap::<GroupId, (ForwardedRequest, Vec<usize>)>::new();
@@ -122,6 +122,7 @@ fn without_bodies(context: &RequestContext) -> ForwardedRequest {
 }
 
 impl CoordinatorHandler {
+    /// Runs the request here or forwards it, as the node decides, and returns the encoded responses.
     async fn run_at_coordinator(&self, client: &Client, group: &str, request: &ForwardedRequest) -> Result<Vec<Bytes>> {
         let (node, closing) = (client.node(), &client.closing);
         let routing_error = match node.route_group_request(group, self.kind, closing) {
@@ -137,7 +138,7 @@ impl CoordinatorHandler {
         self.run_here(node, request, routing_error, closing).await
     }
 
-    /// With a `routing_error` nothing is done, and the responses carry that error.
+    /// Runs the handler on this node. With a `routing_error` nothing is done, and the responses carry that error.
     pub async fn run_here(
         &self,
         node: &Node,

@@ -1,4 +1,4 @@
-//! Length-prefixed frames, as they arrive.
+//! Reads requests off a socket. Each is a frame: four bytes of length, and then that many bytes.
 
 use anyhow::{Context, bail, ensure};
 use bytes::{BufMut, Bytes};
@@ -8,18 +8,19 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::time::timeout;
 
 use crate::frontend::Frontend;
-use crate::receive::Receiver;
+use crate::receive::RequestReceiver;
 
-/// An API key, a version and a correlation id.
+/// Every request begins with an API key, a version and a correlation id.
 pub(super) const MIN_FRAME_BYTES: usize = 8;
-/// No other kind of request has a use for more.
+/// The largest request other than Produce. None of them has a use for more.
 const MAX_OTHER_FRAME_BYTES: usize = 16 << 20;
-/// Before a login. The longest name and password take a tenth of it.
+/// The largest frame before a login. The longest name and password take a tenth of it.
 const MAX_LOGIN_FRAME_BYTES: usize = 16 << 10;
 
+/// One request's bytes, without the length before them.
 pub(super) struct Frame {
     pub bytes: Bytes,
-    /// Held for frames that are too large to read on trust.
+    /// A large frame holds this much of the budget for arriving requests. A small one holds none.
     pub memory: Option<Grant>,
 }
 
@@ -27,22 +28,22 @@ pub(super) struct Frame {
 pub(super) async fn read(socket: &mut (impl AsyncRead + Unpin), frontend: &Frontend) -> anyhow::Result<Option<Frame>> {
     let Ok(Ok(size)) = timeout(frontend.limits.idle, socket.read_i32()).await else { return Ok(None) };
     let size_bytes = check_size(size, frontend.limits.request_bytes, "--max-request-size")?;
-    let (mut receiver, mut bytes) = (Receiver::new(&frontend.receive_budget, Some(size_bytes)), Vec::new());
-    fill(socket, &mut bytes, size_bytes.min(receiver.room_bytes()), &receiver).await?;
+    let (mut receiver, mut bytes) = (RequestReceiver::new(&frontend.receive_budget, Some(size_bytes)), Vec::new());
+    read_up_to(socket, &mut bytes, size_bytes.min(receiver.capacity_bytes()), &receiver).await?;
     let is_produce = bytes.starts_with(&(ApiKey::Produce as i16).to_be_bytes());
     ensure!(
         is_produce || size_bytes <= MAX_OTHER_FRAME_BYTES,
         "only a Produce request may be over {MAX_OTHER_FRAME_BYTES} bytes"
     );
-    if size_bytes > receiver.room_bytes() {
+    if size_bytes > receiver.capacity_bytes() {
         receiver.grow(size_bytes, async {}).await;
-        fill(socket, &mut bytes, size_bytes, &receiver).await?;
+        read_up_to(socket, &mut bytes, size_bytes, &receiver).await?;
     }
     Ok(Some(Frame { bytes: bytes.into(), memory: receiver.into_memory() }))
 }
 
 /// Whether `buffer` begins with a whole frame.
-pub(super) fn is_whole(buffer: &[u8]) -> bool {
+pub(super) fn has_whole_frame(buffer: &[u8]) -> bool {
     buffer.split_first_chunk().is_some_and(|(size, rest)| rest.len() >= u32::from_be_bytes(*size) as usize)
 }
 
@@ -53,26 +54,28 @@ pub(super) async fn read_before_login(
 ) -> anyhow::Result<Option<Bytes>> {
     let Ok(size) = socket.read_i32().await else { return Ok(None) };
     let size_bytes = check_size(size, MAX_LOGIN_FRAME_BYTES, "limit before a login")?;
-    let (receiver, mut bytes) = (Receiver::new(&frontend.receive_budget, Some(size_bytes)), Vec::new());
-    fill(socket, &mut bytes, size_bytes, &receiver).await.map(|()| Some(bytes.into()))
+    let (receiver, mut bytes) = (RequestReceiver::new(&frontend.receive_budget, Some(size_bytes)), Vec::new());
+    read_up_to(socket, &mut bytes, size_bytes, &receiver).await.map(|()| Some(bytes.into()))
 }
 
-fn check_size(size: i32, max_bytes: usize, limit: &str) -> anyhow::Result<usize> {
+/// Checks the length that a client has announced. The error says so if the client is speaking another protocol.
+fn check_size(size: i32, max_bytes: usize, limit_name: &str) -> anyhow::Result<usize> {
     match usize::try_from(size) {
         Ok(size_bytes) if size_bytes <= max_bytes => Ok(size_bytes),
         _ if size >> 16 == 0x1603 => bail!("it began a TLS handshake, and this node has no --tls-cert"),
         _ if matches!(&size.to_be_bytes(), b"GET " | b"POST" | b"HEAD") => {
             bail!("it spoke HTTP, and this is the Kafka port")
         }
-        _ => bail!("it announced a request of {size} bytes, and the {limit} is {max_bytes}"),
+        _ => bail!("it announced a request of {size} bytes, and the {limit_name} is {max_bytes}"),
     }
 }
 
-async fn fill(
+/// Reads until `bytes` has `size_bytes`, and never beyond that.
+async fn read_up_to(
     socket: &mut (impl AsyncRead + Unpin),
     bytes: &mut Vec<u8>,
     size_bytes: usize,
-    receiver: &Receiver<'_>,
+    receiver: &RequestReceiver<'_>,
 ) -> anyhow::Result<()> {
     bytes.reserve_exact(size_bytes - bytes.len());
     while bytes.len() < size_bytes {

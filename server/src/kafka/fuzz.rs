@@ -1,4 +1,4 @@
-//! The Kafka API with no socket, for the fuzzer.
+//! Gives the fuzzer a way into the Kafka API that needs no socket, and valid requests to start from.
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use super::{apis, connection, listener};
 use crate::auth::LOGIN_TIMEOUT;
 use crate::frontend::Frontend;
 
-/// Serves one connection, and gives all that it was sent.
+/// Serves one connection that reads from `input`, and returns all the bytes that were sent to the client.
 pub async fn converse(frontend: Frontend, input: impl AsyncRead + Unpin) -> Vec<u8> {
     let server = listener::new_server(frontend, KafkaOptions { advertised_host: None, auto_create: true });
     let (address, mut output) = (SocketAddr::from((Ipv4Addr::LOCALHOST, 0)), Vec::new());
@@ -39,24 +39,25 @@ pub fn frames(name: &str, number: u8, blob: &[u8]) -> Vec<Vec<u8>> {
     versions.map(frame).collect()
 }
 
+/// Writes a request by following its layout.
 struct FrameWriter<'a> {
     bytes: Vec<u8>,
     version: i16,
     is_flexible: bool,
     name: &'a str,
     number: u8,
-    /// Under 127 bytes, like the name.
+    /// This and `name` must be shorter than 127 bytes, so that a compact length takes one byte.
     blob: &'a [u8],
 }
 
 impl FrameWriter<'_> {
-    fn write(&mut self, shape: FieldType) {
-        match shape {
+    fn write(&mut self, field_type: FieldType) {
+        match field_type {
             FieldType::Fixed(size_bytes) => self.bytes.extend(vec![0; size_bytes - 1].into_iter().chain([self.number])),
-            FieldType::Text => self.sized(2, self.name.len(), self.name.as_bytes()),
-            FieldType::Blob => self.sized(4, self.blob.len(), self.blob),
+            FieldType::Text => self.write_with_length(2, self.name.len(), self.name.as_bytes()),
+            FieldType::Blob => self.write_with_length(4, self.blob.len(), self.blob),
             FieldType::Array(element) => {
-                self.sized(4, 1, &[]);
+                self.write_with_length(4, 1, &[]);
                 self.write(*element);
             }
             FieldType::Struct(fields) => {
@@ -74,10 +75,10 @@ impl FrameWriter<'_> {
         }
     }
 
-    fn sized(&mut self, fixed_bytes: usize, len: usize, bytes: &[u8]) {
+    fn write_with_length(&mut self, length_bytes: usize, len: usize, bytes: &[u8]) {
         match self.is_flexible {
             true => self.bytes.push(len as u8 + 1),
-            false => self.bytes.put_uint(len as u64, fixed_bytes),
+            false => self.bytes.put_uint(len as u64, length_bytes),
         }
         self.bytes.extend(bytes);
     }

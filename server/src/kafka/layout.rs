@@ -20,11 +20,14 @@ pub(super) trait RequestLayout {
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Field(pub FieldType, pub i16, pub i16);
 
+/// How a field is encoded, as far as that decides its size.
 #[derive(Debug, Clone, Copy)]
 pub(super) enum FieldType {
     /// Numbers, booleans and ids, of this many bytes together.
     Fixed(usize),
+    /// A string, which may be null.
     Text,
+    /// Bytes or record batches, which may be null.
     Blob,
     Array(&'static FieldType),
     Struct(&'static [Field]),
@@ -39,17 +42,19 @@ pub(super) const fn between(first: i16, last: i16, field_type: FieldType) -> Fie
     Field(field_type, first, last)
 }
 
-struct Checker<'a> {
+/// Steps over a frame's fields without decoding them.
+struct LayoutChecker<'a> {
     rest: &'a [u8],
     version: i16,
     is_flexible: bool,
+    /// The array elements and tagged fields that have been counted so far.
     elements: usize,
 }
 
 /// Checks a whole frame, header included. Bytes after the body are ignored, as Kafka ignores them.
 pub(super) fn check(frame: &[u8], body: &'static [Field], version: i16, is_flexible: bool) -> Result<()> {
     // The header's client id has the old encoding in every version.
-    let mut checker = Checker { rest: frame, version, is_flexible: false, elements: 0 };
+    let mut checker = LayoutChecker { rest: frame, version, is_flexible: false, elements: 0 };
     checker.skip(FieldType::Fixed(8))?;
     checker.skip(FieldType::Text)?;
     checker.is_flexible = is_flexible;
@@ -57,7 +62,7 @@ pub(super) fn check(frame: &[u8], body: &'static [Field], version: i16, is_flexi
     checker.skip(FieldType::Struct(body))
 }
 
-impl<'a> Checker<'a> {
+impl<'a> LayoutChecker<'a> {
     fn skip(&mut self, field_type: FieldType) -> Result<()> {
         match field_type {
             FieldType::Fixed(size_bytes) => drop(self.take(size_bytes)?),
@@ -69,7 +74,7 @@ impl<'a> Checker<'a> {
             FieldType::Blob => drop(self.length(4).and_then(|len| self.take(len))?),
             FieldType::Array(element) => {
                 let count = self.length(4)?;
-                (0..self.count(count)?).try_for_each(|_| self.skip(*element))?;
+                (0..self.add_elements(count)?).try_for_each(|_| self.skip(*element))?;
             }
             FieldType::Struct(fields) => {
                 for Field(field_type, first, last) in fields {
@@ -88,12 +93,13 @@ impl<'a> Checker<'a> {
         Ok(())
     }
 
-    /// The crate reads a tag that it knows by its type, not its size, and could end up elsewhere than this walk. That
-    /// is harmless only while no advertised version has a known tag before, or holding, an array.
+    /// Steps over a structure's tagged fields by their sizes. kafka-protocol reads a tag that it knows by its type
+    /// instead, and so could end up at another position. That is harmless only while no advertised version has a known
+    /// tag that holds an array or comes before one.
     fn tagged_fields(&mut self) -> Result<()> {
         if self.is_flexible {
             let count = self.varint()?;
-            for _ in 0..self.count(count)? {
+            for _ in 0..self.add_elements(count)? {
                 self.varint()?;
                 self.varint().and_then(|size_bytes| self.take(size_bytes))?;
             }
@@ -101,18 +107,20 @@ impl<'a> Checker<'a> {
         Ok(())
     }
 
-    /// Null counts as empty.
-    fn length(&mut self, fixed_bytes: usize) -> Result<usize> {
+    /// Reads the length of a string, of bytes or of an array, which takes `length_bytes` unless it is compact. Null
+    /// counts as empty.
+    fn length(&mut self, length_bytes: usize) -> Result<usize> {
         if self.is_flexible {
             return Ok(self.varint()?.saturating_sub(1));
         }
-        let bytes = self.take(fixed_bytes)?;
+        let bytes = self.take(length_bytes)?;
         let len = bytes[1..].iter().fold(i64::from(bytes[0] as i8), |len, byte| len << 8 | i64::from(*byte));
         ensure!(len >= -1, "a length is negative");
         Ok(len.max(0) as usize)
     }
 
-    fn count(&mut self, count: usize) -> Result<usize> {
+    /// Counts an array's elements or a structure's tagged fields against the limits, and returns `count`.
+    fn add_elements(&mut self, count: usize) -> Result<usize> {
         ensure!(count <= self.rest.len(), "it counts {count} elements in {} bytes", self.rest.len());
         self.elements += count;
         ensure!(self.elements <= MAX_ELEMENTS, "it has more than the limit of {MAX_ELEMENTS} elements");

@@ -29,7 +29,7 @@ mod rights;
 mod route;
 mod server;
 mod stuck_producers;
-mod vacant;
+mod trailing_gaps;
 
 pub use self::brokers::{MAX_LANES, broker_id};
 pub use self::dispatch::answer_forwarded;

@@ -37,7 +37,7 @@ pub(super) type UnstartedRequests = mpsc::UnboundedReceiver<Result<Unstarted>>;
 /// OffsetCommit requests that have queued up one behind another, and will be answered together. Otherwise a consumer that
 /// does not wait for its offset commits could make only one for each commit of the chain. The list is emptied when their
 /// turn comes.
-type OffsetCommitRun = Arc<Mutex<Vec<(RequestContext, Grant)>>>;
+type QueuedOffsetCommits = Arc<Mutex<Vec<(RequestContext, Grant)>>>;
 
 /// A request that has been read and not yet started.
 pub(super) struct Unstarted {
@@ -60,7 +60,8 @@ const WAITING_BYTES: usize = 4 << 10;
 /// The memory for one connection's requests behind one that waits for a handover.
 const READ_AHEAD_BYTES: usize = 4 << 20;
 
-/// Ends when the client has sent its last request, or one that is malformed.
+/// Reads requests and sends them to `unstarted`. Ends when the client has sent its last request, or one that is
+/// malformed.
 pub(super) async fn read(
     client: &Arc<Client>,
     input: &mut BufReader<impl AsyncRead + Unpin>,
@@ -103,14 +104,15 @@ async fn try_read(
         let _read_ahead = read_ahead.take(held_bytes).await;
         let _ = unstarted.send(Ok(Unstarted { request, size_bytes, frame_memory, _read_ahead }));
         // Waiting for the request to start lets the writer's budget set the client's pace.
-        if !frame::is_whole(input.buffer()) && !connection.is_waiting() {
+        if !frame::has_whole_frame(input.buffer()) && !connection.is_waiting() {
             drop(read_ahead.take(READ_AHEAD_BYTES).await);
         }
     }
     Ok(())
 }
 
-/// Moves `arrival` on only if nothing was waiting in the socket.
+/// Reads the next frame. It moves `arrival` on only if nothing was waiting in the socket, since a frame that was
+/// waiting may be older.
 async fn next_frame(
     frontend: &Frontend,
     input: &mut BufReader<impl AsyncRead + Unpin>,
@@ -135,7 +137,8 @@ async fn next_frame(
     frame::read(input, frontend).await
 }
 
-/// Ends when the client's last request has been started.
+/// Starts the requests in order, and sends their pending replies to `replies`. Ends when the client's last request has
+/// been started.
 pub(super) async fn start(
     client: &Arc<Client>,
     requests: UnstartedRequests,
@@ -174,12 +177,12 @@ async fn start_each(
     replies: mpsc::UnboundedSender<PendingReply>,
     unanswered: &Budget,
 ) -> Result<()> {
-    let (mut stream, mut offset_commits) = (client.node().writer.stream(), OffsetCommitRun::default());
+    let (mut stream, mut offset_commits) = (client.node().writer.stream(), QueuedOffsetCommits::default());
     while let Some(Unstarted { request, size_bytes, frame_memory, _read_ahead }) = requests.recv().await.transpose()? {
         let offset_commit = offset_commit_handler(&request);
-        // A later OffsetCommit must not join a run that is ahead of this request.
+        // A later OffsetCommit must not join those that are queued ahead of this request.
         if offset_commit.is_none() && Arc::strong_count(&offset_commits) > 1 {
-            offset_commits = OffsetCommitRun::default();
+            offset_commits = QueuedOffsetCommits::default();
         }
         let request = match request {
             ReadRequest::Produce(produce) => {
@@ -196,9 +199,9 @@ async fn start_each(
         drop(frame_memory);
         let memory = unanswered.take(size_bytes + WAITING_BYTES).await;
         if let Some(handler) = offset_commit {
-            let mut run = offset_commits.lock();
-            run.push((request.context, memory));
-            if run.len() == 1 {
+            let mut queued = offset_commits.lock();
+            queued.push((request.context, memory));
+            if queued.len() == 1 {
                 let _ = replies.send(answer_offset_commits(handler, offset_commits.clone()).boxed());
             }
             continue;
@@ -222,7 +225,7 @@ fn offset_commit_handler(request: &ReadRequest) -> Option<&'static CoordinatorHa
     }
 }
 
-async fn answer_offset_commits(handler: &CoordinatorHandler, run: OffsetCommitRun) -> Result<Option<Reply>> {
-    let (contexts, _memory): (_, Vec<_>) = std::mem::take(&mut *run.lock()).into_iter().unzip();
+async fn answer_offset_commits(handler: &CoordinatorHandler, queued: QueuedOffsetCommits) -> Result<Option<Reply>> {
+    let (contexts, _memory): (_, Vec<_>) = std::mem::take(&mut *queued.lock()).into_iter().unzip();
     forward::answer(handler, contexts).await.map(Some)
 }

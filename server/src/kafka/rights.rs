@@ -89,14 +89,19 @@ impl Head {
 
     /// The state, if the client has this right. If the head could not be read, that error comes before a denial, since the
     /// denial would rest on rights that may be stale.
-    pub fn authorize(&self, unavailable: Code, operation: AclOperation, on: Resource<'_>) -> Result<&State, Code> {
-        self.state(unavailable).and_then(|state| allow(&self.authorizer, operation, on).map(|()| state))
+    pub fn authorize(
+        &self,
+        unavailable: Code,
+        operation: AclOperation,
+        resource: Resource<'_>,
+    ) -> Result<&State, Code> {
+        self.state(unavailable).and_then(|state| allow(&self.authorizer, operation, resource).map(|()| state))
     }
 
     /// As [`Self::authorize`], for the admin APIs, whose responses have room for a message.
-    pub fn authorize_admin(&self, operation: AclOperation, on: Resource<'_>) -> Result<&State, Failure> {
+    pub fn authorize_admin(&self, operation: AclOperation, resource: Resource<'_>) -> Result<&State, Failure> {
         let state = self.state.as_deref().map_err(|error| AdminError::from(error.clone()))?;
-        self.authorizer.check(operation, on)?;
+        self.authorizer.check(operation, resource)?;
         Ok(state)
     }
 }
@@ -121,13 +126,13 @@ impl LazyAuthorizer<'_> {
         self.unless_enough(|_| false).await
     }
 
-    pub async fn check(self, operation: AclOperation, on: Resource<'_>) -> Result<(), Denied> {
-        self.unless_enough(|authorizer| authorizer.may(operation, on)).await.check(operation, on)
+    pub async fn check(self, operation: AclOperation, resource: Resource<'_>) -> Result<(), Denied> {
+        self.unless_enough(|authorizer| authorizer.may(operation, resource)).await.check(operation, resource)
     }
 
     /// As [`Self::check`], for a response that has no room for a message.
-    pub async fn allow(self, operation: AclOperation, on: Resource<'_>) -> Result<(), Code> {
-        self.check(operation, on).await.map_err(|denied| codes::of_denial(&denied))
+    pub async fn allow(self, operation: AclOperation, resource: Resource<'_>) -> Result<(), Code> {
+        self.check(operation, resource).await.map_err(|denied| codes::of_denial(&denied))
     }
 
     /// The rights by which to check `topics`. Nothing is read if all of them are allowed.
@@ -141,8 +146,8 @@ impl LazyAuthorizer<'_> {
     }
 }
 
-pub(super) fn allow(authorizer: &Authorizer, operation: AclOperation, on: Resource<'_>) -> Result<(), Code> {
-    authorizer.check(operation, on).map_err(|denied| codes::of_denial(&denied))
+pub(super) fn allow(authorizer: &Authorizer, operation: AclOperation, resource: Resource<'_>) -> Result<(), Code> {
+    authorizer.check(operation, resource).map_err(|denied| codes::of_denial(&denied))
 }
 
 /// A topic id that `state` lacks is refused too, since nobody can say whose topic it will turn out to be.
@@ -175,10 +180,10 @@ fn name_of<'a>(state: &'a State, topic: &'a TopicRef) -> Option<&'a str> {
 }
 
 /// Kafka's field of authorized operations. It holds `i32::MIN` if the client has not asked for it.
-pub(super) fn authorized_operations(is_asked: bool, authorizer: &Authorizer, on: Resource<'_>) -> i32 {
+pub(super) fn authorized_operations(is_asked: bool, authorizer: &Authorizer, resource: Resource<'_>) -> i32 {
     match is_asked {
-        true if on == Resource::Cluster && !authorizer.may(AclOperation::Describe, on) => 0,
-        true => authorizer.bits(on),
+        true if resource == Resource::Cluster && !authorizer.may(AclOperation::Describe, resource) => 0,
+        true => authorizer.bits(resource),
         false => i32::MIN,
     }
 }

@@ -10,6 +10,7 @@ use super::context::{Reply, RequestContext};
 use super::forward::CoordinatorHandler;
 use super::layout::RequestLayout;
 
+/// One row of the table of APIs.
 pub(super) struct Api {
     pub info: ApiInfo,
     pub route: Route,

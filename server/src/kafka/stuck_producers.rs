@@ -13,7 +13,7 @@ use siltlog_metadata::{Slot, State};
 #[derive(Default)]
 pub(super) struct StuckProducers(Mutex<BTreeMap<Arc<str>, (ClientOrigin, TxnProgress)>>);
 
-/// Nothing else tells whose a new connection is.
+/// A client's host and client id. Nothing else tells which producer a new connection belongs to.
 #[derive(PartialEq)]
 pub(super) struct ClientOrigin {
     pub host: IpAddr,
@@ -41,12 +41,14 @@ impl TxnProgress {
 }
 
 impl StuckProducers {
+    /// Remembers a producer, and forgets those that have made progress.
     pub fn add(&self, state: &State, origin: ClientOrigin, progress: TxnProgress) {
         let mut stuck = self.0.lock();
         stuck.retain(|_, (_, progress)| progress.is_unchanged(state));
         stuck.insert(progress.id.clone(), (origin, progress));
     }
 
+    /// Whether a producer from `origin` may still be stuck.
     pub fn contains(&self, state: &State, origin: &ClientOrigin) -> bool {
         let mut stuck = self.0.lock();
         stuck.retain(|_, (_, progress)| progress.is_unchanged(state));

@@ -23,9 +23,10 @@ use crate::stall;
 /// know.
 pub type GroupsHandler = for<'a> fn(&'a Node, Bytes) -> BoxFuture<'a, Result<Bytes>>;
 
+/// How long a new connection may take to get through TLS and the peer handshake.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Serves until it is dropped.
+/// Answers other nodes' calls until the returned future is dropped.
 pub async fn serve(listener: TcpListener, frontend: Frontend, answer_groups: GroupsHandler) {
     let mut acceptor = Acceptor::new(listener, "peer", &frontend);
     loop {
@@ -46,7 +47,7 @@ async fn authenticate(socket: TcpStream, frontend: &Frontend) -> Result<Socket> 
         Some(tls) => Socket::Right(tls.accept(socket).await?),
         None => Socket::Left(socket),
     };
-    let (binding, node) = (tls::binding(&socket)?, &frontend.node);
+    let (binding, node) = (tls::channel_binding(&socket)?, &frontend.node);
     handshake::accept(&mut socket, &binding, node.me.id, secret, node.manifest.host()).await?;
     Ok(socket)
 }

@@ -1,4 +1,4 @@
-//! TLS between nodes, which trust each other for the shared secret and not for a certificate.
+//! TLS between nodes. A node trusts another because it has the shared secret, and not because of its certificate.
 
 use std::sync::{Arc, LazyLock};
 
@@ -12,11 +12,11 @@ use tokio_util::either::Either;
 
 use crate::auth::{PROVIDER, Socket};
 
-/// The peer channel's own handshake is bound to the TLS session, and proves more than a certificate would.
+/// Accepts every certificate. The peer handshake is bound to the TLS session, and proves more than a certificate would.
 #[derive(Debug)]
 struct AnyCertificate;
 
-/// To another node. Nothing is to be trusted on it before the peer channel's handshake.
+/// Starts TLS on a connection to another node. Nothing on it can be trusted before the peer handshake has succeeded.
 pub(super) async fn connect(socket: TcpStream) -> std::io::Result<Socket> {
     static CONNECTOR: LazyLock<TlsConnector> = LazyLock::new(|| {
         let config =
@@ -28,8 +28,8 @@ pub(super) async fn connect(socket: TcpStream) -> std::io::Result<Socket> {
     Ok(Either::Right(Box::new(Box::pin(CONNECTOR.connect(name, socket)).await?.into())))
 }
 
-/// What only the two ends of one TLS session know (RFC 9266), or nothing without TLS.
-pub(super) fn binding(socket: &Socket) -> std::io::Result<Vec<u8>> {
+/// Returns a value that only the two ends of one TLS session know (RFC 9266). It is empty without TLS.
+pub(super) fn channel_binding(socket: &Socket) -> std::io::Result<Vec<u8>> {
     const LABEL: &[u8] = b"EXPORTER-Channel-Binding";
     let Either::Right(stream) = socket else { return Ok(Vec::new()) };
     let exported = match &**stream {

@@ -11,7 +11,6 @@ use axum::http::{HeaderMap, HeaderValue};
 use axum::response::Response;
 use bytes::Bytes;
 use serde::Deserialize;
-
 use siltlog_admin::check_topic_name;
 use siltlog_metadata::State;
 use siltlog_metadata::access::{AclOperation, Resource};
@@ -28,14 +27,14 @@ use crate::http::auth::AuthContext;
 use crate::http::problem::{Code, Problem};
 use crate::http::response::ResponsePermit;
 use crate::http::{HttpServer, body, record_body, response, room};
-use crate::metrics::Volume;
+use crate::metrics::RecordTotals;
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub(super) struct ProduceQuery {
-    /// Store them only in the topic that has this `id`. If it has been deleted, no topic is created, and a newer one of
-    /// its name gets nothing.
+    /// Store the records only in the topic that has this `id`. If that topic has been deleted, none is created, and a
+    /// newer topic with the same name gets nothing.
     topic_id: Option<String>,
 }
 
@@ -50,13 +49,14 @@ enum NewRecords<'a> {
 #[derive(ToSchema)]
 #[expect(dead_code, reason = "it describes what is written piece by piece")]
 struct Produced {
-    /// In the order of the records.
-    offsets: Vec<Landing>,
+    /// Where each record was stored, in the order of the request.
+    offsets: Vec<RecordPosition>,
 }
 
 #[derive(ToSchema)]
 #[expect(dead_code, reason = "it describes what is written piece by piece")]
-struct Landing {
+#[schema(as = Landing)]
+struct RecordPosition {
     partition: u32,
     offset: i64,
 }
@@ -82,7 +82,7 @@ const RESPONSE_BYTES_PER_RECORD: usize = 40;
 
 /// Store records
 ///
-/// They are all checked before any is stored, and then land in one commit, across partitions too. A missing topic is
+/// All records are checked before any is stored, and then land in one commit, across partitions too. A missing topic is
 /// created unless the node has `--no-auto-create`. A request has at most 64 MiB and 500,000 records.
 #[utoipa::path(
     post, path = "/v1/topics/{topic}/records", tag = "records",
@@ -121,11 +121,11 @@ pub(super) async fn produce(
         server.check_writer()?;
         check_topic_name(&topic)?;
         let key = idempotency_key(&headers)?;
-        let body::Text { text, lodging } = body::read(&server, &headers, body, MAX_BODY_BYTES).await?;
+        let body::BodyText { text, reservation } = body::read(&server, &headers, body, MAX_BODY_BYTES).await?;
         began_at = Instant::now();
         let mut client = HttpClient { server: &server, auth: &auth, body_bytes: text.len(), memory: None };
         client.memory = Some(client.take_memory().await?);
-        drop(lodging);
+        drop(reservation);
         let hashed_bytes = key.as_ref().map_or(0, |_| text.len());
         let hash = move || (key.map(|key| RequestKey::new(key, text.as_bytes())), JsonRecords(text));
         let (key, records) = server.work(hashed_bytes, hash).await;
@@ -134,18 +134,19 @@ pub(super) async fn produce(
         server.node.append_atomically(request, client).await
     };
     let stored = stored.await;
-    let volume = stored.as_ref().ok().and_then(|stored| {
-        Some(Volume { records: stored.partitions.len() as u64, size_bytes: stored.stored_bytes? as u64 })
+    let totals = stored.as_ref().ok().and_then(|stored| {
+        Some(RecordTotals { records: stored.partitions.len() as u64, size_bytes: stored.stored_bytes? as u64 })
     });
-    server.frontend.meters.http.produced(began_at, volume.unwrap_or_default(), stored.is_ok());
+    server.frontend.meters.http.record_produce(began_at, totals.unwrap_or_default(), stored.is_ok());
     let stored = stored?;
     let mut response = response::json(vec![server.work(stored.partitions.len() * 4, move || to_json(stored)).await]);
-    if volume.is_none() {
+    if totals.is_none() {
         response.headers_mut().insert("idempotent-replayed", HeaderValue::from_static("true"));
     }
     Ok(response)
 }
 
+/// Returns the value of the `Idempotency-Key` header, if the request has one.
 fn idempotency_key(headers: &HeaderMap) -> Result<Option<Vec<u8>>, Problem> {
     match Vec::from_iter(headers.get_all("idempotency-key").iter().map(HeaderValue::as_bytes))[..] {
         [] => Ok(None),
@@ -154,11 +155,13 @@ fn idempotency_key(headers: &HeaderMap) -> Result<Option<Vec<u8>>, Problem> {
     }
 }
 
+/// Writes the response in the form of [`Produced`], without building a value for each record.
 fn to_json(stored: StoredRecords<ResponsePermit>) -> Bytes {
-    let mut next = BTreeMap::from_iter(stored.first_offsets.iter().map(|first| (first.partition, first.offset)));
+    let mut next_offsets =
+        BTreeMap::from_iter(stored.first_offsets.iter().map(|first| (first.partition, first.offset)));
     let mut json = br#"{"offsets":["#.to_vec();
     for (index, partition) in stored.partitions.iter().enumerate() {
-        let (offset, comma) = (next.entry(*partition).or_default(), if index == 0 { "" } else { "," });
+        let (offset, comma) = (next_offsets.entry(*partition).or_default(), if index == 0 { "" } else { "," });
         write!(json, r#"{comma}{{"partition":{partition},"offset":{offset}}}"#).expect("memory takes any write");
         *offset += 1;
     }

@@ -24,19 +24,20 @@ use crate::kafka::context::RequestContext;
 use crate::kafka::convert::text;
 use crate::kafka::rights::Head;
 
-/// In a filter, as a type of resource or of pattern, an operation or a permission.
-const WHICHEVER: i8 = 1;
-/// As a filter's type of pattern: all that apply to the name.
-const MATCH: i8 = 2;
-const LITERAL: i8 = 3;
-const PREFIXED: i8 = 4;
-const DENY: i8 = 2;
-const ALLOW: i8 = 3;
+/// In a filter, this value matches any type of resource or of pattern, any operation and any permission.
+const FILTER_ANY: i8 = 1;
+/// This type of pattern makes a filter match every ACL that applies to its name, including prefixes and wildcards.
+const PATTERN_MATCH: i8 = 2;
+const PATTERN_LITERAL: i8 = 3;
+const PATTERN_PREFIXED: i8 = 4;
+const PERMISSION_DENY: i8 = 2;
+const PERMISSION_ALLOW: i8 = 3;
 const PRINCIPAL_TYPE: &str = "User:";
-/// Each goes through every ACL.
+/// The most filters in one request, since each is compared with every ACL.
 const MAX_FILTERS: usize = 1000;
 
-/// Without logins no ACL binds anyone, and whoever connects could write the ACLs that will bind them once logins are on.
+/// Refuses the ACL APIs on a node without logins. No ACL binds anyone there, and whoever connects could write the ACLs
+/// that will bind them once logins are on.
 fn check_enabled(context: &RequestContext) -> Result<(), Failure> {
     let why = "this node has no ACLs, because it runs without --auth";
     context
@@ -47,41 +48,45 @@ fn check_enabled(context: &RequestContext) -> Result<(), Failure> {
         .ok_or_else(|| Failure::new(Code::SecurityDisabled, why))
 }
 
+/// Returns the head, if the node has logins and the client has this right on the cluster.
 fn authorize<'a>(context: &RequestContext, head: &'a Head, operation: AclOperation) -> Result<&'a State, Failure> {
     check_enabled(context)?;
     head.authorize_admin(operation, Resource::Cluster)
 }
 
 fn pattern_type(acl: &Acl) -> i8 {
-    if acl.is_prefixed { PREFIXED } else { LITERAL }
+    if acl.is_prefixed { PATTERN_PREFIXED } else { PATTERN_LITERAL }
 }
 
 fn permission(acl: &Acl) -> i8 {
-    if acl.denies { DENY } else { ALLOW }
+    if acl.denies { PERMISSION_DENY } else { PERMISSION_ALLOW }
 }
 
 fn principal(acl: &Acl) -> StrBytes {
     text(&format!("{PRINCIPAL_TYPE}{}", acl.user))
 }
 
-fn find<'a>(state: &'a State, filter: &DeleteAclsFilter) -> Result<Vec<&'a Acl>, Failure> {
+fn matching_acls<'a>(state: &'a State, filter: &DeleteAclsFilter) -> Result<Vec<&'a Acl>, Failure> {
     let DeleteAclsFilter { resource_type_filter: kind, pattern_type_filter: pattern, .. } = *filter;
-    if [kind, pattern, filter.operation, filter.permission_type].iter().any(|number| *number < WHICHEVER) {
+    if [kind, pattern, filter.operation, filter.permission_type].iter().any(|number| *number < FILTER_ANY) {
         return Err(Failure::invalid_request("the filter has a type, an operation or a permission that is unknown"));
     }
-    let is = |asked: i8, held: i8| [WHICHEVER, held].contains(&asked);
+    let accepts = |requested: i8, actual: i8| [FILTER_ANY, actual].contains(&requested);
     let has_name = |acl: &Acl, name: &str| match (pattern, acl.is_prefixed) {
-        (MATCH, true) => name.starts_with(&acl.name),
-        (MATCH, false) => [name, ANY].contains(&&*acl.name),
+        (PATTERN_MATCH, true) => name.starts_with(&acl.name),
+        (PATTERN_MATCH, false) => [name, ANY].contains(&&*acl.name),
         _ => name == acl.name,
     };
     let matches = |acl: &&Acl| {
-        is(kind, acl.kind as i8)
-            && (pattern == MATCH || is(pattern, pattern_type(acl)))
-            && is(filter.operation, acl.operation as i8)
-            && is(filter.permission_type, permission(acl))
+        accepts(kind, acl.kind as i8)
+            && (pattern == PATTERN_MATCH || accepts(pattern, pattern_type(acl)))
+            && accepts(filter.operation, acl.operation as i8)
+            && accepts(filter.permission_type, permission(acl))
             && filter.resource_name_filter.as_deref().is_none_or(|name| has_name(acl, name))
-            && filter.principal_filter.as_deref().is_none_or(|one| one.strip_prefix(PRINCIPAL_TYPE) == Some(&acl.user))
+            && filter
+                .principal_filter
+                .as_deref()
+                .is_none_or(|principal| principal.strip_prefix(PRINCIPAL_TYPE) == Some(&acl.user))
             && filter.host_filter.as_deref().is_none_or(|host| host == acl.host)
     };
     Ok(state.access().acls().filter(matches).collect())
@@ -101,8 +106,8 @@ pub(in crate::kafka) async fn describe_acls(
         .with_operation(request.operation)
         .with_permission_type(request.permission_type);
     let head = authorize(context, &head, Describe);
-    let found = head.as_ref().map_err(Failure::clone).and_then(|state| find(state, &filter));
-    let (code, message) = codes::fields(&found);
+    let found = head.as_ref().map_err(Failure::clone).and_then(|state| matching_acls(state, &filter));
+    let (code, message) = codes::code_and_message(&found);
     let mut resources = BTreeMap::<_, Vec<_>>::new();
     for acl in found.unwrap_or_default() {
         let description = AclDescription::default().with_principal(principal(acl)).with_host(text(&acl.host));
@@ -117,7 +122,7 @@ pub(in crate::kafka) async fn describe_acls(
     Ok(response.with_resources(resources.collect()))
 }
 
-fn parse(creation: &AclCreation) -> Result<Acl, Failure> {
+fn parse_acl(creation: &AclCreation) -> Result<Acl, Failure> {
     let (kind, operation) = (creation.resource_type.into(), creation.operation.into());
     let user = creation.principal.strip_prefix(PRINCIPAL_TYPE);
     let why = match user {
@@ -126,11 +131,14 @@ fn parse(creation: &AclCreation) -> Result<Acl, Failure> {
             "a resource must be a topic, a group, a transactional id or the cluster"
         }
         _ if AclOperation::try_from(operation).is_err() => "the operation is not one that can be granted here",
-        _ if ![LITERAL, PREFIXED].contains(&creation.resource_pattern_type) => "a pattern must be literal or prefixed",
-        _ if ![ALLOW, DENY].contains(&creation.permission_type) => "an ACL must allow or deny",
+        _ if ![PATTERN_LITERAL, PATTERN_PREFIXED].contains(&creation.resource_pattern_type) => {
+            "a pattern must be literal or prefixed"
+        }
+        _ if ![PERMISSION_ALLOW, PERMISSION_DENY].contains(&creation.permission_type) => "an ACL must allow or deny",
         Some(user) => {
             let (name, host) = (creation.resource_name.to_string(), creation.host.to_string());
-            let (is_prefixed, denies) = (creation.resource_pattern_type == PREFIXED, creation.permission_type == DENY);
+            let (is_prefixed, denies) =
+                (creation.resource_pattern_type == PATTERN_PREFIXED, creation.permission_type == PERMISSION_DENY);
             let acl = Acl { user: user.into(), kind, name, is_prefixed, operation, denies, host };
             return Ok(check_acl(&acl).map(|()| acl)?);
         }
@@ -144,13 +152,14 @@ pub(in crate::kafka) async fn create_acls(
     allowed: Result<(), Denied>,
 ) -> Result<CreateAclsResponse> {
     let allowed = check_enabled(context).and(allowed.map_err(Failure::from));
-    let parsed = Vec::from_iter(request.creations.iter().map(|one| allowed.clone().and_then(|()| parse(one))));
+    let parsed =
+        Vec::from_iter(request.creations.iter().map(|creation| allowed.clone().and_then(|()| parse_acl(creation))));
     let added = match Vec::from_iter(parsed.iter().flatten().cloned()) {
         acls if acls.is_empty() => Ok(()),
         acls => context.node().admin.add_acls(acls).await.map_err(Failure::from),
     };
     let results = parsed.into_iter().map(|acl| {
-        let (code, message) = codes::fields(&acl.and_then(|_| added.clone()));
+        let (code, message) = codes::code_and_message(&acl.and_then(|_| added.clone()));
         AclCreationResult::default().with_error_code(code).with_error_message(message)
     });
     Ok(CreateAclsResponse::default().with_results(results.collect()))
@@ -161,15 +170,17 @@ pub(in crate::kafka) async fn delete_acls(
     request: DeleteAclsRequest,
     head: Head,
 ) -> Result<DeleteAclsResponse> {
-    let (head, mut listed) = (authorize(context, &head, Alter), 0);
+    let (head, mut match_count) = (authorize(context, &head, Alter), 0);
     let too_many =
         || Failure::invalid_request(format!("a request has at most {MAX_FILTERS} filters and {MAX_ACLS} matches"));
     let mut found = Vec::new();
-    for (place, filter) in request.filters.iter().enumerate() {
+    for (index, filter) in request.filters.iter().enumerate() {
         let state = head.as_ref().map_err(Failure::clone);
-        let acls = state.and_then(|state| if place < MAX_FILTERS { find(state, filter) } else { Err(too_many()) });
-        listed += acls.as_ref().map_or(0, Vec::len);
-        found.push(acls.and_then(|acls| if listed <= MAX_ACLS { Ok(acls) } else { Err(too_many()) }));
+        let acls =
+            state.and_then(|state| if index < MAX_FILTERS { matching_acls(state, filter) } else { Err(too_many()) });
+        match_count += acls.as_ref().map_or(0, Vec::len);
+        found.push(acls.and_then(|acls| if match_count <= MAX_ACLS { Ok(acls) } else { Err(too_many()) }));
+        // Many filters over many ACLs take long enough to hold up other connections.
         tokio::task::yield_now().await;
     }
     let removed = match Vec::from_iter(found.iter().flatten().flatten().map(|acl| Acl::clone(acl))) {
@@ -178,7 +189,7 @@ pub(in crate::kafka) async fn delete_acls(
     };
     let results = found.into_iter().map(|acls| {
         let acls = acls.and_then(|acls| removed.clone().map(|()| acls));
-        let (code, message) = codes::fields(&acls);
+        let (code, message) = codes::code_and_message(&acls);
         let matching = acls.unwrap_or_default().into_iter().map(|acl| {
             DeleteAclsMatchingAcl::default()
                 .with_error_message(None)

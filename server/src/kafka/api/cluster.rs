@@ -1,4 +1,4 @@
-//! What clients ask about the nodes themselves.
+//! ApiVersions, DescribeCluster and DescribeLogDirs, which ask about the nodes themselves.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::Ordering::Relaxed;
@@ -22,10 +22,10 @@ use crate::kafka::brokers::{Broker, is_recent_librdkafka};
 use crate::kafka::codes;
 use crate::kafka::context::RequestContext;
 use crate::kafka::convert::{text, topic_name};
-use crate::kafka::rights::authorized_operations;
-use crate::kafka::rights::{AnyClient, LazyAuthorizer};
+use crate::kafka::rights::{AnyClient, LazyAuthorizer, authorized_operations};
 
 const BROKER_ENDPOINTS: i8 = 1;
+const CONTROLLER_ENDPOINTS: i8 = 2;
 
 fn advertised(api: &ApiInfo) -> ApiVersion {
     ApiVersion::default()
@@ -34,6 +34,7 @@ fn advertised(api: &ApiInfo) -> ApiVersion {
         .with_max_version(*api.versions.end())
 }
 
+/// Lists the APIs. It also notes which client library is calling, since some get special treatment.
 pub(in crate::kafka) async fn api_versions(
     context: &RequestContext,
     request: ApiVersionsRequest,
@@ -47,7 +48,10 @@ pub(in crate::kafka) async fn api_versions(
     if request.client_software_name.as_str() == "apache-kafka-java" {
         context.client.is_java.store(true, Relaxed);
     }
-    if context.version >= 3 && !(is_word(&request.client_software_name) && is_word(&request.client_software_version)) {
+    if context.version >= 3
+        && !(is_valid_software_field(&request.client_software_name)
+            && is_valid_software_field(&request.client_software_version))
+    {
         return Ok(ApiVersionsResponse::default().with_error_code(Code::InvalidRequest.code()));
     }
     let response =
@@ -55,7 +59,7 @@ pub(in crate::kafka) async fn api_versions(
     if context.version < 3 {
         return Ok(response);
     }
-    // Clients take this as leave to use KIP-890.
+    // Clients use the transaction protocol of KIP-890 only if this feature is listed.
     let (name, level) = (text("transaction.version"), 2);
     let supported =
         SupportedFeatureKey::default().with_name(name.clone()).with_min_version(level).with_max_version(level);
@@ -67,15 +71,15 @@ pub(in crate::kafka) async fn api_versions(
         .with_finalized_features(vec![finalized]))
 }
 
-/// Letters and digits, with dots and dashes between them.
-fn is_word(text: &str) -> bool {
-    let is_mark = |c: char| c == '.' || c == '-';
+/// Kafka requires a client's software name and version to be letters and digits, with dots and dashes between them.
+fn is_valid_software_field(text: &str) -> bool {
+    let is_separator = |c: char| c == '.' || c == '-';
     !text.is_empty()
-        && text.trim_matches(is_mark) == text
-        && text.chars().all(|c| c.is_ascii_alphanumeric() || is_mark(c))
+        && text.trim_matches(is_separator) == text
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || is_separator(c))
 }
 
-/// Tells a client that is too new which version to ask in.
+/// The response to an ApiVersions request that is too new. It tells the client which versions it may ask in.
 pub(in crate::kafka) fn unsupported_api_versions(context: &RequestContext) -> ApiVersionsResponse {
     let ours = context.server().advertised.iter().find(|api| api.key == ApiKey::ApiVersions).map(advertised);
     ApiVersionsResponse::default()
@@ -90,14 +94,17 @@ pub(in crate::kafka) async fn describe_cluster(
 ) -> Result<DescribeClusterResponse> {
     let response = DescribeClusterResponse::default();
     if request.endpoint_type != BROKER_ENDPOINTS {
-        let code =
-            if request.endpoint_type == 2 { Code::MismatchedEndpointType } else { Code::UnsupportedEndpointType };
+        let code = if request.endpoint_type == CONTROLLER_ENDPOINTS {
+            Code::MismatchedEndpointType
+        } else {
+            Code::UnsupportedEndpointType
+        };
         return Ok(response
             .with_error_code(code.code())
             .with_error_message(Some(text("this is a broker, and there are no controllers"))));
     }
-    let (brokers, asks) = (context.brokers(), request.include_cluster_authorized_operations);
-    let authorizer = if asks { acls.confirmed().await } else { acls.known() };
+    let (brokers, includes_operations) = (context.brokers(), request.include_cluster_authorized_operations);
+    let authorizer = if includes_operations { acls.confirmed().await } else { acls.known() };
     let broker = |(id, node): (_, &Broker)| {
         DescribeClusterBroker::default().with_broker_id(id).with_host(node.host.clone()).with_port(node.port)
     };
@@ -105,22 +112,19 @@ pub(in crate::kafka) async fn describe_cluster(
         .with_cluster_id(text(&context.node().manifest.cluster_id().to_string()))
         .with_controller_id(brokers.nearest().0)
         .with_brokers(brokers.all().map(broker).collect())
-        .with_cluster_authorized_operations(authorized_operations(asks, &authorizer, Resource::Cluster)))
+        .with_cluster_authorized_operations(authorized_operations(includes_operations, &authorizer, Resource::Cluster)))
 }
 
-/// The bucket is the one log directory.
+/// Describes the bucket as the broker's only log directory.
 pub(in crate::kafka) async fn describe_log_dirs(
     context: &RequestContext,
     request: DescribeLogDirsRequest,
     allowed: Result<(), Denied>,
 ) -> Result<DescribeLogDirsResponse> {
     if let Err(denied) = allowed {
-        let code = codes::of_denial(&denied);
-        return Ok(DescribeLogDirsResponse::default().with_error_code(if context.version >= 3 {
-            code.code()
-        } else {
-            0
-        }));
+        let code = codes::of_denial(&denied).code();
+        // Before version 3 the response has no error code, and a denied client gets an empty list.
+        return Ok(DescribeLogDirsResponse::default().with_error_code(if context.version >= 3 { code } else { 0 }));
     }
     let manifest = &context.node().manifest;
     let directory = DescribeLogDirsResult::default().with_log_dir(text(manifest.store().url()));
@@ -128,19 +132,20 @@ pub(in crate::kafka) async fn describe_log_dirs(
     let Ok(state) = manifest.sync().await else {
         return answer(directory.with_error_code(Code::KafkaStorageError.code()));
     };
-    let mut asked = BTreeMap::<&str, BTreeSet<i32>>::new();
+    let mut requested = BTreeMap::<&str, BTreeSet<i32>>::new();
     for topic in request.topics.iter().flatten() {
-        asked.entry(&topic.topic).or_default().extend(&topic.partitions);
+        requested.entry(&topic.topic).or_default().extend(&topic.partitions);
     }
     let topics = state.topics().filter_map(|topic| {
-        let is_asked = |index: i32| {
-            request.topics.is_none() || asked.get(&*topic.name).is_some_and(|asked| asked.contains(&index))
+        let is_requested = |index: i32| {
+            request.topics.is_none() || requested.get(&*topic.name).is_some_and(|requested| requested.contains(&index))
         };
-        let partitions = topic.partitions().filter(|(index, _)| is_asked(*index as i32)).map(|(index, partition)| {
-            DescribeLogDirsPartition::default()
-                .with_partition_index(index as i32)
-                .with_partition_size(partition.stored_bytes() as i64)
-        });
+        let partitions =
+            topic.partitions().filter(|(index, _)| is_requested(*index as i32)).map(|(index, partition)| {
+                DescribeLogDirsPartition::default()
+                    .with_partition_index(index as i32)
+                    .with_partition_size(partition.stored_bytes() as i64)
+            });
         let topic =
             DescribeLogDirsTopic::default().with_name(topic_name(&topic.name)).with_partitions(partitions.collect());
         (!topic.partitions.is_empty()).then_some(topic)

@@ -1,4 +1,5 @@
-//! Describing and altering settings. A topic's can be altered; a broker's and a group's come from the node's flags.
+//! Describing and altering settings. Only a topic's settings can be altered. Those of a broker or a group come from the
+//! node's flags.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -30,12 +31,13 @@ use crate::kafka::context::RequestContext;
 use crate::kafka::convert::{by_name, repeated, text};
 use crate::kafka::rights::Head;
 
+// Kafka's numbers for the types of resource that have settings.
 const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
 const LOGGER: i8 = 8;
 const CLIENT_METRICS: i8 = 16;
 const GROUP: i8 = 32;
-const KINDS: [i8; 5] = [TOPIC, BROKER, LOGGER, CLIENT_METRICS, GROUP];
+const RESOURCE_TYPES: [i8; 5] = [TOPIC, BROKER, LOGGER, CLIENT_METRICS, GROUP];
 
 /// Kafka's reassignment tool ends by removing these from every broker. No node has them, so that succeeds.
 const THROTTLES: [&str; 3] = [
@@ -44,19 +46,27 @@ const THROTTLES: [&str; 3] = [
     "replica.alter.log.dirs.io.max.bytes.per.second",
 ];
 
-const SET_ON_TOPIC: i8 = 1;
-const SET_AT_START: i8 = 4;
-const DEFAULT: i8 = 5;
+// Kafka's numbers for where a setting's value comes from.
+const SOURCE_TOPIC: i8 = 1;
+const SOURCE_STATIC_BROKER: i8 = 4;
+const SOURCE_DEFAULT: i8 = 5;
 
-pub(super) fn source(config: &TopicConfig, setting: &Setting) -> i8 {
-    if config.overrides().contains_key(setting.name) { SET_ON_TOPIC } else { DEFAULT }
+// Kafka's numbers for the operations of IncrementalAlterConfigs.
+const OPERATION_SET: i8 = 0;
+const OPERATION_DELETE: i8 = 1;
+const OPERATION_APPEND: i8 = 2;
+const OPERATION_SUBTRACT: i8 = 3;
+
+pub(super) fn config_source(config: &TopicConfig, setting: &Setting) -> i8 {
+    if config.overrides().contains_key(setting.name) { SOURCE_TOPIC } else { SOURCE_DEFAULT }
 }
 
-pub(super) fn mode(validate_only: bool) -> ExecutionMode {
+pub(super) fn execution_mode(validate_only: bool) -> ExecutionMode {
     if validate_only { ExecutionMode::DryRun } else { ExecutionMode::Commit }
 }
 
-fn guarded(kind: i8, name: &str) -> Resource<'_> {
+/// The resource on which a client needs a right to see or alter these settings.
+fn acl_resource(kind: i8, name: &str) -> Resource<'_> {
     match kind {
         TOPIC => Resource::Topic(name),
         GROUP => Resource::Group(name),
@@ -64,13 +74,13 @@ fn guarded(kind: i8, name: &str) -> Resource<'_> {
     }
 }
 
-fn edit(name: &str, operation: i8, value: Option<&str>) -> Result<ConfigEdit, Failure> {
+fn parse_edit(name: &str, operation: i8, value: Option<&str>) -> Result<ConfigEdit, Failure> {
     let value = || value.map(str::to_owned).ok_or_else(|| Failure::invalid_request(format!("{name} cannot be null")));
     let op = match operation {
-        0 => EditOp::Set(value()?),
-        1 => EditOp::Unset,
-        2 => EditOp::Append(value()?),
-        3 => EditOp::Subtract(value()?),
+        OPERATION_SET => EditOp::Set(value()?),
+        OPERATION_DELETE => EditOp::Unset,
+        OPERATION_APPEND => EditOp::Append(value()?),
+        OPERATION_SUBTRACT => EditOp::Subtract(value()?),
         _ => return Err(Failure::invalid_request(format!("{operation} is not an operation on a setting"))),
     };
     Ok(ConfigEdit { name: name.to_owned(), op })
@@ -81,17 +91,19 @@ pub(in crate::kafka) async fn describe_configs(
     request: DescribeConfigsRequest,
     head: Head,
 ) -> Result<DescribeConfigsResponse> {
-    let odd = request.resources.iter().map(|resource| resource.resource_type).find(|kind| !KINDS.contains(kind));
-    let invalid = odd.map(|kind| Failure::invalid_request(format!("{kind} is not a type of resource")));
+    let unknown_type =
+        request.resources.iter().map(|resource| resource.resource_type).find(|kind| !RESOURCE_TYPES.contains(kind));
+    let invalid = unknown_type.map(|kind| Failure::invalid_request(format!("{kind} is not a type of resource")));
     let mut seen = BTreeSet::new();
     let resources =
         request.resources.iter().filter(|resource| seen.insert((resource.resource_type, &resource.resource_name)));
     let results = resources.map(|resource| {
         let entries = invalid.clone().map_or(Ok(()), Err).and_then(|()| {
-            let on = guarded(resource.resource_type, &resource.resource_name);
-            entries(context, head.authorize_admin(DescribeConfigs, on)?, resource)
+            let state =
+                head.authorize_admin(DescribeConfigs, acl_resource(resource.resource_type, &resource.resource_name))?;
+            entries(context, state, resource)
         });
-        let (code, message) = codes::fields(&entries);
+        let (code, message) = codes::code_and_message(&entries);
         let mut entries = entries.unwrap_or_default();
         if let Some(keys) = resource.configuration_keys.as_ref().filter(|keys| !keys.is_empty()) {
             entries.retain(|entry| keys.contains(&entry.name));
@@ -110,6 +122,7 @@ pub(in crate::kafka) async fn describe_configs(
     Ok(DescribeConfigsResponse::default().with_results(results.collect()))
 }
 
+/// All the settings of one resource, with their synonyms and documentation.
 fn entries(
     context: &RequestContext,
     state: &State,
@@ -121,14 +134,16 @@ fn entries(
             check_topic_name(name)?;
             let config = &state.topic_named(name).ok_or(AdminError::NoSuchTopic(by_name(name)))?.config;
             let describe = |setting: &Setting| {
-                let source = source(config, setting);
+                let source = config_source(config, setting);
                 let mut entry = entry(setting.name, config.value(setting.name), source, setting.kind);
-                entry.synonyms.extend((source != DEFAULT).then(|| synonym(setting.name, setting.default, DEFAULT)));
+                entry
+                    .synonyms
+                    .extend((source != SOURCE_DEFAULT).then(|| synonym(setting.name, setting.default, SOURCE_DEFAULT)));
                 entry.with_documentation(Some(setting.meaning.into()))
             };
             Ok(SETTINGS.iter().map(describe).collect())
         }
-        // The empty name asks for the cluster's altered defaults.
+        // The empty name asks for the defaults that have been altered for the whole cluster, and there are none.
         BROKER if name.is_empty() => Ok(Vec::new()),
         BROKER if name.parse().is_ok_and(|id| context.brokers().nearest().1.ids.contains(&id)) => {
             Ok(broker_entries(context, name))
@@ -142,7 +157,7 @@ fn entries(
                 ("consumer.session.timeout.ms", options.session_timeout),
             ];
             let fixed = |(name, time): (_, Duration)| {
-                entry(name, &time.as_millis().to_string(), SET_AT_START, SettingType::Int(0, 0))
+                entry(name, &time.as_millis().to_string(), SOURCE_STATIC_BROKER, SettingType::Int(0, 0))
             };
             Ok(all.into_iter().map(|setting| fixed(setting).with_read_only(true)).collect())
         }
@@ -161,7 +176,7 @@ fn broker_entries(context: &RequestContext, id: &str) -> Vec<DescribeConfigsReso
         (false, true) => "SSL",
         (false, false) => "PLAINTEXT",
     };
-    let own = [
+    let node_settings = [
         (
             "advertised.listeners",
             format!("{protocol}://{}", show_address(&node.host, node.port)),
@@ -176,7 +191,11 @@ fn broker_entries(context: &RequestContext, id: &str) -> Vec<DescribeConfigsReso
         ("group.max.session.timeout.ms", SESSION_TIMEOUTS.end().as_millis().to_string(), int),
         ("group.max.size", groups.max_members.to_string(), int),
         ("group.min.session.timeout.ms", SESSION_TIMEOUTS.start().as_millis().to_string(), int),
-        ("log.retention.ms", defaults.retention.map_or("-1".into(), |keep| keep.as_millis().to_string()), long),
+        (
+            "log.retention.ms",
+            defaults.retention.map_or("-1".into(), |retention| retention.as_millis().to_string()),
+            long,
+        ),
         ("node.id", id.to_owned(), int),
         ("num.partitions", defaults.partitions.to_string(), int),
         ("offset.metadata.max.bytes", MAX_METADATA_BYTES.to_string(), int),
@@ -193,11 +212,12 @@ fn broker_entries(context: &RequestContext, id: &str) -> Vec<DescribeConfigsReso
         ("message.max.bytes", "max.message.bytes"),
         ("min.insync.replicas", "min.insync.replicas"),
     ];
-    let own = own.into_iter().map(|(name, value, kind)| entry(name, &value, SET_AT_START, kind));
+    let node_settings =
+        node_settings.into_iter().map(|(name, value, kind)| entry(name, &value, SOURCE_STATIC_BROKER, kind));
     let topic_defaults = topic_defaults.into_iter().filter_map(|(name, topic_name)| {
-        Setting::named(topic_name).map(|setting| entry(name, setting.default, DEFAULT, setting.kind))
+        Setting::named(topic_name).map(|setting| entry(name, setting.default, SOURCE_DEFAULT, setting.kind))
     });
-    own.chain(topic_defaults).map(|entry| entry.with_read_only(true)).collect()
+    node_settings.chain(topic_defaults).map(|entry| entry.with_read_only(true)).collect()
 }
 
 fn entry(name: &'static str, value: &str, source: i8, kind: SettingType) -> DescribeConfigsResourceResult {
@@ -222,29 +242,31 @@ fn synonym(name: &'static str, value: &str, source: i8) -> DescribeConfigsSynony
     DescribeConfigsSynonym::default().with_name(name.into()).with_value(Some(text(value))).with_source(source)
 }
 
-/// Both forms of the request come down to this.
-struct Change<'a> {
+/// The edits to one resource. AlterConfigs and IncrementalAlterConfigs are both turned into these.
+struct ResourceChange<'a> {
     kind: i8,
     name: &'a str,
     edits: Result<Vec<ConfigEdit>, Failure>,
 }
 
+/// Applies the changes together, so that they share commits, and returns an outcome for each. If `replaces` is set, the
+/// settings that a change does not name go back to their defaults.
 async fn alter(
     context: &RequestContext,
     authorizer: &Authorizer,
-    changes: Vec<Change<'_>>,
+    changes: Vec<ResourceChange<'_>>,
     replaces: bool,
     mode: ExecutionMode,
 ) -> Vec<Result<(), Failure>> {
-    let twice = repeated(changes.iter().map(|change| (change.kind, change.name)));
+    let duplicates = repeated(changes.iter().map(|change| (change.kind, change.name)));
     let mut alterations = Vec::new();
-    for Change { kind, name, edits } in changes {
-        let is_repeated = twice.contains(&(kind, name));
+    for ResourceChange { kind, name, edits } in changes {
+        let is_repeated = duplicates.contains(&(kind, name));
         alterations.push(async move {
             let mut edits = edits?;
-            authorizer.check(AlterConfigs, guarded(kind, name))?;
-            let unthrottles = |edit: &ConfigEdit| edit.op == EditOp::Unset && THROTTLES.contains(&&*edit.name);
-            if kind == BROKER && !edits.is_empty() && edits.iter().all(unthrottles) {
+            authorizer.check(AlterConfigs, acl_resource(kind, name))?;
+            let removes_throttle = |edit: &ConfigEdit| edit.op == EditOp::Unset && THROTTLES.contains(&&*edit.name);
+            if kind == BROKER && !edits.is_empty() && edits.iter().all(removes_throttle) {
                 return Ok(());
             }
             if kind != TOPIC {
@@ -262,6 +284,7 @@ async fn alter(
             edits.retain(|edit| edit.op != EditOp::Unset || Setting::named(&edit.name).is_some());
             let change = TopicChange { partitions: None, edits, replaces_config: replaces };
             let altered = context.node().admin.alter_topic(&by_name(name), &change, mode).await;
+            // An invalid setting is reported ahead of a missing topic.
             if let Err(AdminError::NoSuchTopic(_)) = altered {
                 check_config(&change.edits)?;
             }
@@ -276,14 +299,18 @@ pub(in crate::kafka) async fn alter_configs(
     request: AlterConfigsRequest,
     authorizer: Authorizer,
 ) -> Result<AlterConfigsResponse> {
-    let changes = request.resources.iter().map(|resource| Change {
+    let changes = request.resources.iter().map(|resource| ResourceChange {
         kind: resource.resource_type,
         name: &resource.resource_name,
-        edits: resource.configs.iter().map(|config| edit(&config.name, 0, config.value.as_deref())).collect(),
+        edits: resource
+            .configs
+            .iter()
+            .map(|config| parse_edit(&config.name, OPERATION_SET, config.value.as_deref()))
+            .collect(),
     });
-    let altered = alter(context, &authorizer, changes.collect(), true, mode(request.validate_only)).await;
+    let altered = alter(context, &authorizer, changes.collect(), true, execution_mode(request.validate_only)).await;
     let responses =
-        request.resources.iter().zip(altered.iter().map(codes::fields)).map(|(resource, (code, message))| {
+        request.resources.iter().zip(altered.iter().map(codes::code_and_message)).map(|(resource, (code, message))| {
             let response = alter_configs_response::AlterConfigsResourceResponse::default()
                 .with_error_code(code)
                 .with_error_message(message);
@@ -297,18 +324,18 @@ pub(in crate::kafka) async fn incremental_alter_configs(
     request: IncrementalAlterConfigsRequest,
     authorizer: Authorizer,
 ) -> Result<IncrementalAlterConfigsResponse> {
-    let changes = request.resources.iter().map(|resource| Change {
+    let changes = request.resources.iter().map(|resource| ResourceChange {
         kind: resource.resource_type,
         name: &resource.resource_name,
         edits: resource
             .configs
             .iter()
-            .map(|config| edit(&config.name, config.config_operation, config.value.as_deref()))
+            .map(|config| parse_edit(&config.name, config.config_operation, config.value.as_deref()))
             .collect(),
     });
-    let altered = alter(context, &authorizer, changes.collect(), false, mode(request.validate_only)).await;
+    let altered = alter(context, &authorizer, changes.collect(), false, execution_mode(request.validate_only)).await;
     let responses =
-        request.resources.iter().zip(altered.iter().map(codes::fields)).map(|(resource, (code, message))| {
+        request.resources.iter().zip(altered.iter().map(codes::code_and_message)).map(|(resource, (code, message))| {
             incremental_alter_configs_response::AlterConfigsResourceResponse::default()
                 .with_resource_type(resource.resource_type)
                 .with_resource_name(resource.resource_name.clone())
@@ -327,8 +354,8 @@ pub(in crate::kafka) async fn list_config_resources(
     if let Err(denied) = allowed {
         return Ok(response.with_error_code(codes::of_denial(&denied).code()));
     }
-    let kinds = &request.resource_types;
-    if kinds.iter().any(|kind| !KINDS.contains(kind)) {
+    let resource_types = &request.resource_types;
+    if resource_types.iter().any(|kind| !RESOURCE_TYPES.contains(kind)) {
         return Ok(response.with_error_code(Code::UnsupportedVersion.code()));
     }
     let Ok(state) = context.node().manifest.sync().await else {
@@ -337,8 +364,9 @@ pub(in crate::kafka) async fn list_config_resources(
     let topics = state.topics().map(|topic| (TOPIC, topic.name.to_string()));
     let brokers = context.brokers();
     let all = topics.chain(brokers.all().map(|(id, _)| (BROKER, id.0.to_string())));
-    // Version 0 lists only client metrics.
-    let listed = all.filter(|(kind, _)| context.version > 0 && (kinds.is_empty() || kinds.contains(kind)));
+    // Version 0 lists only the resources for client metrics, and there are none.
+    let listed =
+        all.filter(|(kind, _)| context.version > 0 && (resource_types.is_empty() || resource_types.contains(kind)));
     let resource =
         |(kind, name): (i8, String)| ConfigResource::default().with_resource_type(kind).with_resource_name(text(&name));
     Ok(response.with_config_resources(listed.map(resource).collect()))

@@ -11,15 +11,14 @@ use siltlog_metadata::access::Authorizer;
 use siltlog_metadata::{Offset, State, TopicRef};
 use siltlog_reader::{Fetch, FetchPartition, FetchedPartition, Isolation};
 use siltlog_segment::{LEADER_EPOCH, Rope};
-
 use tokio::time::{Instant, timeout_at};
 
 use crate::kafka::context::{RequestContext, ResponseBody};
 use crate::kafka::convert::{by_id, by_name, isolation, partition_index};
 use crate::kafka::rights::{LazyAuthorizer, check_topic};
-use crate::kafka::{codes, vacant};
+use crate::kafka::{codes, trailing_gaps};
 
-/// Well within the time after which a connection counts as idle.
+/// The longest that a fetch waits for records. It is well within the time after which a connection counts as idle.
 const MAX_WAIT: Duration = Duration::from_secs(300);
 
 pub(in crate::kafka) async fn fetch(
@@ -27,75 +26,84 @@ pub(in crate::kafka) async fn fetch(
     request: FetchRequest,
     acls: LazyAuthorizer<'_>,
 ) -> Result<ResponseBody> {
-    let mut out = Encoder { rope: Rope::default(), version: context.version };
-    // Sessions are declined with id 0, so any session that a client continues is one that we never had.
+    let mut encoder = ResponseEncoder { rope: Rope::default(), version: context.version };
+    // Fetch sessions are always declined, with id 0. So a session that a client continues cannot be one of this node's.
     if ![0, -1].contains(&request.session_epoch) {
-        out.begin(Code::FetchSessionIdNotFound.code(), 0);
-        out.tagged_fields();
-        return Ok(ResponseBody { bytes: out.rope, memory: None });
+        encoder.begin(Code::FetchSessionIdNotFound.code(), 0);
+        encoder.tagged_fields();
+        return Ok(ResponseBody { bytes: encoder.rope, memory: None });
     }
-    let named = |topic: &FetchTopic| if context.version >= 13 { by_id(topic.topic_id) } else { by_name(&topic.topic) };
-    let (node, topics) = (context.node(), Vec::from_iter(request.topics.iter().map(named)));
+    let topic_ref =
+        |topic: &FetchTopic| if context.version >= 13 { by_id(topic.topic_id) } else { by_name(&topic.topic) };
+    let (node, topics) = (context.node(), Vec::from_iter(request.topics.iter().map(topic_ref)));
     let denials = |authorizer: Authorizer| {
         let state = node.manifest.snapshot();
         Vec::from_iter(topics.iter().map(|topic| Some(check_topic(&authorizer, &state, Read, topic).err()?.code)))
     };
     let denied = denials(acls.for_topics(Read, &topics).await);
-    let mut wants = Vec::new();
+    let mut partitions = Vec::new();
     let mut wait = Duration::from_millis(request.max_wait_ms.max(0) as u64).min(MAX_WAIT);
-    for (at, topic) in request.topics.iter().enumerate().filter(|(at, _)| denied[*at].is_none()) {
+    for (index, topic) in request.topics.iter().enumerate().filter(|(index, _)| denied[*index].is_none()) {
         for partition in &topic.partitions {
+            // Such a partition is not read. It gets an error, and the client should not have to wait for that.
             if partition.current_leader_epoch > LEADER_EPOCH {
                 wait = Duration::ZERO;
                 continue;
             }
-            wants.push(FetchPartition {
-                topic: topics[at].clone(),
+            partitions.push(FetchPartition {
+                topic: topics[index].clone(),
                 partition: partition_index(partition.partition),
                 offset: Offset(partition.fetch_offset),
                 max_bytes: partition.partition_max_bytes.max(0) as usize,
             });
         }
     }
-    let min_bytes = if wants.is_empty() || wait.is_zero() { 0 } else { request.min_bytes.max(0) as usize };
+    let min_bytes = if partitions.is_empty() || wait.is_zero() { 0 } else { request.min_bytes.max(0) as usize };
     let isolation = isolation(request.isolation_level);
-    let fetch = Fetch { partitions: wants, max_bytes: request.max_bytes.max(0) as usize, min_bytes, isolation };
+    let fetch = Fetch { partitions, max_bytes: request.max_bytes.max(0) as usize, min_bytes, isolation };
     let mut history = context.client.fetch_history.lock().await;
     let deadline = Instant::now() + wait;
     let give_up = || async move { drop(timeout_at(deadline, context.client.closing.cancelled()).await) };
-    if let Some(beyond) = history.vacant_ends.skip(&fetch) {
-        node.reader.wait_for_records(&beyond, give_up(), node.me.is_reader).await;
+    if let Some(past_gaps) = history.trailing_gaps.skip(&fetch) {
+        node.reader.wait_for_records(&past_gaps, give_up(), node.me.is_reader).await;
     }
     let mut fetched =
         history.source.fetch(context.frontend(), &context.frontend().meters.kafka, &fetch, give_up()).await;
-    history.vacant_ends.answer(&fetch, &mut fetched.partitions, vacant::takes_empty_batches(&request, context.version));
+    history.trailing_gaps.fill(
+        &fetch,
+        &mut fetched.partitions,
+        trailing_gaps::accepts_empty_batches(&request, context.version),
+    );
 
-    // A right may have been taken away while it waited.
-    let (mut parts, revoked) = (fetched.partitions.into_iter(), denials(acls.known()));
-    out.begin(0, request.topics.len());
-    for (at, topic) in request.topics.iter().enumerate() {
+    // Rights are checked again, since one may have been revoked while the fetch waited.
+    let (mut results, revoked) = (fetched.partitions.into_iter(), denials(acls.known()));
+    encoder.begin(0, request.topics.len());
+    for (index, topic) in request.topics.iter().enumerate() {
         if context.version >= 13 {
-            out.put(topic.topic_id.as_bytes());
+            encoder.put(topic.topic_id.as_bytes());
         } else {
-            out.name(&topic.topic);
+            encoder.name(&topic.topic);
         }
-        out.length(Some(topic.partitions.len()));
+        encoder.length(Some(topic.partitions.len()));
         for partition in &topic.partitions {
-            let part = match (denied[at], partition.current_leader_epoch > LEADER_EPOCH) {
+            let result = match (denied[index], partition.current_leader_epoch > LEADER_EPOCH) {
                 (Some(code), _) => Err(code),
-                (None, true) => Err(refuse_epoch(&node.manifest.snapshot(), &topics[at], partition.partition)),
-                (None, false) => parts.next().expect("one for each want").map_err(|error| history.report(error)),
+                (None, true) => Err(future_epoch_error(&node.manifest.snapshot(), &topics[index], partition.partition)),
+                (None, false) => {
+                    results.next().expect("each partition has a result").map_err(|error| history.report(error))
+                }
             };
-            out.partition(partition.partition, denied[at].or(revoked[at]).map_or(part, Err), isolation);
+            encoder.partition(partition.partition, denied[index].or(revoked[index]).map_or(result, Err), isolation);
         }
-        out.tagged_fields();
+        encoder.tagged_fields();
     }
-    out.tagged_fields();
-    Ok(ResponseBody { bytes: out.rope, memory: Some(fetched.memory) })
+    encoder.tagged_fields();
+    Ok(ResponseBody { bytes: encoder.rope, memory: Some(fetched.memory) })
 }
 
-/// For a leader epoch that is ahead of the only one there is.
-fn refuse_epoch(state: &State, topic: &TopicRef, index: i32) -> Code {
+/// The error for a partition that was asked for with a later leader epoch than the only one there is. A missing topic
+/// or partition is reported ahead of that.
+fn future_epoch_error(state: &State, topic: &TopicRef, index: i32) -> Code {
     match state.find(topic).map(|topic| topic.partition(partition_index(index))) {
         None => codes::no_such_topic(topic),
         Some(None) => Code::UnknownTopicOrPartition,
@@ -103,12 +111,14 @@ fn refuse_epoch(state: &State, topic: &TopicRef, index: i32) -> Code {
     }
 }
 
-struct Encoder {
+/// Writes a Fetch response into a rope, which takes the batches without copying them.
+struct ResponseEncoder {
     rope: Rope,
     version: i16,
 }
 
-impl Encoder {
+impl ResponseEncoder {
+    /// Writes the fields that come before the first topic.
     fn begin(&mut self, code: i16, topic_count: usize) {
         let (throttle_ms, session_id) = (0i32, 0i32);
         self.put(&throttle_ms.to_be_bytes());
@@ -119,10 +129,11 @@ impl Encoder {
         self.length(Some(topic_count));
     }
 
-    fn partition(&mut self, index: i32, part: Result<FetchedPartition, Code>, isolation: Isolation) {
-        let (code, [start_offset, last_stable_offset, end_offset], mut aborts, batches) = match part {
-            Ok(part) => {
-                (0, [part.start_offset, part.stable_offset, part.end_offset], part.aborted.all().to_vec(), part.batches)
+    fn partition(&mut self, index: i32, result: Result<FetchedPartition, Code>, isolation: Isolation) {
+        let (code, [start_offset, last_stable_offset, end_offset], mut aborts, batches) = match result {
+            Ok(fetched) => {
+                let offsets = [fetched.start_offset, fetched.stable_offset, fetched.end_offset];
+                (0, offsets, fetched.aborted.all().to_vec(), fetched.batches)
             }
             Err(code) => (code.code(), [Offset::NONE; 3], Vec::new(), Rope::default()),
         };
@@ -134,7 +145,7 @@ impl Encoder {
         if self.version >= 5 {
             self.put(&start_offset.0.to_be_bytes());
         }
-        // Some clients take them to be in this order.
+        // Some clients rely on the aborted transactions being in the order of their first offsets.
         aborts.sort_unstable_by_key(|abort| abort.first_offset);
         self.length((isolation == Isolation::Committed).then_some(aborts.len()));
         for abort in aborts {
@@ -145,7 +156,7 @@ impl Encoder {
         if self.version >= 11 {
             self.put(&preferred_replica.to_be_bytes());
         }
-        // Empty, never null, which librdkafka rejects.
+        // A partition with no batches gets empty records, because librdkafka rejects null.
         self.length(Some(batches.len()));
         self.rope.append(batches);
         self.tagged_fields();
@@ -164,7 +175,7 @@ impl Encoder {
         self.put(name.as_bytes());
     }
 
-    /// Of an array or of bytes; `None` is null.
+    /// Writes the length of an array or of bytes. `None` stands for null.
     fn length(&mut self, len: Option<usize>) {
         let len = len.map_or(-1, |len| len as i32);
         if !self.is_flexible() {
@@ -178,7 +189,7 @@ impl Encoder {
         self.put(&[rest as u8]);
     }
 
-    /// None is ever sent: they would hold their defaults, and older librdkafka fails on those.
+    /// Writes an empty set of tagged fields. They would only hold their defaults, and older librdkafka fails on those.
     fn tagged_fields(&mut self) {
         if self.is_flexible() {
             self.put(&[0]);

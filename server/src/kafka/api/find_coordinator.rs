@@ -9,30 +9,33 @@ use siltlog_metadata::access::{Authorizer, Resource};
 
 use super::transactions::wake;
 use crate::kafka::context::RequestContext;
-use crate::kafka::rights::LazyAuthorizer;
-use crate::kafka::rights::allow;
+use crate::kafka::rights::{LazyAuthorizer, allow};
 
 const GROUP_KEY: i8 = 0;
 const TRANSACTION_KEY: i8 = 1;
 
-/// Always names a node, since a consumer that is no member needs one to fetch its offsets even when no writer is up.
+/// Names a node even if no writer is up, because a consumer that is not a member still needs one to fetch its offsets
+/// from.
 pub(in crate::kafka) async fn find_coordinator(
     context: &RequestContext,
     request: FindCoordinatorRequest,
     acls: LazyAuthorizer<'_>,
 ) -> Result<FindCoordinatorResponse> {
-    let resource = |key| match request.key_type {
+    let resource_of = |key| match request.key_type {
         GROUP_KEY => Some(Resource::Group(key)),
         TRANSACTION_KEY => Some(Resource::TransactionalId(key)),
         _ => None,
     };
     let keys = if context.version < 4 { std::slice::from_ref(&request.key) } else { &request.coordinator_keys };
-    let has_all =
-        |authorizer: &Authorizer| keys.iter().all(|key| resource(key).is_none_or(|on| authorizer.may(Describe, on)));
-    let authorizer = acls.unless_enough(has_all).await;
+    let allows_all = |authorizer: &Authorizer| {
+        keys.iter().all(|key| resource_of(key).is_none_or(|resource| authorizer.may(Describe, resource)))
+    };
+    let authorizer = acls.unless_enough(allows_all).await;
     let (brokers, state) = (context.brokers(), context.node().manifest.snapshot());
     let find = |key| {
-        if let Err(code) = resource(key).ok_or(Code::InvalidRequest).and_then(|on| allow(&authorizer, Describe, on)) {
+        if let Err(code) =
+            resource_of(key).ok_or(Code::InvalidRequest).and_then(|resource| allow(&authorizer, Describe, resource))
+        {
             let refusal = Coordinator::default().with_error_code(code.code());
             return refusal.with_node_id((-1).into()).with_port(-1).with_error_message(None);
         }

@@ -24,9 +24,10 @@ use crate::kafka::codes::Failure;
 use crate::kafka::context::{Reply, RequestContext};
 use crate::kafka::convert::{by_id, by_name, partition_index, text};
 use crate::kafka::rights::{PerResource, check_topic};
-use crate::metrics::Volume;
+use crate::metrics::RecordTotals;
 
-/// Kafka's timeout covers only replication, so clients may set it lower than any commit takes.
+/// The least timeout that a request gets. Kafka's timeout covers only replication, so clients may set it lower than any
+/// commit takes.
 const MIN_TIMEOUT: Duration = Duration::from_secs(5);
 /// The client gives up when its timeout ends. Answering this much earlier tells it why.
 const ANSWER_EARLY: Duration = Duration::from_millis(500);
@@ -52,9 +53,9 @@ pub(in crate::kafka) struct Produce {
 pub(in crate::kafka) struct QueuedProduce {
     context: RequestContext,
     topics: Vec<PendingTopic>,
-    receipt: PendingAppend,
-    /// The size of each batch that was queued.
-    volumes: Vec<Volume>,
+    append: PendingAppend,
+    /// The record count and the size of each batch that was queued.
+    batch_totals: Vec<RecordTotals>,
     /// This is `None` with `acks=0`. Such a client never sends again, so its batches wait for as long as the store takes.
     deadline: Option<Instant>,
     dialect: ErrorDialect,
@@ -82,6 +83,7 @@ impl Produce {
         Ok(Self { context, request, topics, arrival, body_bytes, unanswered })
     }
 
+    /// About how much memory the request holds while it waits to be queued.
     pub fn memory_bytes(&self) -> usize {
         self.body_bytes + bookkeeping_bytes(&self.request)
     }
@@ -116,32 +118,42 @@ impl Produce {
         let transaction =
             request.transactional_id.as_ref().map(|id| arrival.transaction_context(id, context.version >= 12));
         let dialect = ErrorDialect { is_java, transactional_version: transaction.map(|_| context.version) };
-        let volumes = Vec::from_iter(batches.iter().map(|incoming| Volume::of_batch(&incoming.batch)));
-        let receipt = stream.append_with_txn(transaction, batches, memory).await;
-        Ok(Some(QueuedProduce { context, topics, receipt, volumes, deadline, dialect, unanswered, _response_memory }))
+        let batch_totals = Vec::from_iter(batches.iter().map(|incoming| RecordTotals::of_batch(&incoming.batch)));
+        let append = stream.append_with_txn(transaction, batches, memory).await;
+        Ok(Some(QueuedProduce {
+            context,
+            topics,
+            append,
+            batch_totals,
+            deadline,
+            dialect,
+            unanswered,
+            _response_memory,
+        }))
     }
 }
 
 impl QueuedProduce {
     /// Waits for the outcomes of the batches. A request with `acks=0` gets no reply.
     pub async fn respond(self) -> Result<Option<Reply>> {
-        let Self { context, topics, receipt, volumes, deadline, dialect, unanswered, _response_memory } = self;
+        let Self { context, topics, append, batch_totals, deadline, dialect, unanswered, _response_memory } = self;
         let give_up = async {
             match deadline {
                 Some(deadline) => tokio::time::sleep_until(deadline).await,
                 None => std::future::pending().await,
             }
         };
-        let outcomes = receipt.outcomes(give_up).await;
+        let outcomes = append.outcomes(give_up).await;
         if outcomes.iter().any(|outcome| matches!(outcome, Err(AppendError::NotStored(_)))) {
             // On a new connection the client sends everything again, in order.
             context.client.closing.cancel();
         } else {
             unanswered.mark_answered();
         }
-        let stored = volumes.iter().zip(&outcomes).filter(|(_, outcome)| outcome.is_ok()).map(|(volume, _)| *volume);
+        let stored =
+            batch_totals.iter().zip(&outcomes).filter(|(_, outcome)| outcome.is_ok()).map(|(totals, _)| *totals);
         let is_success = outcomes.iter().all(Result::is_ok) && !topics.iter().any(PendingTopic::has_refusals);
-        context.frontend().meters.kafka.produced(context.read_at, stored.sum(), is_success);
+        context.frontend().meters.kafka.record_produce(context.read_at, stored.sum(), is_success);
 
         let (node, mut outcomes) = (context.node(), outcomes.into_iter());
         let state = node.manifest.snapshot();

@@ -60,6 +60,7 @@ impl PendingTopic {
     }
 }
 
+/// The response for a partition whose batch reached the writer.
 fn of_outcome(
     index: i32,
     outcome: Result<Appended, AppendError>,
@@ -74,11 +75,11 @@ fn of_outcome(
         Err(
             ref error @ (AppendError::KeyRequired { ref records } | AppendError::InvalidTimestamp { ref records, .. }),
         ) => {
-            // The partition's message serves for all.
-            let culprit = |index: &i32| {
+            // The records get no messages of their own, since the partition's message applies to them all.
+            let record_error = |index: &i32| {
                 BatchIndexAndErrorMessage::default().with_batch_index(*index).with_batch_index_error_message(None)
             };
-            refusal(index, error.clone().into()).with_record_errors(records.iter().map(culprit).collect())
+            refusal(index, error.clone().into()).with_record_errors(records.iter().map(record_error).collect())
         }
         // Java's producer takes this for success. Told "out of order", it would renumber the batch and store it again.
         Err(error @ AppendError::OldDuplicate) if dialect.is_java => {
@@ -105,9 +106,10 @@ fn of_outcome(
     response.with_log_start_offset(partition.map_or(Offset::NONE, Partition::start_offset).0)
 }
 
-/// The offset is -1, never the default of 0, which a client could report as a success.
+/// The response for a partition whose batch failed. Its offset is -1, because a client could report the default of 0 as
+/// a success.
 fn refusal(index: i32, failure: Failure) -> PartitionProduceResponse {
-    let (code, message) = codes::fields::<()>(&Err(failure));
+    let (code, message) = codes::code_and_message::<()>(&Err(failure));
     PartitionProduceResponse::default()
         .with_index(index)
         .with_base_offset(-1)

@@ -40,28 +40,34 @@ impl Replicas {
         Self { brokers: brokers.all().map(|(id, _)| id).collect(), factor: topic.config.replication_factor().into() }
     }
 
-    /// The leader and the brokers after it. Where there are too few, some are listed again, because tools take an id that is
-    /// not a broker's for a replica that is down.
+    /// A partition's replicas, which are its leader and the brokers after that. Where there are too few brokers, some
+    /// are listed again, because tools take an id that is not a broker's for a replica that is down.
     pub fn led_by(&self, leader: BrokerId) -> Vec<BrokerId> {
         let first = self.brokers.iter().position(|id| *id == leader).unwrap_or(0);
         self.brokers.iter().copied().cycle().skip(first).take(self.factor).collect()
     }
 
-    /// Returns the replicas that the partition is to have, if they are a list that Kafka would take or that we might give.
+    /// Returns the replicas that a reassignment asks for, if Kafka would accept that list or [`Self::led_by`] could
+    /// have given it.
     fn check<'a>(&self, partition: &'a ReassignablePartition) -> Result<&'a [BrokerId], Failure> {
-        let none = || Failure::new(Code::NoReassignmentInProgress, "the partition has no reassignment to cancel");
-        let ids = partition.replicas.as_deref().ok_or_else(none)?;
+        let nothing_to_cancel =
+            || Failure::new(Code::NoReassignmentInProgress, "the partition has no reassignment to cancel");
+        let ids = partition.replicas.as_deref().ok_or_else(nothing_to_cancel)?;
         if ids.is_empty() || !ids.iter().all(|id| self.brokers.contains(id)) {
-            return Err(invalid("a partition needs at least one replica, and each must be one of the brokers"));
+            return Err(invalid_assignment(
+                "a partition needs at least one replica, and each must be one of the brokers",
+            ));
         }
         if BTreeSet::from_iter(ids).len() < ids.len().min(self.brokers.len()) {
-            return Err(invalid("a broker may be listed twice only if there are more replicas than brokers"));
+            return Err(invalid_assignment(
+                "a broker may be listed twice only if there are more replicas than brokers",
+            ));
         }
         Ok(ids)
     }
 }
 
-fn invalid(why: &str) -> Failure {
+fn invalid_assignment(why: &str) -> Failure {
     Failure::new(Code::InvalidReplicaAssignment, why)
 }
 
@@ -77,7 +83,7 @@ pub(in crate::kafka) async fn alter_reassignments(
     head: Head,
 ) -> Result<AlterPartitionReassignmentsResponse> {
     let (head, may_change) = (head.authorize_admin(Alter, Resource::Cluster), request.allow_replication_factor_change);
-    // One topic's partitions are judged together, so it cannot be done in two parts.
+    // All of a topic's partitions are checked together, so the topic must be named only once.
     let head = head.and_then(|head| match repeated(request.topics.iter().map(|topic| &topic.name)).is_empty() {
         true => Ok(head),
         false => Err(Failure::invalid_request("the request names a topic twice")),
@@ -88,14 +94,14 @@ pub(in crate::kafka) async fn alter_reassignments(
             Err(failure) => vec![Err(failure.clone()); topic.partitions.len()],
         };
         let partitions = topic.partitions.iter().zip(outcomes).map(|(partition, outcome)| {
-            let (code, message) = codes::fields(&outcome);
+            let (code, message) = codes::code_and_message(&outcome);
             let response = ReassignablePartitionResponse::default().with_partition_index(partition.partition_index);
             response.with_error_code(code).with_error_message(message)
         });
         ReassignableTopicResponse::default().with_name(topic.name.clone()).with_partitions(partitions.collect())
     };
     let responses = join_all(request.topics.iter().map(answer).collect::<Vec<_>>()).await;
-    let (code, message) = codes::fields(&head);
+    let (code, message) = codes::code_and_message(&head);
     Ok(AlterPartitionReassignmentsResponse::default()
         .with_allow_replication_factor_change(may_change)
         .with_error_code(code)
@@ -103,26 +109,29 @@ pub(in crate::kafka) async fn alter_reassignments(
         .with_responses(responses))
 }
 
-/// Returns an outcome for each partition that was named.
+/// Reassigns one topic's partitions, which can change only its replication factor. Returns an outcome for each
+/// partition that was named.
 async fn reassign(
     context: &RequestContext,
     head: &State,
-    asked: &ReassignableTopic,
+    requested: &ReassignableTopic,
     may_change_factor: bool,
 ) -> Vec<Result<(), Failure>> {
-    let Some(topic) = head.topic_named(&asked.name) else {
-        return vec![Err(AdminError::NoSuchTopic(by_name(&asked.name)).into()); asked.partitions.len()];
+    let Some(topic) = head.topic_named(&requested.name) else {
+        return vec![Err(AdminError::NoSuchTopic(by_name(&requested.name)).into()); requested.partitions.len()];
     };
     let brokers = context.brokers();
     let (leaders, replicas) = (brokers.leaders(topic), Replicas::new(topic, &brokers));
-    // `None` if the partition is to stay as it is.
+    // The factor is `None` if the partition is to stay as it is.
     let new_factor = |partition: &ReassignablePartition| -> Result<Option<u16>, Failure> {
         let leader = leaders.get(partition_index(partition.partition_index) as usize);
         let (leader, ids) = (*leader.ok_or(AdminError::NoSuchPartition)?, replicas.check(partition)?);
         if ids == replicas.led_by(leader) {
             Ok(None)
         } else if ids.len() == replicas.factor {
-            Err(invalid("partitions are spread over the nodes automatically; only their number of replicas can change"))
+            Err(invalid_assignment(
+                "partitions are spread over the nodes automatically; only their number of replicas can change",
+            ))
         } else if may_change_factor {
             check_factor(ids.len()).map(Some)
         } else {
@@ -132,21 +141,17 @@ async fn reassign(
             ))
         }
     };
-    let factors = Vec::from_iter(asked.partitions.iter().map(new_factor));
+    let factors = Vec::from_iter(requested.partitions.iter().map(new_factor));
     let change = match factors.iter().flatten().flatten().next() {
         None => Ok(()),
         Some(&factor) => {
-            let named = BTreeSet::from_iter(asked.partitions.iter().map(|partition| partition.partition_index));
-            if named.len() == leaders.len() && factors.iter().all(|one| matches!(one, Ok(Some(own)) if *own == factor))
-            {
-                context
-                    .node()
-                    .admin
-                    .set_replication_factor(&TopicRef::Id(topic.id), factor)
-                    .await
-                    .map_err(Failure::from)
+            let named = BTreeSet::from_iter(requested.partitions.iter().map(|partition| partition.partition_index));
+            let has_new_factor = |outcome: &Result<_, _>| matches!(outcome, Ok(Some(new)) if *new == factor);
+            if named.len() == leaders.len() && factors.iter().all(has_new_factor) {
+                let admin = &context.node().admin;
+                admin.set_replication_factor(&TopicRef::Id(topic.id), factor).await.map_err(Failure::from)
             } else {
-                Err(invalid(
+                Err(invalid_assignment(
                     "a topic has one replication factor, so give all its partitions the new one in one request",
                 ))
             }
@@ -161,6 +166,6 @@ pub(in crate::kafka) async fn list_reassignments(
     _: ListPartitionReassignmentsRequest,
     allowed: Result<(), Denied>,
 ) -> Result<ListPartitionReassignmentsResponse> {
-    let (code, message) = codes::fields(&allowed.map_err(Failure::from));
+    let (code, message) = codes::code_and_message(&allowed.map_err(Failure::from));
     Ok(ListPartitionReassignmentsResponse::default().with_error_code(code).with_error_message(message))
 }

@@ -31,17 +31,17 @@ pub(in crate::kafka) async fn describe_credentials(
     head: Head,
 ) -> Result<DescribeUserScramCredentialsResponse> {
     let head = head.authorize_admin(Describe, Resource::Cluster);
-    let asked = Vec::from_iter(request.users.iter().flatten().map(|user| user.name.as_str()));
-    let (twice, mut names) = (repeated(asked.iter().copied()), BTreeSet::from_iter(asked));
+    let requested = Vec::from_iter(request.users.iter().flatten().map(|user| user.name.as_str()));
+    let (duplicates, mut names) = (repeated(requested.iter().copied()), BTreeSet::from_iter(requested));
     if let (true, Ok(state)) = (names.is_empty(), &head) {
         names = state.access().users().map(|user| user.name.as_str()).collect();
     }
     let results = names.into_iter().map(|name| {
-        let user = head.as_ref().map_err(Failure::clone).and_then(|state| match twice.contains(name) {
+        let user = head.as_ref().map_err(Failure::clone).and_then(|state| match duplicates.contains(name) {
             true => Err(Failure::new(Code::DuplicateResource, "the request names the user twice")),
             false => Ok(state.access().user(name).ok_or_else(|| AdminError::NoSuchUser(name.into()))?),
         });
-        let (code, message) = codes::fields(&user);
+        let (code, message) = codes::code_and_message(&user);
         let infos = user.iter().flat_map(|user| user.verifiers_by_mechanism()).map(|verifier| {
             CredentialInfo::default()
                 .with_mechanism(verifier.mechanism as i8)
@@ -50,7 +50,7 @@ pub(in crate::kafka) async fn describe_credentials(
         let result = DescribeUserScramCredentialsResult::default().with_user(text(name)).with_error_code(code);
         result.with_error_message(message).with_credential_infos(infos.collect())
     });
-    let (code, message) = codes::fields(&head);
+    let (code, message) = codes::code_and_message(&head);
     let response = DescribeUserScramCredentialsResponse::default().with_error_code(code).with_error_message(message);
     Ok(response.with_results(results.collect()))
 }
@@ -61,13 +61,18 @@ fn mechanism(number: i8) -> Result<Mechanism, Failure> {
     Mechanism::try_from(i32::from(number)).map_err(unknown)
 }
 
-fn verifier(given: &ScramCredentialUpsertion) -> Result<Verifier, Failure> {
-    let (mechanism, iterations) = (mechanism(given.mechanism)?, given.iterations as u32);
+/// Checks a credential that the client has salted, and derives the verifier to store from it.
+fn verifier(upsertion: &ScramCredentialUpsertion) -> Result<Verifier, Failure> {
+    let (mechanism, iterations) = (mechanism(upsertion.mechanism)?, upsertion.iterations as u32);
     let why = match () {
         () if !Verifier::ITERATIONS.contains(&iterations) => "the iterations must be from 4096 to 16384",
-        () if !(1..=MAX_SALT_BYTES).contains(&given.salt.len()) => "the salt must be from 1 to 256 bytes long",
-        () if given.salted_password.len() != scram::key_bytes(mechanism) => "the salted password has the wrong size",
-        () => return Ok(scram::verifier_from_salted(mechanism, iterations, &given.salt, &given.salted_password)),
+        () if !(1..=MAX_SALT_BYTES).contains(&upsertion.salt.len()) => "the salt must be from 1 to 256 bytes long",
+        () if upsertion.salted_password.len() != scram::key_bytes(mechanism) => {
+            "the salted password has the wrong size"
+        }
+        () => {
+            return Ok(scram::verifier_from_salted(mechanism, iterations, &upsertion.salt, &upsertion.salted_password));
+        }
     };
     Err(Failure::new(Code::UnacceptableCredential, why))
 }
@@ -79,8 +84,8 @@ pub(in crate::kafka) async fn alter_credentials(
     allowed: Result<(), Denied>,
 ) -> Result<AlterUserScramCredentialsResponse> {
     let allowed = allowed.map_err(Failure::from);
-    let deletions = request.deletions.iter().map(|one| (&one.name, one.mechanism, None));
-    let upsertions = request.upsertions.iter().map(|one| (&one.name, one.mechanism, Some(one)));
+    let deletions = request.deletions.iter().map(|deletion| (&deletion.name, deletion.mechanism, None));
+    let upsertions = request.upsertions.iter().map(|upsertion| (&upsertion.name, upsertion.mechanism, Some(upsertion)));
     let (mut edits, mut seen) = (BTreeMap::new(), BTreeSet::new());
     for (name, number, upsertion) in deletions.chain(upsertions) {
         let so_far = edits.remove(name).unwrap_or_else(|| allowed.clone().map(|()| UserEdit::default()));
@@ -89,7 +94,7 @@ pub(in crate::kafka) async fn alter_credentials(
                 _ if !seen.insert((name, number)) => {
                     return Err(Failure::new(Code::DuplicateResource, "the request alters a credential twice"));
                 }
-                Some(given) => edit.verifiers.push(verifier(given)?),
+                Some(upsertion) => edit.verifiers.push(verifier(upsertion)?),
                 None => edit.dropped.push(mechanism(number)?),
             }
             Ok(edit)
@@ -110,7 +115,7 @@ pub(in crate::kafka) async fn alter_credentials(
                     error => error.into(),
                 })
             };
-            let (code, message) = codes::fields(&altering.await);
+            let (code, message) = codes::code_and_message(&altering.await);
             let result = AlterUserScramCredentialsResult::default().with_user(name.clone());
             result.with_error_code(code).with_error_message(message)
         });
@@ -118,26 +123,28 @@ pub(in crate::kafka) async fn alter_credentials(
     Ok(AlterUserScramCredentialsResponse::default().with_results(join_all(alterations).await))
 }
 
-/// Whether the two passwords are one cannot be told from their verifiers.
+/// Warns if an edit gives a user a second mechanism and keeps the first. The old password may then still work, and the
+/// verifiers do not show whether the two passwords are the same.
 fn warn_of_other_password(context: &RequestContext, name: &str, edit: &UserEdit) {
     let state = context.node().manifest.snapshot();
-    if let ([held], [new], []) =
+    if let ([existing], [new], []) =
         (state.access().user(name).map_or(&[][..], |user| &user.verifiers), &edit.verifiers[..], &edit.dropped[..])
-        && held.mechanism != new.mechanism
+        && existing.mechanism != new.mechanism
     {
-        let (held, new) = (held.mechanism().name(), new.mechanism().name());
-        tracing::warn!("{name:?} is given a password for {new}, and keeps the one for {held}");
+        let (existing, new) = (existing.mechanism().name(), new.mechanism().name());
+        tracing::warn!("{name:?} is given a password for {new}, and keeps the one for {existing}");
     }
 }
 
-/// There are none. Kafka's tool asks for a user's quotas before it shows their credentials.
+/// Answers that there are no quotas. It is served because Kafka's tool asks for a user's quotas before it shows the
+/// credentials.
 pub(in crate::kafka) async fn describe_client_quotas(
     _: &RequestContext,
     _: DescribeClientQuotasRequest,
     allowed: Result<(), Denied>,
 ) -> Result<DescribeClientQuotasResponse> {
     let allowed = allowed.map_err(Failure::from);
-    let (code, message) = codes::fields(&allowed);
+    let (code, message) = codes::code_and_message(&allowed);
     let response = DescribeClientQuotasResponse::default().with_error_code(code).with_error_message(message);
     Ok(response.with_entries(allowed.ok().map(|()| Vec::new())))
 }

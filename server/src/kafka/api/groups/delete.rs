@@ -1,4 +1,5 @@
-//! Deleting a group's offsets, and deleting them all with the group.
+//! OffsetDelete, which deletes some of a group's offsets, and DeleteGroups, which deletes groups with all their
+//! offsets.
 
 use std::collections::BTreeSet;
 
@@ -19,8 +20,8 @@ use crate::kafka::convert::{error_code, find_partition};
 use crate::kafka::coordinator::CoordinatorContext;
 use crate::kafka::rights::allow;
 
-/// A client that hears of the store's trouble in the coordinator's terms tries again.
-fn of_admin(error: AdminError) -> Code {
+/// A failure of the store is reported as an unavailable coordinator, because that makes the client try again.
+fn admin_error_code(error: AdminError) -> Code {
     match error {
         AdminError::Unavailable(_) | AdminError::OutcomeUnknown(_) => Code::CoordinatorNotAvailable,
         error => Failure::from(error).code,
@@ -35,22 +36,23 @@ pub(in crate::kafka) async fn offset_delete(
     let deleting = async {
         context.check(Delete, &request.group_id).await.map_err(|error| codes::of_group(&error))?;
         let authorizer =
-            context.for_topics(Read, &Vec::from_iter(request.topics.iter().map(|one| one.name.as_str()))).await;
+            context.for_topics(Read, &Vec::from_iter(request.topics.iter().map(|topic| topic.name.as_str()))).await;
         let authorizer = authorizer.map_err(|error| codes::of_group(&error))?;
         let state = context.node.manifest.sync().await.map_err(|_| Code::CoordinatorNotAvailable)?;
-        let membership = check_offset_deletion(&state, &request.group_id).map_err(of_admin)?;
-        let (mut doomed, mut topics) = (Vec::new(), Vec::new());
+        let membership = check_offset_deletion(&state, &request.group_id).map_err(admin_error_code)?;
+        let (mut to_delete, mut topics) = (Vec::new(), Vec::new());
         for topic in &request.topics {
-            let is_read = state.topic_named(&topic.name).is_some_and(|topic| membership.may_read(topic));
-            let partitions = topic.partitions.iter().map(|one| {
-                let part = allow(&authorizer, Read, Resource::Topic(&topic.name)).and(find_partition(
-                    &state,
-                    &topic.name,
-                    one.partition_index,
-                ));
-                let part = part.and_then(|part| if is_read { Err(Code::GroupSubscribedToTopic) } else { Ok(part) });
-                let code = error_code(part.map(|part| doomed.push(part)));
-                OffsetDeleteResponsePartition::default().with_partition_index(one.partition_index).with_error_code(code)
+            let is_subscribed = state.topic_named(&topic.name).is_some_and(|topic| membership.may_read(topic));
+            let partitions = topic.partitions.iter().map(|requested| {
+                let index = requested.partition_index;
+                let allowed = allow(&authorizer, Read, Resource::Topic(&topic.name));
+                let outcome = match allowed.and(find_partition(&state, &topic.name, index)) {
+                    Ok(_) if is_subscribed => Err(Code::GroupSubscribedToTopic),
+                    found => found.map(|partition| to_delete.push(partition)),
+                };
+                OffsetDeleteResponsePartition::default()
+                    .with_partition_index(index)
+                    .with_error_code(error_code(outcome))
             });
             topics.push(
                 OffsetDeleteResponseTopic::default()
@@ -58,8 +60,8 @@ pub(in crate::kafka) async fn offset_delete(
                     .with_partitions(partitions.collect()),
             );
         }
-        let change = GroupChange::DeleteOffsets(doomed);
-        context.node.admin.change_group(&request.group_id, &change).await.map_err(of_admin).map(|()| topics)
+        let change = GroupChange::DeleteOffsets(to_delete);
+        context.node.admin.change_group(&request.group_id, &change).await.map_err(admin_error_code).map(|()| topics)
     };
     match deleting.await {
         Ok(topics) => OffsetDeleteResponse::default().with_topics(topics),
@@ -74,9 +76,12 @@ pub(in crate::kafka) async fn delete_groups(
 ) -> DeleteGroupsResponse {
     let delete = async |group: GroupId| {
         let outcome = match context.check(Delete, &group).await {
-            Ok(()) => {
-                context.node.admin.change_group(&group, &GroupChange::Delete { evicts: false }).await.map_err(of_admin)
-            }
+            Ok(()) => context
+                .node
+                .admin
+                .change_group(&group, &GroupChange::Delete { evicts: false })
+                .await
+                .map_err(admin_error_code),
             Err(error) => Err(codes::of_group(&error)),
         };
         DeletableGroupResult::default().with_group_id(group).with_error_code(error_code(outcome))

@@ -5,7 +5,9 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use bytes::Bytes;
 use kafka_protocol::ResponseError as Code;
-use kafka_protocol::messages::consumer_group_describe_response::{self as modern, Assignment, TopicPartitions};
+use kafka_protocol::messages::consumer_group_describe_response::{
+    self as consumer_describe, Assignment, TopicPartitions,
+};
 use kafka_protocol::messages::describe_groups_response::{DescribedGroup, DescribedGroupMember};
 use kafka_protocol::messages::list_groups_response::ListedGroup;
 use kafka_protocol::messages::{
@@ -14,7 +16,6 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::StrBytes;
 use siltlog_groups::GroupError;
-
 use siltlog_metadata::access::AclOperation::Describe;
 use siltlog_metadata::access::{Authorizer, Resource};
 use siltlog_metadata::groups::{GroupMembership, GroupState, GroupType};
@@ -23,14 +24,13 @@ use siltlog_metadata::{State, TopicIdPartition};
 use crate::kafka::codes::{self, Failure};
 use crate::kafka::context::RequestContext;
 use crate::kafka::convert::{text, topic_name, uuid};
-use crate::kafka::rights::Head;
-use crate::kafka::rights::authorized_operations;
+use crate::kafka::rights::{Head, authorized_operations};
 
-fn phase(membership: &GroupMembership) -> StrBytes {
+fn state_name(membership: &GroupMembership) -> StrBytes {
     text(&format!("{:?}", membership.state()))
 }
 
-/// Clients ask every broker and join the lists, so each lists its own share.
+/// Clients ask every broker and join the lists, so each node lists only its own share of the groups.
 pub(in crate::kafka) async fn list_groups(
     context: &RequestContext,
     request: ListGroupsRequest,
@@ -39,32 +39,34 @@ pub(in crate::kafka) async fn list_groups(
     let Ok(state) = head.state else {
         return Ok(ListGroupsResponse::default().with_error_code(Code::CoordinatorLoadInProgress.code()));
     };
-    let words = |filter: &[StrBytes]| BTreeSet::from_iter(filter.iter().map(|word| word.to_ascii_lowercase()));
+    let lower_case = |filter: &[StrBytes]| BTreeSet::from_iter(filter.iter().map(|word| word.to_ascii_lowercase()));
     let passes =
         |filter: &BTreeSet<String>, word: &str| filter.is_empty() || filter.contains(&word.to_ascii_lowercase());
-    let phases = words(&request.states_filter).iter().map(|word| word.trim().to_owned()).collect();
-    let (brokers, kinds) = (context.brokers(), words(&request.types_filter));
+    let state_filter = lower_case(&request.states_filter).iter().map(|word| word.trim().to_owned()).collect();
+    let (brokers, type_filter) = (context.brokers(), lower_case(&request.types_filter));
     let authorizer = head.authorizer;
-    let sees =
+    let may_describe =
         |name: &str| authorizer.may(Describe, Resource::Cluster) || authorizer.may(Describe, Resource::Group(name));
     let groups = state
         .groups()
-        .filter(|group| brokers.lists_group(&state, &group.name) && sees(&group.name))
+        .filter(|group| brokers.is_listed_here(&state, &group.name) && may_describe(&group.name))
         .filter_map(|group| {
-            let (phase, kind) = (phase(&group.membership), group.membership.metadata.group_type().name());
-            (passes(&phases, &phase) && passes(&kinds, kind)).then(|| {
+            let (group_state, group_type) =
+                (state_name(&group.membership), group.membership.metadata.group_type().name());
+            (passes(&state_filter, &group_state) && passes(&type_filter, group_type)).then(|| {
                 ListedGroup::default()
                     .with_group_id(text(&group.name).into())
                     .with_protocol_type(text(&group.membership.metadata.protocol_type))
-                    .with_group_state(if context.version >= 4 { phase } else { StrBytes::default() })
-                    .with_group_type(if context.version >= 5 { kind.into() } else { StrBytes::default() })
+                    .with_group_state(if context.version >= 4 { group_state } else { StrBytes::default() })
+                    .with_group_type(if context.version >= 5 { group_type.into() } else { StrBytes::default() })
             })
         });
     Ok(ListGroupsResponse::default().with_groups(groups.collect()))
 }
 
-/// A client that does not find a group with one API tries the other.
-fn find<'a>(
+/// Looks up a group that the client may describe. A group of the other type is reported as missing, which makes the
+/// client try the other API.
+fn find_group<'a>(
     head: Option<&'a State>,
     authorizer: &Authorizer,
     name: &str,
@@ -74,25 +76,28 @@ fn find<'a>(
     authorizer.check(Describe, Resource::Group(name))?;
     let missing = |why: String| Failure::new(Code::GroupIdNotFound, format!("Group {name} {why}."));
     let membership = &state.group(name).ok_or_else(|| missing("not found".into()))?.membership;
-    let is_of_kind = membership.metadata.group_type() == group_type;
-    is_of_kind.then_some(membership).ok_or_else(|| missing(format!("is not a {} group", group_type.name())))
+    let has_type = membership.metadata.group_type() == group_type;
+    has_type.then_some(membership).ok_or_else(|| missing(format!("is not a {} group", group_type.name())))
 }
 
-/// The answer would name the topics that its members have.
-fn check_topics<'a>(
+/// Refuses a client that may not describe all the topics that are assigned in the group, since the response would name
+/// them.
+fn check_assigned_topics<'a>(
     head: Option<&State>,
     authorizer: &Authorizer,
     membership: &'a GroupMembership,
 ) -> Result<&'a GroupMembership, Failure> {
-    let parts = membership.members().flat_map(|one| {
-        one.assigned_partitions()
-            .chain(one.target.iter().copied())
-            .chain(one.revoking.iter().map(|holding| holding.topic_partition))
+    let partitions = membership.members().flat_map(|member| {
+        member
+            .assigned_partitions()
+            .chain(member.target.iter().copied())
+            .chain(member.revoking.iter().map(|revoked| revoked.topic_partition))
     });
-    let mut topics = BTreeSet::from_iter(parts.map(|part| part.topic)).into_iter().filter_map(|id| head?.topic(id));
+    let mut topics =
+        BTreeSet::from_iter(partitions.map(|partition| partition.topic)).into_iter().filter_map(|id| head?.topic(id));
     let why = "the group has topics that the user may not describe";
-    let sees_all = topics.all(|topic| authorizer.may(Describe, Resource::Topic(&topic.name)));
-    sees_all.then_some(membership).ok_or_else(|| Failure::new(Code::TopicAuthorizationFailed, why))
+    let may_describe_all = topics.all(|topic| authorizer.may(Describe, Resource::Topic(&topic.name)));
+    may_describe_all.then_some(membership).ok_or_else(|| Failure::new(Code::TopicAuthorizationFailed, why))
 }
 
 fn distinct(groups: Vec<GroupId>) -> impl Iterator<Item = GroupId> {
@@ -107,19 +112,18 @@ pub(in crate::kafka) async fn describe_groups(
 ) -> Result<DescribeGroupsResponse> {
     let (head, authorizer) = (head.state.ok(), head.authorizer);
     let describe = |name: GroupId| {
-        let found = find(head.as_deref(), &authorizer, &name, GroupType::Classic);
-        let bits = authorized_operations(request.include_authorized_operations, &authorizer, Resource::Group(&name));
-        let (code, message) = codes::fields(&found);
+        let found = find_group(head.as_deref(), &authorizer, &name, GroupType::Classic);
+        let operations =
+            authorized_operations(request.include_authorized_operations, &authorizer, Resource::Group(&name));
+        let (code, message) = codes::code_and_message(&found);
         let group =
             DescribedGroup::default().with_group_id(name).with_error_message(message.filter(|_| context.version >= 6));
         let Ok(membership) = found else {
+            // Before version 6, Kafka describes a missing group as dead, with no error.
             let is_no_error = context.version < 6 && code == Code::GroupIdNotFound.code();
-            let phase = if code == Code::GroupAuthorizationFailed.code() { "" } else { "Dead" };
-            let group = group.with_group_state(phase.into()).with_authorized_operations(if is_no_error {
-                bits
-            } else {
-                i32::MIN
-            });
+            let group_state = if code == Code::GroupAuthorizationFailed.code() { "" } else { "Dead" };
+            let operations = if is_no_error { operations } else { i32::MIN };
+            let group = group.with_group_state(group_state.into()).with_authorized_operations(operations);
             return group.with_error_code(if is_no_error { 0 } else { code });
         };
         let protocol = Some(&*membership.metadata.protocol).filter(|_| membership.state() == GroupState::Stable);
@@ -134,11 +138,11 @@ pub(in crate::kafka) async fn describe_groups(
                 .with_member_assignment(member.assignment.clone().into())
         });
         group
-            .with_group_state(phase(membership))
+            .with_group_state(state_name(membership))
             .with_protocol_type(text(&membership.metadata.protocol_type))
             .with_protocol_data(text(protocol.unwrap_or_default()))
             .with_members(members.collect())
-            .with_authorized_operations(bits)
+            .with_authorized_operations(operations)
     };
     Ok(DescribeGroupsResponse::default().with_groups(distinct(request.groups).map(describe).collect()))
 }
@@ -149,32 +153,35 @@ pub(in crate::kafka) async fn consumer_group_describe(
     head: Head,
 ) -> Result<ConsumerGroupDescribeResponse> {
     let (head, authorizer) = (head.state.ok(), head.authorizer);
-    let assignment = |parts: &[TopicIdPartition]| {
-        let topics = parts.chunk_by(|a, b| a.topic == b.topic).filter_map(|parts| {
-            let topic = head.as_ref()?.topic(parts[0].topic)?;
+    let assignment = |partitions: &[TopicIdPartition]| {
+        let topics = partitions.chunk_by(|a, b| a.topic == b.topic).filter_map(|partitions| {
+            let topic = head.as_ref()?.topic(partitions[0].topic)?;
             let named =
                 TopicPartitions::default().with_topic_id(uuid(topic.id)).with_topic_name(topic_name(&topic.name));
-            Some(named.with_partitions(parts.iter().map(|part| part.partition as i32).collect()))
+            Some(named.with_partitions(partitions.iter().map(|partition| partition.partition as i32).collect()))
         });
         Assignment::default().with_topic_partitions(topics.collect())
     };
     let describe = |name: GroupId| {
-        let found = match find(head.as_deref(), &authorizer, &name, GroupType::Consumer) {
+        let found = match find_group(head.as_deref(), &authorizer, &name, GroupType::Consumer) {
             Err(failure) if failure.code == Code::GroupAuthorizationFailed => Err(failure),
             _ if name.is_empty() => Err(GroupError::InvalidGroupId.into()),
-            found => found.and_then(|membership| check_topics(head.as_deref(), &authorizer, membership)),
+            found => found.and_then(|membership| check_assigned_topics(head.as_deref(), &authorizer, membership)),
         };
-        let bits = authorized_operations(request.include_authorized_operations, &authorizer, Resource::Group(&name));
-        let (code, message) = codes::fields(&found);
-        let group =
-            modern::DescribedGroup::default().with_group_id(name).with_error_code(code).with_error_message(message);
+        let operations =
+            authorized_operations(request.include_authorized_operations, &authorizer, Resource::Group(&name));
+        let (code, message) = codes::code_and_message(&found);
+        let group = consumer_describe::DescribedGroup::default()
+            .with_group_id(name)
+            .with_error_code(code)
+            .with_error_message(message);
         let Ok(membership) = found else { return group };
         let members = membership.members().map(|member| {
-            // What it is still giving up counts as its own.
-            let held = BTreeSet::from_iter(
-                member.assigned_partitions().chain(member.revoking.iter().map(|holding| holding.topic_partition)),
+            // The partitions that a member is still giving up count as its own.
+            let owned = BTreeSet::from_iter(
+                member.assigned_partitions().chain(member.revoking.iter().map(|revoked| revoked.topic_partition)),
             );
-            modern::Member::default()
+            consumer_describe::Member::default()
                 .with_member_id(text(&member.id))
                 .with_instance_id(member.instance_id.as_deref().map(text))
                 .with_rack_id(member.rack_id.as_deref().map(text))
@@ -183,17 +190,17 @@ pub(in crate::kafka) async fn consumer_group_describe(
                 .with_client_host(text(&format!("/{}", member.client_host)))
                 .with_subscribed_topic_names(member.topics.iter().map(|name| topic_name(name)).collect())
                 .with_subscribed_topic_regex(Some(text(member.regex.as_deref().unwrap_or_default())))
-                .with_assignment(assignment(&Vec::from_iter(held)))
+                .with_assignment(assignment(&Vec::from_iter(owned)))
                 .with_target_assignment(assignment(&member.target))
                 .with_member_type(if context.version >= 1 { i8::from(!member.is_classic()) } else { -1 })
         });
         group
-            .with_group_state(phase(membership))
+            .with_group_state(state_name(membership))
             .with_group_epoch(membership.metadata.generation)
             .with_assignment_epoch(membership.metadata.generation)
             .with_assignor_name(text(&membership.metadata.protocol))
             .with_members(members.collect())
-            .with_authorized_operations(bits)
+            .with_authorized_operations(operations)
     };
     Ok(ConsumerGroupDescribeResponse::default().with_groups(distinct(request.group_ids).map(describe).collect()))
 }

@@ -1,4 +1,5 @@
-//! Joining, staying in and leaving a group, in both protocols.
+//! The requests with which a member joins a group, stays in it and leaves it, in the classic protocol and in that of
+//! KIP-848.
 
 use bytes::Bytes;
 use kafka_protocol::messages::consumer_group_heartbeat_response::{Assignment, TopicPartitions};
@@ -14,12 +15,11 @@ use siltlog_metadata::TopicIdPartition;
 use siltlog_metadata::groups::Protocol;
 
 use crate::kafka::codes::{self, Failure};
-use crate::kafka::convert::{member_identity, owned};
-use crate::kafka::convert::{partition_index, text, uuid};
+use crate::kafka::convert::{member_identity, owned, partition_index, text, uuid};
 use crate::kafka::coordinator::CoordinatorContext;
 
-/// Each kind of call has its own kind of answer, so this is the error or nothing.
-fn code(outcome: &Result<MembershipResponse, GroupError>) -> i16 {
+/// The number that a response carries for this outcome, which is 0 for success.
+fn group_error_code<T>(outcome: &Result<T, GroupError>) -> i16 {
     outcome.as_ref().err().map_or(0, |error| codes::of_group(error).code())
 }
 
@@ -28,10 +28,12 @@ pub(in crate::kafka) async fn join_group(
     request: JoinGroupRequest,
     version: i16,
 ) -> JoinGroupResponse {
-    let protocols =
-        request.protocols.iter().map(|one| Protocol { name: one.name.to_string(), metadata: one.metadata.to_vec() });
+    let protocols = request
+        .protocols
+        .iter()
+        .map(|protocol| Protocol { name: protocol.name.to_string(), metadata: protocol.metadata.to_vec() });
     let join = JoinGroup {
-        client: context.origin.clone(),
+        client: context.client.clone(),
         member_id: request.member_id.to_string(),
         instance_id: owned(&request.group_instance_id),
         session_timeout_ms: request.session_timeout_ms,
@@ -42,7 +44,7 @@ pub(in crate::kafka) async fn join_group(
         can_skip_assignment: version >= 9,
     };
     let outcome = context.call(&request.group_id, MembershipRequest::Join(join)).await;
-    let response = JoinGroupResponse::default().with_error_code(code(&outcome));
+    let response = JoinGroupResponse::default().with_error_code(group_error_code(&outcome));
     let Ok(MembershipResponse::Joined(joined)) = outcome else {
         let member_id = if let Err(GroupError::MemberIdRequired(id)) = outcome { text(&id) } else { request.member_id };
         return response.with_member_id(member_id).with_protocol_name((version < 7).then(StrBytes::default));
@@ -78,11 +80,11 @@ pub(in crate::kafka) async fn sync_group(
         assignments: request
             .assignments
             .iter()
-            .map(|one| (one.member_id.to_string(), one.assignment.to_vec()))
+            .map(|member| (member.member_id.to_string(), member.assignment.to_vec()))
             .collect(),
     };
     let outcome = context.call(&request.group_id, MembershipRequest::Sync(sync)).await;
-    let response = SyncGroupResponse::default().with_error_code(code(&outcome));
+    let response = SyncGroupResponse::default().with_error_code(group_error_code(&outcome));
     let Ok(MembershipResponse::Synced(synced)) = outcome else { return response };
     response
         .with_protocol_type((version >= 5).then(|| text(&synced.protocol_type)))
@@ -95,9 +97,9 @@ pub(in crate::kafka) async fn heartbeat(
     request: HeartbeatRequest,
     _: i16,
 ) -> HeartbeatResponse {
-    let by = member_identity(&request.member_id, &request.group_instance_id, request.generation_id);
-    HeartbeatResponse::default()
-        .with_error_code(code(&context.call(&request.group_id, MembershipRequest::Heartbeat(by)).await))
+    let identity = member_identity(&request.member_id, &request.group_instance_id, request.generation_id);
+    let outcome = context.call(&request.group_id, MembershipRequest::Heartbeat(identity)).await;
+    HeartbeatResponse::default().with_error_code(group_error_code(&outcome))
 }
 
 pub(in crate::kafka) async fn leave_group(
@@ -105,21 +107,25 @@ pub(in crate::kafka) async fn leave_group(
     request: LeaveGroupRequest,
     version: i16,
 ) -> LeaveGroupResponse {
-    let leavers = match version {
+    let leaving = match version {
         ..3 => vec![member_identity(&request.member_id, &None, -1)],
-        _ => request.members.iter().map(|one| member_identity(&one.member_id, &one.group_instance_id, -1)).collect(),
+        _ => request
+            .members
+            .iter()
+            .map(|member| member_identity(&member.member_id, &member.group_instance_id, -1))
+            .collect(),
     };
-    let outcome = context.call(&request.group_id, MembershipRequest::Leave(leavers)).await;
-    let response = LeaveGroupResponse::default().with_error_code(code(&outcome));
+    let outcome = context.call(&request.group_id, MembershipRequest::Leave(leaving)).await;
+    let response = LeaveGroupResponse::default().with_error_code(group_error_code(&outcome));
     let Ok(MembershipResponse::Left(outcomes)) = outcome else { return response };
-    let mut codes = outcomes.iter().map(|left| left.as_ref().err().map_or(0, |error| codes::of_group(error).code()));
+    let mut codes = outcomes.iter().map(group_error_code);
     if version < 3 {
         return response.with_error_code(codes.next().unwrap_or(0));
     }
-    let members = request.members.into_iter().zip(codes).map(|(one, code)| {
+    let members = request.members.into_iter().zip(codes).map(|(member, code)| {
         MemberResponse::default()
-            .with_member_id(one.member_id)
-            .with_group_instance_id(one.group_instance_id)
+            .with_member_id(member.member_id)
+            .with_group_instance_id(member.group_instance_id)
             .with_error_code(code)
     });
     response.with_members(members.collect())
@@ -130,14 +136,14 @@ pub(in crate::kafka) async fn consumer_group_heartbeat(
     request: ConsumerGroupHeartbeatRequest,
     version: i16,
 ) -> ConsumerGroupHeartbeatResponse {
-    let held = request.topic_partitions.as_ref().map(|topics| {
-        let parts = topics.iter().flat_map(|one| one.partitions.iter().map(|index| (one.topic_id, *index)));
-        parts
+    let owned_partitions = request.topic_partitions.as_ref().map(|topics| {
+        let partitions = topics.iter().flat_map(|topic| topic.partitions.iter().map(|index| (topic.topic_id, *index)));
+        partitions
             .map(|(id, index)| TopicIdPartition { topic: id.as_u128().into(), partition: partition_index(index) })
             .collect()
     });
-    let beat = ConsumerHeartbeat {
-        client: context.origin.clone(),
+    let heartbeat = ConsumerHeartbeat {
+        client: context.client.clone(),
         identity: member_identity(&request.member_id, &request.instance_id, request.member_epoch),
         may_lack_id: version == 0,
         rack_id: owned(&request.rack_id),
@@ -145,28 +151,26 @@ pub(in crate::kafka) async fn consumer_group_heartbeat(
         topics: request.subscribed_topic_names.map(|names| names.iter().map(|name| name.to_string()).collect()),
         regex: owned(&request.subscribed_topic_regex),
         assignor: owned(&request.server_assignor),
-        owned: held,
+        owned: owned_partitions,
     };
-    let outcome =
-        context.call(&request.group_id, MembershipRequest::ConsumerHeartbeat(beat)).await.map_err(
-            |error| match error {
-                GroupError::InvalidGroupId => Failure::invalid_request(error),
-                error => error.into(),
-            },
-        );
-    let (code, message) = codes::fields(&outcome);
+    let outcome = context.call(&request.group_id, MembershipRequest::ConsumerHeartbeat(heartbeat)).await;
+    let outcome = outcome.map_err(|error| match error {
+        GroupError::InvalidGroupId => Failure::invalid_request(error),
+        error => error.into(),
+    });
+    let (code, message) = codes::code_and_message(&outcome);
     let response = ConsumerGroupHeartbeatResponse::default().with_error_code(code).with_error_message(message);
-    let Ok(MembershipResponse::ConsumerHeartbeat(beaten)) = outcome else { return response.with_member_id(None) };
-    let assignment = beaten.assignment.map(|parts| {
-        let topics = parts.chunk_by(|a, b| a.topic == b.topic).map(|parts| {
-            let partitions = parts.iter().map(|part| part.partition as i32).collect();
-            TopicPartitions::default().with_topic_id(uuid(parts[0].topic)).with_partitions(partitions)
+    let Ok(MembershipResponse::ConsumerHeartbeat(answer)) = outcome else { return response.with_member_id(None) };
+    let assignment = answer.assignment.map(|partitions| {
+        let topics = partitions.chunk_by(|a, b| a.topic == b.topic).map(|partitions| {
+            let indexes = partitions.iter().map(|partition| partition.partition as i32).collect();
+            TopicPartitions::default().with_topic_id(uuid(partitions[0].topic)).with_partitions(indexes)
         });
         Assignment::default().with_topic_partitions(topics.collect())
     });
     response
-        .with_member_id(Some(text(&beaten.member_id)))
-        .with_member_epoch(beaten.epoch)
-        .with_heartbeat_interval_ms(beaten.interval.as_millis() as i32)
+        .with_member_id(Some(text(&answer.member_id)))
+        .with_member_epoch(answer.epoch)
+        .with_heartbeat_interval_ms(answer.interval.as_millis() as i32)
         .with_assignment(assignment)
 }

@@ -1,4 +1,4 @@
-//! Fetching a group's offsets, which any node answers.
+//! OffsetFetch, which any node answers from the head.
 
 use std::collections::BTreeSet;
 
@@ -18,73 +18,81 @@ use siltlog_node::check_offset_fetch;
 use crate::kafka::codes;
 use crate::kafka::context::RequestContext;
 use crate::kafka::convert::{find_partition, text, topic_name};
-use crate::kafka::rights::Head;
-use crate::kafka::rights::allow;
+use crate::kafka::rights::{Head, allow};
 
 pub(in crate::kafka) async fn offset_fetch(
     context: &RequestContext,
     request: OffsetFetchRequest,
     head: Head,
 ) -> Result<OffsetFetchResponse> {
-    let (needs_stable, authorizer) = (request.require_stable, &head.authorizer);
-    let fetch = |asked: &OffsetFetchRequestGroup| {
-        let state = head.authorize(Code::CoordinatorLoadInProgress, Describe, Resource::Group(&asked.group_id))?;
-        fetch(state, authorizer, asked, needs_stable, context.version)
+    let (require_stable, authorizer) = (request.require_stable, &head.authorizer);
+    let fetch = |requested: &OffsetFetchRequestGroup| {
+        let state = head.authorize(Code::CoordinatorLoadInProgress, Describe, Resource::Group(&requested.group_id))?;
+        fetch_group(state, authorizer, requested, require_stable, context.version)
     };
     if context.version >= 8 {
         let mut seen = BTreeSet::new();
-        let groups = request.groups.iter().filter(|asked| seen.insert(&asked.group_id)).map(|asked| {
-            let group = OffsetFetchResponseGroup::default().with_group_id(asked.group_id.clone());
-            match fetch(asked) {
+        let groups = request.groups.iter().filter(|requested| seen.insert(&requested.group_id)).map(|requested| {
+            let group = OffsetFetchResponseGroup::default().with_group_id(requested.group_id.clone());
+            match fetch(requested) {
                 Ok(topics) => group.with_topics(topics),
                 Err(code) => group.with_error_code(code.code()),
             }
         });
         return Ok(OffsetFetchResponse::default().with_groups(groups.collect()));
     }
+    // Earlier versions ask about one group. The request is converted to the newer form, and the response back.
     let topics = request.topics.map(|topics| {
         let new = OffsetFetchRequestTopics::default;
-        topics.into_iter().map(|one| new().with_name(one.name).with_partition_indexes(one.partition_indexes)).collect()
+        topics
+            .into_iter()
+            .map(|topic| new().with_name(topic.name).with_partition_indexes(topic.partition_indexes))
+            .collect()
     });
-    let asked = OffsetFetchRequestGroup::default().with_group_id(request.group_id).with_topics(topics);
-    let (topics, code) = match fetch(&asked) {
+    let requested = OffsetFetchRequestGroup::default().with_group_id(request.group_id).with_topics(topics);
+    let (topics, code) = match fetch(&requested) {
         Ok(topics) => (topics, 0),
-        // Version 1 has errors only for partitions.
+        // Version 1 has error codes only for partitions, so the response lists them all, as an empty state would.
         Err(code) if context.version < 2 => (
-            self::fetch(&State::default(), authorizer, &asked, false, context.version).unwrap_or_default(),
+            fetch_group(&State::default(), authorizer, &requested, false, context.version).unwrap_or_default(),
             code.code(),
         ),
         Err(code) => return Ok(OffsetFetchResponse::default().with_error_code(code.code())),
     };
     let topics = topics.into_iter().map(|topic| {
-        let partitions = topic.partitions.into_iter().map(|one| {
+        let partitions = topic.partitions.into_iter().map(|partition| {
             OffsetFetchResponsePartition::default()
-                .with_partition_index(one.partition_index)
-                .with_committed_offset(one.committed_offset)
-                .with_committed_leader_epoch(one.committed_leader_epoch)
-                .with_metadata(one.metadata)
-                .with_error_code(if code == 0 { one.error_code } else { code })
+                .with_partition_index(partition.partition_index)
+                .with_committed_offset(partition.committed_offset)
+                .with_committed_leader_epoch(partition.committed_leader_epoch)
+                .with_metadata(partition.metadata)
+                .with_error_code(if code == 0 { partition.error_code } else { code })
         });
         OffsetFetchResponseTopic::default().with_name(topic.name).with_partitions(partitions.collect())
     });
     Ok(OffsetFetchResponse::default().with_topics(topics.collect()))
 }
 
-fn fetch(
+/// Returns one group's offsets for the requested partitions. If no topics are named, it returns those of every topic
+/// that the client may describe.
+fn fetch_group(
     state: &State,
     authorizer: &Authorizer,
-    asked: &OffsetFetchRequestGroup,
-    needs_stable: bool,
+    requested: &OffsetFetchRequestGroup,
+    require_stable: bool,
     version: i16,
 ) -> Result<Vec<OffsetFetchResponseTopics>, Code> {
-    let group = state.group(&asked.group_id);
+    let group = state.group(&requested.group_id);
     if version >= 9 {
-        check_offset_fetch(state, &asked.group_id, asked.member_id.as_deref(), asked.member_epoch)
+        check_offset_fetch(state, &requested.group_id, requested.member_id.as_deref(), requested.member_epoch)
             .map_err(|error| codes::of_group(&error))?;
     }
-    let partition = |index: i32, part: Option<TopicIdPartition>| {
-        let is_unstable = needs_stable && part.is_some_and(|part| state.is_unstable(&asked.group_id, part));
-        let found = part.filter(|_| !is_unstable).and_then(|part| Some(&group?.position(part)?.committed));
+    let partition = |index: i32, topic_partition: Option<TopicIdPartition>| {
+        let is_unstable = require_stable
+            && topic_partition.is_some_and(|topic_partition| state.is_unstable(&requested.group_id, topic_partition));
+        let found = topic_partition
+            .filter(|_| !is_unstable)
+            .and_then(|topic_partition| Some(&group?.position(topic_partition)?.committed));
         OffsetFetchResponsePartitions::default()
             .with_error_code(if is_unstable { Code::UnstableOffsetCommit.code() } else { 0 })
             .with_partition_index(index)
@@ -94,28 +102,29 @@ fn fetch(
     };
     let topic =
         |name: TopicName, partitions| OffsetFetchResponseTopics::default().with_name(name).with_partitions(partitions);
-    let Some(topics) = &asked.topics else {
-        let all = group.iter().flat_map(|group| group.positions()).filter(|position| position.offset().is_some());
-        let all = Vec::from_iter(all.map(|position| &position.committed));
-        let topics = all.chunk_by(|a, b| a.topic_partition.topic == b.topic_partition.topic).filter_map(|offsets| {
-            let partitions = offsets
-                .iter()
-                .map(|found| partition(found.topic_partition.partition as i32, Some(found.topic_partition)));
-            let name = &state.topic(offsets[0].topic_partition.topic)?.name;
-            authorizer.may(Describe, Resource::Topic(name)).then(|| topic(topic_name(name), partitions.collect()))
-        });
+    let Some(topics) = &requested.topics else {
+        let committed = group.iter().flat_map(|group| group.positions()).filter(|position| position.offset().is_some());
+        let committed = Vec::from_iter(committed.map(|position| &position.committed));
+        let topics =
+            committed.chunk_by(|a, b| a.topic_partition.topic == b.topic_partition.topic).filter_map(|offsets| {
+                let partitions = offsets
+                    .iter()
+                    .map(|found| partition(found.topic_partition.partition as i32, Some(found.topic_partition)));
+                let name = &state.topic(offsets[0].topic_partition.topic)?.name;
+                authorizer.may(Describe, Resource::Topic(name)).then(|| topic(topic_name(name), partitions.collect()))
+            });
         return Ok(topics.collect());
     };
-    // Each may bring 4 KiB of metadata for four bytes.
+    // A partition is answered only once, since each four bytes of the request could otherwise bring 4 KiB of metadata.
     let mut seen = BTreeSet::new();
-    let topics = topics.iter().map(|asked| {
-        let indexes = asked.partition_indexes.iter().filter(|index| seen.insert((&asked.name, **index)));
-        let allowed = allow(authorizer, Describe, Resource::Topic(&asked.name));
+    let topics = topics.iter().map(|requested| {
+        let indexes = requested.partition_indexes.iter().filter(|index| seen.insert((&requested.name, **index)));
+        let allowed = allow(authorizer, Describe, Resource::Topic(&requested.name));
         let partitions = indexes.map(|index| match allowed {
-            Ok(()) => partition(*index, find_partition(state, &asked.name, *index).ok()),
+            Ok(()) => partition(*index, find_partition(state, &requested.name, *index).ok()),
             Err(code) => partition(*index, None).with_error_code(code.code()),
         });
-        topic(asked.name.clone(), partitions.collect())
+        topic(requested.name.clone(), partitions.collect())
     });
     Ok(topics.collect())
 }

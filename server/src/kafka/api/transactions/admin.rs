@@ -1,4 +1,4 @@
-//! What operators ask: which transactions and producers there are, and that one be aborted.
+//! The requests with which operators list and describe transactions and producers, and abort a transaction.
 
 use std::collections::BTreeSet;
 
@@ -16,21 +16,20 @@ use kafka_protocol::messages::{
     WriteTxnMarkersResponse, list_transactions_response,
 };
 use siltlog_admin::check_topic_name;
-
 use siltlog_metadata::access::AclOperation::{Alter, ClusterAction, Describe, Read};
 use siltlog_metadata::access::{Authorizer, Resource};
 use siltlog_metadata::transactions::{ProducerIdAndEpoch, TransactionMetadata};
 use siltlog_metadata::{Partition, ProducerState, State};
 use siltlog_node::abort_operation;
 
-use super::producer::run;
+use super::producer::run_operation;
 use crate::kafka::codes::of_transaction;
 use crate::kafka::context::RequestContext;
 use crate::kafka::convert::{error_code, find_partition, partition_index, text, topic_name};
-use crate::kafka::rights::Head;
-use crate::kafka::rights::allow;
+use crate::kafka::rights::{Head, allow};
 
-/// A filter may name any of them, though a transaction here is only ever in one of the first four.
+/// Kafka's names for the states of a transaction. A filter may name any of them, though a transaction here is only ever
+/// in one of the first four.
 const KAFKA_STATES: [&str; 8] = [
     "Empty",
     "Ongoing",
@@ -42,11 +41,11 @@ const KAFKA_STATES: [&str; 8] = [
     "Dead",
 ];
 
-fn stage(transaction: &TransactionMetadata) -> &'static str {
+fn state_name(transaction: &TransactionMetadata) -> &'static str {
     KAFKA_STATES[transaction.status.state() as usize]
 }
 
-/// Clients ask every node that they are shown, so each id is listed by one.
+/// Clients ask every broker and join the lists, so each transactional id is listed by only one node.
 pub(in crate::kafka) async fn list_transactions(
     context: &RequestContext,
     request: ListTransactionsRequest,
@@ -60,24 +59,25 @@ pub(in crate::kafka) async fn list_transactions(
     let Ok(pattern) = pattern.map(siltlog_groups::compile_pattern).transpose() else {
         return Ok(response.with_error_code(Code::InvalidRegularExpression.code()));
     };
-    let stages = BTreeSet::from_iter(request.state_filters.iter().map(|name| name.as_str()));
+    let state_filter = BTreeSet::from_iter(request.state_filters.iter().map(|name| name.as_str()));
     let producers = BTreeSet::from_iter(request.producer_id_filters.iter().map(|id| id.0));
     let (brokers, now_ms, authorizer) = (context.brokers(), manifest.host().now_ms(), head.authorizer);
-    let is_wanted = |one: &&TransactionMetadata| {
-        brokers.lists_group(&state, &one.id)
-            && authorizer.may(Describe, Resource::TransactionalId(&one.id))
-            && (stages.is_empty() || stages.contains(stage(one)))
-            && (producers.is_empty() || producers.contains(&one.status.producer.producer_id))
-            && (request.duration_filter < 0 || now_ms - one.began.map_or(-1, |began| began.0) > request.duration_filter)
-            && pattern.as_ref().is_none_or(|pattern| pattern.is_match(&one.id))
+    let is_listed = |transaction: &&TransactionMetadata| {
+        brokers.is_listed_here(&state, &transaction.id)
+            && authorizer.may(Describe, Resource::TransactionalId(&transaction.id))
+            && (state_filter.is_empty() || state_filter.contains(state_name(transaction)))
+            && (producers.is_empty() || producers.contains(&transaction.status.producer.producer_id))
+            && (request.duration_filter < 0
+                || now_ms - transaction.began.map_or(-1, |began| began.0) > request.duration_filter)
+            && pattern.as_ref().is_none_or(|pattern| pattern.is_match(&transaction.id))
     };
-    let listed = state.transactions().filter(is_wanted).map(|one| {
+    let listed = state.transactions().filter(is_listed).map(|transaction| {
         list_transactions_response::TransactionState::default()
-            .with_transactional_id(TransactionalId(text(&one.id)))
-            .with_producer_id(ProducerId(one.status.producer.producer_id))
-            .with_transaction_state(text(stage(one)))
+            .with_transactional_id(TransactionalId(text(&transaction.id)))
+            .with_producer_id(ProducerId(transaction.status.producer.producer_id))
+            .with_transaction_state(text(state_name(transaction)))
     });
-    let unknown = stages.iter().filter(|name| !KAFKA_STATES.contains(name)).map(|name| text(name));
+    let unknown = state_filter.iter().filter(|name| !KAFKA_STATES.contains(name)).map(|name| text(name));
     Ok(response.with_transaction_states(listed.collect()).with_unknown_state_filters(unknown.collect()))
 }
 
@@ -90,23 +90,23 @@ pub(in crate::kafka) async fn describe_transactions(
         let state = head.authorize(Code::CoordinatorLoadInProgress, Describe, Resource::TransactionalId(id))?;
         let missing = if id.is_empty() { Code::InvalidRequest } else { Code::TransactionalIdNotFound };
         let transaction = state.transaction(id).ok_or(missing)?;
-        let parts = Vec::from_iter(transaction.partitions());
-        let topics = parts.chunk_by(|a, b| a.topic == b.topic).filter_map(|parts| {
+        let partitions = Vec::from_iter(transaction.partitions());
+        let topics = partitions.chunk_by(|a, b| a.topic == b.topic).filter_map(|partitions| {
             let topic = state
-                .topic(parts[0].topic)
+                .topic(partitions[0].topic)
                 .filter(|topic| head.authorizer.may(Describe, Resource::Topic(&topic.name)))?;
             let topic = TopicData::default().with_topic(topic_name(&topic.name));
-            Some(topic.with_partitions(parts.iter().map(|part| part.partition as i32).collect()))
+            Some(topic.with_partitions(partitions.iter().map(|partition| partition.partition as i32).collect()))
         });
         Ok(TransactionState::default()
-            .with_transaction_state(text(stage(transaction)))
+            .with_transaction_state(text(state_name(transaction)))
             .with_transaction_timeout_ms(transaction.status.timeout_ms)
             .with_transaction_start_time_ms(transaction.began.map_or(-1, |began| began.0))
             .with_producer_id(ProducerId(transaction.status.producer.producer_id))
             .with_producer_epoch(transaction.status.producer.epoch as i16)
             .with_topics(topics.collect()))
     };
-    // Each may bring a long list for a few bytes.
+    // An id is answered only once, since a few bytes of the request could otherwise bring a long list each time.
     let mut seen = BTreeSet::new();
     let states = request.transactional_ids.iter().filter(|id| seen.insert(*id)).map(|id| {
         let described =
@@ -144,7 +144,7 @@ pub(in crate::kafka) async fn describe_producers(
     Ok(DescribeProducersResponse::default().with_topics(topics.collect()))
 }
 
-/// As of its last batch.
+/// Describes a producer as of its last batch in the partition.
 fn producer_state(
     partition: &Partition,
     producer: &ProducerState,
@@ -181,11 +181,11 @@ pub(in crate::kafka) async fn write_txn_markers(
         };
         let topics = marker.topics.iter().map(|topic| {
             let partitions = topic.partition_indexes.iter().map(|index| {
-                let part =
+                let found =
                     head.as_ref().map_err(|code| *code).and_then(|state| find_partition(state, &topic.name, *index));
                 WritableTxnMarkerPartitionResult::default()
                     .with_partition_index(*index)
-                    .with_error_code(error_code(part.and(outcome)))
+                    .with_error_code(error_code(found.and(outcome)))
             });
             WritableTxnMarkerTopicResult::default().with_name(topic.name.clone()).with_partitions(partitions.collect())
         });
@@ -198,7 +198,7 @@ pub(in crate::kafka) async fn write_txn_markers(
 
 async fn abort(context: &RequestContext, state: &State, marker: &WritableTxnMarker) -> Result<(), Code> {
     if marker.transaction_result {
-        // Only its producer knows whether a transaction is complete.
+        // A commit is refused, because only the producer knows whether its transaction is complete.
         return Err(Code::InvalidRequest);
     }
     let producer = ProducerIdAndEpoch { producer_id: marker.producer_id.0, epoch: marker.producer_epoch.into() };
@@ -207,6 +207,6 @@ async fn abort(context: &RequestContext, state: &State, marker: &WritableTxnMark
         .iter()
         .flat_map(|topic| topic.partition_indexes.iter().flat_map(|index| find_partition(state, &topic.name, *index)));
     let operation = abort_operation(state, producer, &partitions.collect());
-    let aborted = async { run(context, operation?).await };
+    let aborted = async { run_operation(context, operation?).await };
     aborted.await.map(drop).map_err(|error| of_transaction(&error, false))
 }

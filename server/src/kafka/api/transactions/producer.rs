@@ -1,4 +1,4 @@
-//! What a producer asks on its way through a transaction.
+//! The requests that a producer sends in the course of a transaction.
 
 use std::sync::Arc;
 
@@ -22,13 +22,12 @@ use siltlog_metadata::access::{Authorizer, Resource, ResourceType};
 use siltlog_metadata::transactions::{EndTxn, ProducerIdAndEpoch, TxnAction, TxnOffsetCommit};
 use siltlog_writer::{TransactionError, TxnOperation};
 
-use super::super::groups::offset_commit::{checked_offset, commit_code};
 use super::wake;
+use crate::kafka::api::groups::offset_commit::{checked_offset, commit_code};
 use crate::kafka::codes::of_transaction;
 use crate::kafka::context::RequestContext;
 use crate::kafka::convert::{by_name, error_code, find_partition, member_identity};
-use crate::kafka::rights::LazyAuthorizer;
-use crate::kafka::rights::allow;
+use crate::kafka::rights::{LazyAuthorizer, allow};
 
 const NO_PRODUCER: ProducerIdAndEpoch = ProducerIdAndEpoch { producer_id: -1, epoch: -1 };
 
@@ -36,8 +35,8 @@ fn producer_of(producer_id: ProducerId, epoch: i16) -> Option<ProducerIdAndEpoch
     Some(ProducerIdAndEpoch { producer_id: producer_id.0, epoch: epoch.into() })
 }
 
-/// Returns the producer's id and epoch afterwards.
-pub(super) async fn run(
+/// Runs an operation for this connection, and returns the producer's id and epoch afterwards.
+pub(super) async fn run_operation(
     context: &RequestContext,
     operation: TxnOperation<'_>,
 ) -> Result<ProducerIdAndEpoch, TransactionError> {
@@ -45,32 +44,27 @@ pub(super) async fn run(
     client.transactions.run(client.node(), operation, || !client.closing.is_cancelled()).await
 }
 
-/// A state that has all of `partitions`, or else the head.
-async fn state_for<'a>(
-    context: &RequestContext,
-    mut partitions: impl Iterator<Item = (&'a str, i32)>,
-) -> Result<Arc<State>, Code> {
-    let state = context.node().manifest.snapshot();
-    match partitions.all(|(topic, index)| find_partition(&state, topic, index).is_ok()) {
-        true => Ok(state),
-        false => context.node().manifest.sync().await.map_err(|_| Code::CoordinatorNotAvailable),
-    }
+/// Returns the state that this node knows if that has all of `partitions`, and otherwise the head.
+async fn state_with_partitions(context: &RequestContext, partitions: &[(&str, i32)]) -> Result<Arc<State>, Code> {
+    let has_all = |state: &State| partitions.iter().all(|(topic, index)| find_partition(state, topic, *index).is_ok());
+    context.node().state_or_head(has_all).await.map_err(|_| Code::CoordinatorNotAvailable)
 }
 
-async fn may_transact(acls: LazyAuthorizer<'_>, id: &str) -> Result<(), Code> {
+async fn check_transactional_id(acls: LazyAuthorizer<'_>, id: &str) -> Result<(), Code> {
     acls.allow(Write, Resource::TransactionalId(id)).await
 }
 
-async fn may_commit_for(acls: LazyAuthorizer<'_>, id: &str, group: &str) -> Result<(), Code> {
-    may_transact(acls, id).await?;
+async fn check_id_and_group(acls: LazyAuthorizer<'_>, id: &str, group: &str) -> Result<(), Code> {
+    check_transactional_id(acls, id).await?;
     acls.allow(Read, Resource::Group(group)).await
 }
 
-async fn may_be_idempotent(acls: LazyAuthorizer<'_>) -> Result<(), Code> {
-    let may = |authorizer: &Authorizer| {
+/// As in Kafka, a producer id needs either IdempotentWrite on the cluster or Write on some topic.
+async fn check_idempotent_write(acls: LazyAuthorizer<'_>) -> Result<(), Code> {
+    let is_allowed = |authorizer: &Authorizer| {
         authorizer.may(IdempotentWrite, Resource::Cluster) || authorizer.may_on_some(Write, ResourceType::Topic)
     };
-    may(&acls.unless_enough(may).await).then_some(()).ok_or(Code::ClusterAuthorizationFailed)
+    is_allowed(&acls.unless_enough(is_allowed).await).then_some(()).ok_or(Code::ClusterAuthorizationFailed)
 }
 
 pub(in crate::kafka) async fn init_producer_id(
@@ -80,8 +74,8 @@ pub(in crate::kafka) async fn init_producer_id(
 ) -> Result<InitProducerIdResponse> {
     let producer = producer_of(request.producer_id, request.producer_epoch).filter(|producer| *producer != NO_PRODUCER);
     let allowed = match &request.transactional_id {
-        Some(id) => may_transact(acls, id).await,
-        None => may_be_idempotent(acls).await,
+        Some(id) => check_transactional_id(acls, id).await,
+        None => check_idempotent_write(acls).await,
     };
     let outcome = match &request.transactional_id {
         _ if allowed.is_err() => allowed.map(|()| NO_PRODUCER),
@@ -91,10 +85,9 @@ pub(in crate::kafka) async fn init_producer_id(
             epoch: 0,
         }),
         Some(id) => {
-            let outcome =
-                run(context, TxnOperation { id, producer, action: TxnAction::Init(request.transaction_timeout_ms) })
-                    .await;
-            // The answer has no room for a message.
+            let action = TxnAction::Init(request.transaction_timeout_ms);
+            let outcome = run_operation(context, TxnOperation { id, producer, action }).await;
+            // The response has no room for a message, so the reason is logged.
             if let Err(error @ TransactionError::Full) = &outcome {
                 tracing::warn!("refused a transactional producer: {error}");
             }
@@ -108,39 +101,37 @@ pub(in crate::kafka) async fn init_producer_id(
         .with_producer_epoch(producer.epoch as i16))
 }
 
-/// Adds all of them or none.
+/// Adds all of the request's partitions to the transaction, or none of them.
 pub(in crate::kafka) async fn add_partitions(
     context: &RequestContext,
     request: AddPartitionsToTxnRequest,
     acls: LazyAuthorizer<'_>,
 ) -> Result<AddPartitionsToTxnResponse> {
     let topics = &request.v3_and_below_topics;
-    let asked = Vec::from_iter(
+    let requested = Vec::from_iter(
         topics.iter().flat_map(|topic| topic.partitions.iter().map(|index| (topic.name.as_str(), *index))),
     );
-    let allowed = may_transact(acls, &request.v3_and_below_transactional_id).await;
+    let allowed = check_transactional_id(acls, &request.v3_and_below_transactional_id).await;
     let authorizer = acls.for_topics(Write, &Vec::from_iter(topics.iter().map(|topic| by_name(&topic.name)))).await;
-    let state = allowed.and(state_for(context, asked.iter().copied()).await);
-    let part = |topic: &str, index: i32| {
+    let state = allowed.and(state_with_partitions(context, &requested).await);
+    let check_partition = |topic: &str, index: i32| {
         let state = state.as_ref().map_err(|code| *code)?;
         allow(&authorizer, Write, Resource::Topic(topic)).and(find_partition(state, topic, index))
     };
-    let outcome =
-        match allowed.and(asked.iter().map(|(topic, index)| part(topic, *index)).collect::<Result<Vec<_>, _>>()) {
-            Ok(parts) => {
-                let producer = producer_of(request.v3_and_below_producer_id, request.v3_and_below_producer_epoch);
-                let operation = TxnOperation {
-                    id: &request.v3_and_below_transactional_id,
-                    producer,
-                    action: TxnAction::add_partitions(parts),
-                };
-                run(context, operation).await.map(drop).map_err(|error| of_transaction(&error, context.version >= 2))
-            }
-            Err(_) => Err(Code::OperationNotAttempted),
-        };
+    let partitions = allowed
+        .and(requested.iter().map(|(topic, index)| check_partition(topic, *index)).collect::<Result<Vec<_>, _>>());
+    let outcome = match partitions {
+        Ok(partitions) => {
+            let producer = producer_of(request.v3_and_below_producer_id, request.v3_and_below_producer_epoch);
+            let (id, action) = (&request.v3_and_below_transactional_id, TxnAction::add_partitions(partitions));
+            let outcome = run_operation(context, TxnOperation { id, producer, action }).await;
+            outcome.map(drop).map_err(|error| of_transaction(&error, context.version >= 2))
+        }
+        Err(_) => Err(Code::OperationNotAttempted),
+    };
     let results = topics.iter().map(|topic| {
         let partitions = topic.partitions.iter().map(|index| {
-            let code = error_code(part(&topic.name, *index).and(outcome));
+            let code = error_code(check_partition(&topic.name, *index).and(outcome));
             AddPartitionsToTxnPartitionResult::default().with_partition_index(*index).with_partition_error_code(code)
         });
         AddPartitionsToTxnTopicResult::default()
@@ -155,12 +146,12 @@ pub(in crate::kafka) async fn add_offsets(
     request: AddOffsetsToTxnRequest,
     acls: LazyAuthorizer<'_>,
 ) -> Result<AddOffsetsToTxnResponse> {
-    if let Err(code) = may_commit_for(acls, &request.transactional_id, &request.group_id).await {
+    if let Err(code) = check_id_and_group(acls, &request.transactional_id, &request.group_id).await {
         return Ok(AddOffsetsToTxnResponse::default().with_error_code(code.code()));
     }
-    let (producer, step) =
-        (producer_of(request.producer_id, request.producer_epoch), TxnAction::AddGroup(request.group_id.to_string()));
-    let outcome = run(context, TxnOperation { id: &request.transactional_id, producer, action: step }).await;
+    let producer = producer_of(request.producer_id, request.producer_epoch);
+    let action = TxnAction::AddGroup(request.group_id.to_string());
+    let outcome = run_operation(context, TxnOperation { id: &request.transactional_id, producer, action }).await;
     if outcome.is_ok() {
         wake::expect_offsets(context, &request.transactional_id).await;
     }
@@ -173,45 +164,51 @@ pub(in crate::kafka) async fn txn_offset_commit(
     request: TxnOffsetCommitRequest,
     acls: LazyAuthorizer<'_>,
 ) -> Result<TxnOffsetCommitResponse> {
-    let asked = Vec::from_iter(
-        request.topics.iter().flat_map(|topic| topic.partitions.iter().map(|one| (topic.name.as_str(), one))),
+    let requested = Vec::from_iter(
+        request
+            .topics
+            .iter()
+            .flat_map(|topic| topic.partitions.iter().map(|partition| (topic.name.as_str(), partition))),
     );
-    let names = Vec::from_iter(asked.iter().map(|(topic, one)| (*topic, one.partition_index)));
-    let allowed = may_commit_for(acls, &request.transactional_id, &request.group_id).await;
+    let partitions = Vec::from_iter(requested.iter().map(|(topic, partition)| (*topic, partition.partition_index)));
+    let allowed = check_id_and_group(acls, &request.transactional_id, &request.group_id).await;
     let authorizer =
         acls.for_topics(Read, &Vec::from_iter(request.topics.iter().map(|topic| by_name(&topic.name)))).await;
-    let state = allowed.and(state_for(context, names.into_iter()).await);
-    let offset = |topic: &str, one: &TxnOffsetCommitRequestPartition| {
+    let state = allowed.and(state_with_partitions(context, &partitions).await);
+    let offset = |topic: &str, partition: &TxnOffsetCommitRequestPartition| {
         let state = state.as_ref().map_err(|code| *code)?;
-        let part =
-            allow(&authorizer, Read, Resource::Topic(topic)).and(find_partition(state, topic, one.partition_index))?;
-        checked_offset(part, one.committed_offset, one.committed_leader_epoch, one.committed_metadata.as_deref())
+        allow(&authorizer, Read, Resource::Topic(topic))?;
+        let found = find_partition(state, topic, partition.partition_index)?;
+        let metadata = partition.committed_metadata.as_deref();
+        checked_offset(found, partition.committed_offset, partition.committed_leader_epoch, metadata)
     };
-    let keep = context.node().groups.options().offsets_retention;
-    let staging = TxnOffsetCommit {
+    let retention = context.node().groups.options().offsets_retention;
+    let commit = TxnOffsetCommit {
         group: request.group_id.to_string(),
         member: member_identity(&request.member_id, &request.group_instance_id, request.generation_id_or_member_epoch),
-        offsets: asked.iter().flat_map(|(topic, one)| offset(topic, one)).collect(),
-        retention_ms: keep.map(|keep| keep.as_millis().try_into().unwrap_or(i64::MAX)),
+        offsets: requested.iter().flat_map(|(topic, partition)| offset(topic, partition)).collect(),
+        retention_ms: retention.map(|retention| retention.as_millis().try_into().unwrap_or(i64::MAX)),
         joins: context.version >= 5,
     };
     let outcome = if request.group_id.is_empty() {
         Err(Code::InvalidGroupId)
-    } else if staging.offsets.is_empty() {
+    } else if commit.offsets.is_empty() {
         Ok(())
     } else {
-        let (producer, step) =
-            (producer_of(request.producer_id, request.producer_epoch), TxnAction::CommitOffsets(staging));
-        let outcome = run(context, TxnOperation { id: &request.transactional_id, producer, action: step }).await;
+        let producer = producer_of(request.producer_id, request.producer_epoch);
+        let action = TxnAction::CommitOffsets(commit);
+        let outcome = run_operation(context, TxnOperation { id: &request.transactional_id, producer, action }).await;
         outcome.map(drop).map_err(|error| match error {
             TransactionError::NotInTransaction if context.version >= 4 => Code::TransactionAbortable,
             error => of_transaction(&error, false),
         })
     };
     let topics = request.topics.iter().map(|topic| {
-        let partitions = topic.partitions.iter().map(|one| {
-            let code = commit_code(offset(&topic.name, one), outcome);
-            TxnOffsetCommitResponsePartition::default().with_partition_index(one.partition_index).with_error_code(code)
+        let partitions = topic.partitions.iter().map(|partition| {
+            let code = commit_code(offset(&topic.name, partition), outcome);
+            TxnOffsetCommitResponsePartition::default()
+                .with_partition_index(partition.partition_index)
+                .with_error_code(code)
         });
         TxnOffsetCommitResponseTopic::default().with_name(topic.name.clone()).with_partitions(partitions.collect())
     });
@@ -224,12 +221,12 @@ pub(in crate::kafka) async fn end_txn(
     acls: LazyAuthorizer<'_>,
 ) -> Result<EndTxnResponse> {
     let producer = producer_of(request.producer_id, request.producer_epoch);
-    let step = TxnAction::End(EndTxn { commits: request.committed, bumps_epoch: context.version >= 5 });
+    let action = TxnAction::End(EndTxn { commits: request.committed, bumps_epoch: context.version >= 5 });
     let response = EndTxnResponse::default();
-    if let Err(code) = may_transact(acls, &request.transactional_id).await {
+    if let Err(code) = check_transactional_id(acls, &request.transactional_id).await {
         return Ok(response.with_error_code(code.code()));
     }
-    Ok(match run(context, TxnOperation { id: &request.transactional_id, producer, action: step }).await {
+    Ok(match run_operation(context, TxnOperation { id: &request.transactional_id, producer, action }).await {
         Ok(next) if context.version >= 5 => {
             response.with_producer_id(ProducerId(next.producer_id)).with_producer_epoch(next.epoch as i16)
         }

@@ -1,0 +1,67 @@
+//! Accepts HTTP connections until the node shuts down, and builds the router that serves their requests.
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::{MatchedPath, Request, State};
+use axum::middleware::{self, Next, from_fn_with_state};
+use axum::response::Response;
+use futures_util::FutureExt;
+use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
+use tokio_util::task::TaskTracker;
+
+use super::server::{HttpOptions, HttpServer};
+use super::{api, auth, connection, console, openapi, origin, problem};
+use crate::acceptor::Acceptor;
+use crate::frontend::Frontend;
+
+/// How many connections at once may be told why they are refused. Any more are closed without a response.
+const MAX_REFUSALS: usize = 64;
+
+/// Serves until the node shuts down, and then answers the requests that it has already read.
+pub async fn serve(listener: TcpListener, frontend: Frontend, options: HttpOptions) {
+    let server = HttpServer::new(frontend, options, connection::MAX_LARGE_UNAUTHENTICATED);
+    let (stop, router, tasks) = (server.stop.clone(), router(server.clone()), TaskTracker::new());
+    let sampled = server.clone();
+    let sampling = async move { sampled.history.keep_sampling(&sampled.frontend).await };
+    tasks.spawn(stop.clone().run_until_cancelled_owned(sampling));
+    let mut acceptor = Acceptor::new(listener, "HTTP", &server.frontend);
+    let refusal_permits = Arc::new(Semaphore::new(MAX_REFUSALS));
+    while let Some((socket, from, admission)) = stop.run_until_cancelled(acceptor.next()).await {
+        match admission {
+            Ok(permit) => {
+                tasks.spawn(connection::serve(server.clone(), socket, from, router.clone()).map(|()| drop(permit)));
+            }
+            Err(why) => {
+                if let Ok(permit) = refusal_permits.clone().try_acquire_owned() {
+                    tasks.spawn(connection::refuse(server.clone(), socket, why).map(|()| drop(permit)));
+                }
+            }
+        }
+    }
+    drop(acceptor);
+    tasks.close();
+    tasks.wait().await;
+}
+
+/// A request passes through the layers from the last to the first, so even one that is refused is counted.
+fn router(server: Arc<HttpServer>) -> Router {
+    openapi::with_document(api::routes(), server.frontend.authenticator.needs_login())
+        .merge(console::routes())
+        .layer(middleware::map_response(problem::rejection_to_problem))
+        .layer(from_fn_with_state(server.clone(), auth::log_in))
+        .layer(from_fn_with_state(server.clone(), origin::guard))
+        .layer(from_fn_with_state(server.clone(), count_response))
+        .with_state(server)
+}
+
+/// Middleware that counts each response by its route and its status.
+async fn count_response(State(server): State<Arc<HttpServer>>, request: Request, next: Next) -> Response {
+    let route = request.extensions().get::<MatchedPath>().cloned();
+    let response = next.run(request).await;
+    let status = response.status();
+    let labels = [route.as_ref().map_or("other", MatchedPath::as_str), status.as_str()];
+    server.frontend.meters.http_requests.with_label_values(&labels).inc();
+    response
+}
