@@ -17,7 +17,8 @@ pub struct PeerArgs {
     /// --auth, it needs --peer-secret-file [default: 127.0.0.1:0]
     #[arg(long, env = "SILTLOG_PEER_LISTEN", value_name = "ADDRESS", value_parser = values::address)]
     peer_listen: Option<String>,
-    /// The address that other nodes are told to use [default: --peer-listen, with the host of --advertise if that is 0.0.0.0]
+    /// The address that other nodes are told to use [default: --peer-listen, with the host of --advertise if that is
+    /// 0.0.0.0]
     #[arg(long, env = "SILTLOG_PEER_ADVERTISE", value_name = "HOST:PORT", value_parser = reachable_address)]
     peer_advertise: Option<String>,
     /// A file with the secret that all nodes share, of at least 16 bytes. Keep it out of the store

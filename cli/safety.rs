@@ -81,7 +81,7 @@ impl SafetyArgs {
             connections_per_host,
             sockets,
             request_bytes: self.max_request_size,
-            idle: self.idle_timeout,
+            idle_timeout: self.idle_timeout,
         };
         let files = self.tls_cert.as_ref().zip(self.tls_key.as_ref());
         Ok(Safety { tls: files.map(|(certificate, key)| Tls::load(certificate, key)).transpose()?, limits })

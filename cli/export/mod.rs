@@ -51,7 +51,8 @@ pub struct Args {
     /// Keep the destination's columns whatever fields come, and begin no rewrite. What does not fit goes to _rest
     #[arg(long, conflicts_with_all = ["latest_per_key", "add_columns"])]
     keep_columns: bool,
-    /// Give new fields columns in new files only, and begin no rewrite. Readers must then merge the files' columns by name
+    /// Give new fields columns in new files only, and begin no rewrite. Readers must then merge the files' columns by
+    /// name
     #[arg(long, conflicts_with = "latest_per_key")]
     add_columns: bool,
     /// Say which earlier files a run would rewrite, and why, and change nothing
@@ -70,7 +71,8 @@ pub struct Args {
     /// What makes a record the latest of its key [default: as in the destination's last table, or offset]
     #[arg(long, value_enum, value_name = "ORDER", requires = "latest_per_key")]
     order_by: Option<OrderByArg>,
-    /// Go on even if retention has removed records that no run had exported, or that a table of latest values has rows from
+    /// Go on even if retention has removed records that no run had exported, or that a table of latest values has rows
+    /// from
     #[arg(long)]
     allow_gaps: bool,
     /// Memory for the records, keys and files in flight

@@ -76,9 +76,9 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
 }
 
 fn compactor(args: &Args, frontend: &Frontend) -> Compactor {
-    let (meters, manifest) = (frontend.meters.clone(), &frontend.node.manifest);
+    let (metrics, manifest) = (frontend.metrics.clone(), &frontend.node.manifest);
     let host = manifest.host().clone();
-    let on_pass = move |is_success: bool| meters.record_compactor_pass(is_success, host.now_ms());
+    let on_pass = move |is_success: bool| metrics.record_compactor_pass(is_success, host.now_ms());
     let options = CompactorOptions {
         on_pass: Some(Box::new(on_pass)),
         ..CompactorOptions::new(args.memory_shares().compactor_bytes, args.gc_grace)
@@ -98,7 +98,7 @@ fn http_options(args: &Args, store: &Store) -> HttpOptions {
         hosts: args.http_hosts.clone(),
         advertised_host: args.advertised_host().map(str::to_owned),
         auto_create: !args.no_auto_create,
-        leaving_bytes: args.memory_shares().response_bytes,
+        response_bytes: args.memory_shares().response_bytes,
         metrics_partitions: args.metrics_partitions,
         flush_interval: args.flush_interval(store),
     }

@@ -13,8 +13,8 @@ use siltlog_metadata::{FormatLevel, NodeId, NodeInfo};
 use siltlog_node::{Node, NodeOptions};
 use siltlog_reader::DiskCache;
 use siltlog_server::auth::Authenticator;
-use siltlog_server::metrics::Meters;
-use siltlog_server::peer::Channel;
+use siltlog_server::metrics::Metrics;
+use siltlog_server::peer::PeerChannel;
 use siltlog_server::{Frontend, kafka, peer};
 use siltlog_store::{Access, Budget, Location, OpenError, Store};
 use tokio_util::sync::CancellationToken;
@@ -65,7 +65,7 @@ pub(super) async fn start(
     }
 
     let (host, is_compactor) = (manifest.host().clone(), args.has(Role::Compactor));
-    let channel = Channel::new(secret, host.clone());
+    let channel = PeerChannel::new(secret, host.clone());
     let options = NodeOptions {
         me: NodeInfo { id: NodeId::announcing(FormatLevel::NEWEST, host.random()), ..me },
         is_compactor,
@@ -86,8 +86,8 @@ pub(super) async fn start(
     };
     let authenticator = Arc::new(Authenticator::start(manifest.clone(), args.safety.auth));
     let (node, joined) = Node::start(manifest, options);
-    let (receive_budget, meters) = (Budget::new(shares.receive_bytes), Arc::new(Meters::new(is_compactor)));
-    let frontend = Frontend { node, channel, receive_budget, meters, authenticator, tls, limits };
+    let (receive_budget, metrics) = (Budget::new(shares.receive_bytes), Arc::new(Metrics::new(is_compactor)));
+    let frontend = Frontend { node, channel, receive_budget, metrics, authenticator, tls, limits };
     if let Some(tls) = &frontend.tls {
         tokio::spawn(tls.clone().follow_files(host));
     }

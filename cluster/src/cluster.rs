@@ -106,8 +106,8 @@ impl Cluster {
         self.manifest().snapshot().writers().filter(|writer| !self.peers().is_foreign(writer.id)).cloned().collect()
     }
 
-    /// The other listed writers that answer this node. One that is joining or has closed is among them, though no client is
-    /// sent to it from here.
+    /// The other listed writers that answer this node. One that is joining or has closed is among them, though no
+    /// client is sent to it from here.
     pub fn answering_writers(&self) -> Vec<Arc<NodeInfo>> {
         self.peers().answering_writers(&self.manifest().snapshot())
     }
@@ -154,8 +154,8 @@ impl Cluster {
         self.0.membership.announce_closed().await;
     }
 
-    /// Has what is in flight committed without waiting out the spacing, here and at the sequencer. Clients are still sent
-    /// here.
+    /// Has what is in flight committed without waiting out the spacing, here and at the sequencer. Clients are still
+    /// sent here.
     pub async fn announce_leaving(&self) {
         self.0.membership.announce_leaving().await;
     }

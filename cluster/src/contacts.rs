@@ -1,6 +1,7 @@
 //! The other nodes that this one knows of, and which of them answer. Nothing here does I/O or reads the clock.
 //!
-//! A peer is judged by missed calls and not by time, so that a process that wakes from a pause does not find everyone dead.
+//! A peer is judged by missed calls and not by time, so that a process that wakes from a pause does not find everyone
+//! dead.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -63,20 +64,21 @@ pub(crate) enum BucketTest {
     LookForProbe,
 }
 
-/// After this many misses a peer no longer counts as answering. A call that times out is one miss, and any more definite
-/// failure counts as all of them.
+/// After this many misses a peer no longer counts as answering. A call that times out is one miss, and any more
+/// definite failure counts as all of them.
 const SILENT_MISSES: u32 = 2;
 /// After this many misses with no sign of life, a reader is forgotten and the sequencer takes a writer off the list.
 const DEAD_MISSES: u32 = 6;
 /// How long a writer that may only be paused stays in Metadata. It is Kafka's `broker.session.timeout.ms`.
 const SESSION_TIMEOUT: Duration = Duration::from_secs(9);
-/// By this long after a writer has closed, the other nodes have heard so and its producers' connections have ended. It stays
-/// listed for longer if a client is slow to read an answer.
+/// By this long after a writer has closed, the other nodes have heard so and its producers' connections have ended. It
+/// stays listed for longer if a client is slow to read an answer.
 const CLOSING_TIME: Duration = Duration::from_secs(1);
 const MAX_CONTACTS: usize = 1000;
 /// A live writer on this node's store has left its probe within this many rounds.
 const PROBE_ROUNDS: u32 = 10;
-/// After those rounds, a probe is looked for only once in this many misses. That is still less than the probe's lifetime.
+/// After those rounds, a probe is looked for only once in this many misses. That is still less than the probe's
+/// lifetime.
 const LATE_PROBE_MISSES: u32 = 20;
 
 impl Contacts {
@@ -100,7 +102,8 @@ impl Contacts {
         });
     }
 
-    /// Returns `None` for this node itself, for one that is only a compactor, and for a new one when there are too many.
+    /// Returns `None` for this node itself, for one that is only a compactor, and for a new one when there are too
+    /// many.
     fn get_or_add(&mut self, node: &NodeInfo) -> Option<&mut Contact> {
         let is_ignored = node.id == self.me.id || !(node.is_writer || node.is_reader);
         if is_ignored || (self.all.len() >= MAX_CONTACTS && !self.all.contains_key(&node.id)) {
@@ -190,8 +193,8 @@ impl Contacts {
         }
     }
 
-    /// Whether clients may be sent to a listed writer, even if this node cannot reach it. One that joined after this node
-    /// started needs no test, because it has written to this very store.
+    /// Whether clients may be sent to a listed writer, even if this node cannot reach it. One that joined after this
+    /// node started needs no test, because it has written to this very store.
     pub fn shares_store(&self, writer: &NodeInfo) -> bool {
         let needs_test = self.earlier_writers.contains(&writer.id) && leaves_probes(writer);
         !self.is_foreign(writer.id) && (!needs_test || self.store_match(writer.id) == StoreMatch::Same)
@@ -248,8 +251,8 @@ impl Contacts {
         }
         let Some(contact) = self.all.get_mut(&id) else { return };
         contact.is_foreign |= error.is_other_store();
-        // A refusal is no sign of life from a writer whose probe never came. Otherwise a copy that is served with another
-        // secret would leave its groups to the original's writers forever.
+        // A refusal is no sign of life from a writer whose probe never came. Otherwise a copy that is served with
+        // another secret would leave its groups to the original's writers forever.
         let left_no_probe = contact.store_match == StoreMatch::Untested && contact.bucket_tests >= PROBE_ROUNDS;
         let (misses, reachability) = match error {
             PeerError::Refused(_) if left_no_probe => (SILENT_MISSES, Reachability::Silent),

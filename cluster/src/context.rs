@@ -44,8 +44,8 @@ impl NodeContext {
         self.manifest.wake();
     }
 
-    /// Checks that a peer's last commit is in this node's chain. A copy of a store has the same cluster id and lists the
-    /// same writers, and a node on it must not be mixed up with the original's.
+    /// Checks that a peer's last commit is in this node's chain. A copy of a store has the same cluster id and lists
+    /// the same writers, and a node on it must not be mixed up with the original's.
     pub async fn check_last_commit(&self, last: LastCommit) -> Result<(), PeerError> {
         let mut states = self.manifest.subscribe();
         if timeout(FEED_TIMEOUT, states.wait_for(|state| state.next_slot() > last.slot)).await.is_err() {

@@ -61,8 +61,8 @@ async fn follow(context: &NodeContext, sequencer: &NodeInfo) {
     }
 }
 
-/// Asks the sequencer for new commits once, and applies them. The first that it sends must also be in this node's bucket,
-/// which `is_store_checked` remembers.
+/// Asks the sequencer for new commits once, and applies them. The first that it sends must also be in this node's
+/// bucket, which `is_store_checked` remembers.
 async fn poll(context: &NodeContext, sequencer: &NodeInfo, is_store_checked: &mut bool) -> Result<(), PeerError> {
     let (manifest, peers) = (context.manifest(), context.peers());
     if peers.store_match(sequencer.id) == StoreMatch::Different {

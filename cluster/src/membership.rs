@@ -1,7 +1,7 @@
 //! Heartbeats, and keeping the chain's list of writers true.
 //!
-//! Every writer and reader sends a heartbeat to every other once a second. A compactor that runs alone sends them too, to
-//! learn which nodes have its store. It has no port, so it receives none.
+//! Every writer and reader sends a heartbeat to every other once a second. A compactor that runs alone sends them too,
+//! to learn which nodes have its store. It has no port, so it receives none.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -91,7 +91,8 @@ impl Membership {
             return peers.dead_writer(&state).map(|writer| Request::Leave(Leave { writer, successor: None }));
         }
         let is_missing = me.is_writer && !manifest.is_leaving() && !state.is_listed(me.id);
-        // A writer that the sequencer cannot hear would only be found dead again, and an idle cluster would write forever.
+        // A writer that the sequencer cannot hear would only be found dead again, and an idle cluster would write
+        // forever.
         let contact = state.sequencer().map(|sequencer| peers.contact(sequencer.id));
         let sequencer_answers = contact
             .is_some_and(|contact| contact.answered_at.is_some() && contact.reachability == Reachability::Answering);
@@ -118,7 +119,8 @@ impl Membership {
         }
     }
 
-    /// Exchanges heartbeats. If the answer offers a probe, looks for it and tells the peer the result in a second exchange.
+    /// Exchanges heartbeats. If the answer offers a probe, looks for it and tells the peer the result in a second
+    /// exchange.
     async fn exchange_and_test_store(&self, peer: &NodeInfo) -> Result<(), PeerError> {
         if self.context.peers().store_match(peer.id) == StoreMatch::Different {
             return Err(PeerError::other_store());
@@ -217,8 +219,8 @@ impl Membership {
         self.send_round().await;
     }
 
-    /// The request that takes this node off the list of writers, and passes the sequencer's role on if it has it. There is
-    /// none if it is not listed.
+    /// The request that takes this node off the list of writers, and passes the sequencer's role on if it has it. There
+    /// is none if it is not listed.
     pub fn leave_request(&self) -> Option<Request> {
         let (state, me) = (self.context.manifest().snapshot(), self.context.me().id);
         let successor = self.context.peers().reachable().iter().map(|node| node.id).find(|id| state.is_listed(*id));

@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use siltlog_metadata::{NodeInfo, TopicId};
 
-/// The nodes that a writer lists in Metadata if `are_writers`, or else those that a reader lists, in order of broker id.
+/// The nodes that a writer lists in Metadata if `are_writers`, or else those that a reader lists, in order of broker
+/// id.
 ///
-/// A reader leaves out the readers that are writers too. Those list the writers, so a client that asked each node in turn
-/// would be sent back and forth.
+/// A reader leaves out the readers that are writers too. Those list the writers, so a client that asked each node in
+/// turn would be sent back and forth.
 pub fn brokers(nodes: &[Arc<NodeInfo>], are_writers: bool) -> Vec<Arc<NodeInfo>> {
     distinct(nodes.iter().filter(|node| node.is_writer == are_writers))
 }
@@ -34,9 +35,9 @@ pub fn score(topic: TopicId, partition: u32, broker_id: i32) -> u64 {
 
 /// For each partition, the index in `brokers` of the writer with the highest score. This is rendezvous hashing.
 ///
-/// Shares are even only on average, but a partition leaves a live writer only for one that has joined with a higher score.
-/// Handovers rely on that: they never wait for each other, and a partition comes back to a connection that has carried it
-/// only after its other writer has closed, when it needs no handover.
+/// Shares are even only on average, but a partition leaves a live writer only for one that has joined with a higher
+/// score. Handovers rely on that: they never wait for each other, and a partition comes back to a connection that has
+/// carried it only after its other writer has closed, when it needs no handover.
 pub fn among_writers(topic: TopicId, partition_count: u32, brokers: &[i32]) -> Vec<usize> {
     let best = |partition| (0..brokers.len()).max_by_key(|index| score(topic, partition, brokers[*index]));
     Vec::from_iter((0..partition_count).map(|partition| best(partition).expect("there is a writer")))

@@ -1,8 +1,8 @@
 //! Tests whether two nodes have the same store.
 //!
-//! A copy has the original's cluster id, commits and list of writers, and one store can have many names. So nothing that
-//! is stored or configured tells them apart. Instead a writer puts a new, empty object in its store, the **probe**, and
-//! the other node looks for that in its own. Each pair does this once, when it meets.
+//! A copy has the original's cluster id, commits and list of writers, and one store can have many names. So nothing
+//! that is stored or configured tells them apart. Instead a writer puts a new, empty object in its store, the
+//! **probe**, and the other node looks for that in its own. Each pair does this once, when it meets.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -31,7 +31,8 @@ struct Probe {
     asked_at: Instant,
 }
 
-/// A slow store must not make a node miss its heartbeats. After this timeout the test is taken up again in the next round.
+/// A slow store must not make a node miss its heartbeats. After this timeout the test is taken up again in the next
+/// round.
 const STORE_TIMEOUT: Duration = Duration::from_secs(1);
 /// A probe stays this long after it was last asked for, unless the asker says that it has looked.
 const LIFETIME: Duration = Duration::from_secs(60);
@@ -41,7 +42,8 @@ impl Probes {
         Self { manifest, me, offered: Mutex::default() }
     }
 
-    /// Returns the key of this writer's probe for `asker`, once that is in the store, or `None` if the store is too slow.
+    /// Returns the key of this writer's probe for `asker`, once that is in the store, or `None` if the store is too
+    /// slow.
     pub async fn offer(&self, asker: NodeId) -> Option<String> {
         let (key, mut is_written) = {
             let mut offered = self.offered.lock();
@@ -70,7 +72,8 @@ impl Probes {
         probe
     }
 
-    /// Looks for a probe that a writer has offered. `asked_at` is when this node sent the heartbeat whose answer named `key`.
+    /// Looks for a probe that a writer has offered. `asked_at` is when this node sent the heartbeat whose answer named
+    /// `key`.
     pub async fn look_for(&self, key: &str, asked_at: Instant) -> StoreMatch {
         match self.exists(key).await {
             Some(true) => StoreMatch::Same,
@@ -95,8 +98,9 @@ impl Probes {
         self.manifest.delete_in_background(keys);
     }
 
-    /// Leaves a probe for a writer that this one cannot talk to, under a key that both can work out, so that they can still
-    /// send clients to each other. This one needs no test of its own, since it has seen the `later` one join in its store.
+    /// Leaves a probe for a writer that this one cannot talk to, under a key that both can work out, so that they can
+    /// still send clients to each other. This one needs no test of its own, since it has seen the `later` one join in
+    /// its store.
     pub fn leave_for(&self, later: NodeId) {
         let (store, key) = (self.manifest.store().clone(), agreed_key(self.me, later));
         self.manifest.spawn(async move {
@@ -108,7 +112,8 @@ impl Probes {
         });
     }
 
-    /// Whether the `earlier` writer's [`Self::leave_for`] has reached this store. It is `None` if the store does not answer.
+    /// Whether the `earlier` writer's [`Self::leave_for`] has reached this store. It is `None` if the store does not
+    /// answer.
     pub async fn was_left_by(&self, earlier: NodeId) -> Option<bool> {
         self.exists(&agreed_key(earlier, self.me)).await
     }

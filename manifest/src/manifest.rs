@@ -127,7 +127,8 @@ impl Manifest {
         self.pipeline.subscribe()
     }
 
-    /// Returns a state that holds everything committed, by anyone, before this call. Concurrent calls share their reads.
+    /// Returns a state that holds everything committed, by anyone, before this call. Concurrent calls share their
+    /// reads.
     pub async fn sync(&self) -> Result<Arc<State>, ManifestError> {
         self.follower.sync().await
     }
@@ -153,8 +154,8 @@ impl Manifest {
         self.pipeline.submit(request)
     }
 
-    /// Like [`Self::submit`], but the request waits up to about a flush interval to share a commit. Whatever is submitted
-    /// next takes it along.
+    /// Like [`Self::submit`], but the request waits up to about a flush interval to share a commit. Whatever is
+    /// submitted next takes it along.
     pub fn submit_deferred(&self, request: Request) -> PendingOutcome {
         match self.store().check_reserve() {
             Ok(()) => self.pipeline.defer(request),
@@ -182,8 +183,8 @@ impl Manifest {
         PendingOutcome::failed(SubmitError::NotStored(error.to_string()))
     }
 
-    /// Fails the segments in `group` that have not left this process, and all that is queued behind them. Returns whether
-    /// there were any.
+    /// Fails the segments in `group` that have not left this process, and all that is queued behind them. Returns
+    /// whether there were any.
     pub fn withdraw(&self, group: &OrderingGroup, cause: &str) -> bool {
         self.pipeline.withdraw(group, cause)
     }
@@ -209,8 +210,8 @@ impl Manifest {
         }
     }
 
-    /// Waits for the last moment at which a segment still makes the sequencer's next commit. A node that is leaving does
-    /// not wait.
+    /// Waits for the last moment at which a segment still makes the sequencer's next commit. A node that is leaving
+    /// does not wait.
     pub async fn wait_for_flush_deadline(&self) {
         let mut wakeups = self.pipeline.wakeups();
         while !self.pipeline.is_leaving() {
@@ -233,8 +234,8 @@ impl Manifest {
         self.outcome_within(limit, self.submit(request)).await
     }
 
-    /// Waits for work that needs one or more commits, but no longer than `limit`. After that its outcome is unknown, since
-    /// what it has submitted may still land.
+    /// Waits for work that needs one or more commits, but no longer than `limit`. After that its outcome is unknown,
+    /// since what it has submitted may still land.
     pub async fn outcome_within<T, E: From<SubmitError>>(
         &self,
         limit: Duration,
@@ -267,8 +268,8 @@ impl Manifest {
         failure.clone().expect("it was waited for")
     }
 
-    /// Lets the checkpoints that are being written finish, and deletes this process's settled inbox objects. The manifest
-    /// can still be used.
+    /// Lets the checkpoints that are being written finish, and deletes this process's settled inbox objects. The
+    /// manifest can still be used.
     pub async fn finish_background_writes(&self) {
         self.pipeline.background().wait_for_writes().await;
         inbox::delete_settled(&self.pipeline);

@@ -35,8 +35,8 @@ use crate::submissions::route::{Route, RouteInputs};
 pub(crate) struct Pipeline {
     chain: Chain,
     state: watch::Sender<Arc<State>>,
-    /// This lock is also held while `state` changes, so that each commit's outcomes are passed on exactly once. No other
-    /// lock is held when it is taken.
+    /// This lock is also held while `state` changes, so that each commit's outcomes are passed on exactly once. No
+    /// other lock is held when it is taken.
     queue: Mutex<SubmissionQueue>,
     deferred: Mutex<DeferredRequests>,
     forwarded: Mutex<ForwardedSubmissions>,
@@ -227,8 +227,8 @@ impl Pipeline {
 
     /// Returns the envelopes of the commits from `from` on, if that one is in memory, and the flush deadline.
     pub fn recent_commits(&self, from: Slot) -> (Option<Vec<Bytes>>, Instant) {
-        // Both are brought up to date just after the state, under this lock. Without it, a caller that has just seen the
-        // new state could miss its commit, or get the deadline before.
+        // Both are brought up to date just after the state, under this lock. Without it, a caller that has just seen
+        // the new state could miss its commit, or get the deadline before.
         let _queue = self.queue.lock();
         (self.node.get().and_then(|node| node.recent_commits.lock().since(from)), self.pacing.flush_deadline())
     }
@@ -332,8 +332,8 @@ impl Pipeline {
         self.queue.lock().record_attempt(commit);
     }
 
-    /// Gathers what can be sent to the sequencer. `resume_from` is told for how long the first submission has been ready,
-    /// and returns the first that has not been sent yet, or `None` to send them all.
+    /// Gathers what can be sent to the sequencer. `resume_from` is told for how long the first submission has been
+    /// ready, and returns the first that has not been sent yet, or `None` to send them all.
     pub fn next_to_forward(
         &self,
         state: &State,
@@ -347,8 +347,8 @@ impl Pipeline {
 
 /// Moving the state on.
 impl Pipeline {
-    /// Makes confirmed commits visible, and passes on their outcomes. Those that are applied already are skipped. `after`
-    /// is the state that they lead to, if the caller has it.
+    /// Makes confirmed commits visible, and passes on their outcomes. Those that are applied already are skipped.
+    /// `after` is the state that they lead to, if the caller has it.
     pub fn publish(self: &Arc<Self>, commits: &[StoredCommit], after: Option<Arc<State>>) -> Result<(), ManifestError> {
         let mut queue = self.queue.lock();
         let mut state = self.snapshot();
@@ -366,8 +366,8 @@ impl Pipeline {
                 queue.complete(now, decided);
             }
         }
-        // A repair closes the volume with an empty commit when it cannot read an earlier one. This process still has the
-        // state, so it writes the checkpoint that the repair cannot.
+        // A repair closes the volume with an empty commit when it cannot read an earlier one. This process still has
+        // the state, so it writes the checkpoint that the repair cannot.
         if new.last().is_some_and(|last| last.commit.closes_volume && last.commit.facts.is_empty())
             && !queue.is_stopped()
         {

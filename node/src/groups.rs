@@ -35,8 +35,8 @@ pub enum GroupRoute {
     Refused(GroupError),
 }
 
-/// The longest wait for a forwarded request that does not wait for other members. It is longer than the coordinator waits
-/// for the store.
+/// The longest wait for a forwarded request that does not wait for other members. It is longer than the coordinator
+/// waits for the store.
 const FORWARD_TIMEOUT: Duration = Duration::from_secs(15);
 
 impl Node {
@@ -82,8 +82,8 @@ impl Node {
     }
 }
 
-/// Under KIP-848 a member says who it is when it fetches offsets, and is refused if its epoch is old. A client that gives
-/// neither an id nor an epoch is not a member, and may fetch any group's offsets.
+/// Under KIP-848 a member says who it is when it fetches offsets, and is refused if its epoch is old. A client that
+/// gives neither an id nor an epoch is not a member, and may fetch any group's offsets.
 pub fn check_offset_fetch(state: &State, group: &str, member_id: Option<&str>, epoch: i32) -> Result<(), GroupError> {
     let membership = state.group(group).map(|group| &group.membership);
     let Some(membership) = membership.filter(|membership| membership.metadata.group_type() == GroupType::Consumer)

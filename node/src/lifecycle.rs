@@ -37,14 +37,15 @@ pub struct NodeOptions {
 
 /// How long an admin operation may take. It is shorter than the 30 s after which Kafka's admin clients give up.
 const ADMIN_TIMEOUT: Duration = Duration::from_secs(25);
-/// The longest wait to join the cluster or to leave it. A node works without either, and the others find out by themselves.
+/// The longest wait to join the cluster or to leave it. A node works without either, and the others find out by
+/// themselves.
 const MEMBERSHIP_TIMEOUT: Duration = Duration::from_secs(5);
 /// The longest that a stopping node waits for its peers to take an announcement.
 const ANNOUNCE_TIMEOUT: Duration = Duration::from_millis(500);
 
 impl Node {
-    /// Builds a node and starts its background tasks. Answer calls from peers at once, and await the second result before
-    /// taking clients: it resolves when the other nodes know of this one, or when that has taken too long.
+    /// Builds a node and starts its background tasks. Answer calls from peers at once, and await the second result
+    /// before taking clients: it resolves when the other nodes know of this one, or when that has taken too long.
     pub fn start(manifest: Manifest, options: NodeOptions) -> (Self, impl Future<Output = ()> + use<>) {
         let NodeOptions { me, is_compactor, network, flush_interval, forwarded_bytes, .. } = options;
         let reader = Reader::new(manifest.clone(), options.reader_bytes, options.disk_cache);
@@ -89,8 +90,8 @@ impl Node {
         (node, joined)
     }
 
-    /// Resolves only if the chain turns out to be corrupt or too new. Until then, a node with that role runs `compactor`
-    /// every `interval`. It does so on the calling task, where its planning holds up no client.
+    /// Resolves only if the chain turns out to be corrupt or too new. Until then, a node with that role runs
+    /// `compactor` every `interval`. It does so on the calling task, where its planning holds up no client.
     pub async fn run(&self, compactor: &Compactor, interval: Duration) -> ManifestError {
         tokio::select! {
             biased;
@@ -99,8 +100,8 @@ impl Node {
         }
     }
 
-    /// Lets the clients go, stores what they have sent, and leaves the cluster. `listeners_closed` must resolve once the
-    /// front ends have answered their last requests. Returns false if this writer may still be listed in the chain.
+    /// Lets the clients go, stores what they have sent, and leaves the cluster. `listeners_closed` must resolve once
+    /// the front ends have answered their last requests. Returns false if this writer may still be listed in the chain.
     pub async fn drain(&self, listeners_closed: impl Future<Output = ()>) -> bool {
         self.shutdown.begin();
         let closing = self.shutdown.close_connections(&self.writer);

@@ -38,8 +38,8 @@ pub struct Node {
 }
 
 impl Node {
-    /// What `principal` may do. If the state that this node knows does not allow enough, the head is read first, because
-    /// the right may just have been granted and clients take a denial as final.
+    /// What `principal` may do. If the state that this node knows does not allow enough, the head is read first,
+    /// because the right may just have been granted and clients take a denial as final.
     pub async fn authorizer(
         &self,
         principal: &Principal,
@@ -51,8 +51,8 @@ impl Node {
         }
     }
 
-    /// Returns the state that this node knows if that `is_enough`, and otherwise the head. A request must not be refused for
-    /// a topic or a partition that only a stale state lacks.
+    /// Returns the state that this node knows if that `is_enough`, and otherwise the head. A request must not be
+    /// refused for a topic or a partition that only a stale state lacks.
     pub async fn state_or_head(&self, is_enough: impl FnOnce(&State) -> bool) -> Result<Arc<State>, ManifestError> {
         let state = self.manifest.snapshot();
         if is_enough(&state) { Ok(state) } else { self.manifest.sync().await }
@@ -63,14 +63,15 @@ impl Node {
         self.pause_detector.arrival_bound()
     }
 
-    /// The nodes that Metadata may name. A writer that has just been lost stays among them for a while, because librdkafka
-    /// hangs up on a node that leaves Metadata, and resends batches that a writer which was only paused will still store.
+    /// The nodes that Metadata may name. A writer that has just been lost stays among them for a while, because
+    /// librdkafka hangs up on a node that leaves Metadata, and resends batches that a writer which was only paused will
+    /// still store.
     pub fn advertised_nodes(&self) -> Vec<Arc<NodeInfo>> {
         [self.cluster.nodes(), self.cluster.recently_lost_writers()].concat()
     }
 
-    /// Sends a call on a client's behalf to a writer. A copy of a store lists the original's writers, so the call is sent
-    /// only once that writer is known to have this node's store.
+    /// Sends a call on a client's behalf to a writer. A copy of a store lists the original's writers, so the call is
+    /// sent only once that writer is known to have this node's store.
     pub async fn forward(&self, to: &NodeInfo, api: PeerApi, message: Bytes) -> Result<Bytes, PeerError> {
         self.cluster.confirm_same_store(to).await?;
         self.network.call(to, api, message).await

@@ -6,8 +6,9 @@ use siltlog_reader::{Isolation, ReadError, TimeQuery, TimestampAndOffset};
 use crate::node::Node;
 
 impl Node {
-    /// Finds the record that `query` asks for. Under [`Isolation::Committed`], a record at or past the partition's stable
-    /// offset in `state` is not found, because a consumer that began there could skip an open transaction's records.
+    /// Finds the record that `query` asks for. Under [`Isolation::Committed`], a record at or past the partition's
+    /// stable offset in `state` is not found, because a consumer that began there could skip an open transaction's
+    /// records.
     pub async fn find_visible_by_time(
         &self,
         state: &State,

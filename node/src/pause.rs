@@ -39,8 +39,8 @@ impl PauseDetector {
         *self.0.lock()
     }
 
-    /// Each sample is published one interval late, because after a pause this task may run before the tasks whose requests
-    /// have been waiting.
+    /// Each sample is published one interval late, because after a pause this task may run before the tasks whose
+    /// requests have been waiting.
     pub async fn run(self: Arc<Self>, manifest: Manifest) {
         loop {
             let sample = ArrivalBound::now(&manifest);

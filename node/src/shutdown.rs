@@ -1,11 +1,12 @@
 //! The order in which a stopping node lets its Kafka clients go, so that no record is repeated, reordered or failed.
 //!
-//! 1. Connections start no more requests, and answer those that they have started. They stay open, and so does the port.
-//!    While the node is in Metadata, a client that lost its connection would use up its retries here, and sarama has only
-//!    three.
+//! 1. Connections start no more requests, and answer those that they have started. They stay open, and so does the
+//!    port. While the node is in Metadata, a client that lost its connection would use up its retries here, and sarama
+//!    has only three.
 //! 2. The port closes, and then all connections close together. Clients queue their unanswered requests again.
-//! 3. Only then may the node leave Metadata. librdkafka hangs up on a node that is not listed and resends what that node
-//!    has not answered, and any client would send newer records to a partition's new node ahead of the unanswered ones.
+//! 3. Only then may the node leave Metadata. librdkafka hangs up on a node that is not listed and resends what that
+//!    node has not answered, and any client would send newer records to a partition's new node ahead of the unanswered
+//!    ones.
 
 use std::time::Duration;
 
@@ -28,7 +29,8 @@ pub struct Shutdown {
     open_connections: TaskTracker,
 }
 
-/// How long clients that do not read their answers can delay step 2, both before and after the last append has its outcome.
+/// How long clients that do not read their answers can delay step 2, both before and after the last append has its
+/// outcome.
 const ANSWER_TIMEOUT: Duration = Duration::from_millis(1500);
 /// How long clients that do not close their end can delay step 3. This is well within sarama's retries.
 const CLOSE_TIMEOUT: Duration = Duration::from_millis(150);

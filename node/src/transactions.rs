@@ -1,8 +1,8 @@
 //! Runs a producer's transactional requests, and keeps a delayed request out of that producer's next transaction.
 //!
 //! The chain holds all of a transaction, so any node can take these requests. `decide` fences a producer whose epoch is
-//! old. But before KIP-890 the epoch stays the same from one transaction to the next, and nothing in a request says which
-//! transaction it belongs to. Only the node that holds the client's connection can tell, and it does so here.
+//! old. But before KIP-890 the epoch stays the same from one transaction to the next, and nothing in a request says
+//! which transaction it belongs to. Only the node that holds the client's connection can tell, and it does so here.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -32,8 +32,8 @@ struct OpenTransaction {
 
 /// How long an operation may take. It is well within the 30 s after which clients give up on a request.
 const OPERATION_TIMEOUT: Duration = Duration::from_secs(10);
-/// A client that waits for its answers does not give up on a Produce request, and go on to another transaction, this soon
-/// after the request's arrival bound.
+/// A client that waits for its answers does not give up on a Produce request, and go on to another transaction, this
+/// soon after the request's arrival bound.
 const MIN_CLIENT_WAIT: Duration = Duration::from_secs(1);
 
 impl OpenTransaction {

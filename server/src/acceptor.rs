@@ -41,11 +41,11 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(1);
 
 impl Acceptor {
     pub fn new(listener: TcpListener, name: &'static str, frontend: &Frontend) -> Self {
-        let (open, refused) = frontend.meters.connections(&name.to_ascii_lowercase());
+        let (open, refused) = frontend.metrics.connections(&name.to_ascii_lowercase());
         let counts = Arc::new(ConnectionCounts {
             by_host: Mutex::default(),
             open,
-            at_all_listeners: frontend.meters.all_connections.clone(),
+            at_all_listeners: frontend.metrics.all_connections.clone(),
         });
         Self { listener, name, limits: frontend.limits, counts, refused, last_warning_at: None }
     }

@@ -8,19 +8,19 @@ use siltlog_store::Budget;
 
 use crate::auth::{Authenticator, Tls};
 use crate::limits::Limits;
-use crate::metrics::Meters;
-use crate::peer::Channel;
+use crate::metrics::Metrics;
+use crate::peer::PeerChannel;
 
 /// A node, together with what its listeners need to serve clients. Clones share everything.
 #[derive(Clone)]
 pub struct Frontend {
     pub node: Node,
     /// The connections to other nodes.
-    pub channel: Channel,
-    /// The memory for large requests that are still arriving. It is apart from the writer's budget, so that requests which
-    /// have arrived never wait behind one that may not.
+    pub channel: PeerChannel,
+    /// The memory for large requests that are still arriving. It is apart from the writer's budget, so that requests
+    /// which have arrived never wait behind one that may not.
     pub receive_budget: Budget,
-    pub meters: Arc<Meters>,
+    pub metrics: Arc<Metrics>,
     pub authenticator: Arc<Authenticator>,
     pub tls: Option<Tls>,
     pub limits: Limits,

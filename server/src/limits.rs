@@ -14,7 +14,7 @@ pub struct Limits {
     /// The size of the largest Kafka request or HTTP body.
     pub request_bytes: usize,
     /// A connection that sends nothing for this long is closed.
-    pub idle: Duration,
+    pub idle_timeout: Duration,
 }
 
 impl Limits {

@@ -1,5 +1,5 @@
-//! Receives one request's bytes within the node's budget for arriving requests. Kafka frames and HTTP bodies both come in
-//! this way.
+//! Receives one request's bytes within the node's budget for arriving requests. Kafka frames and HTTP bodies both come
+//! in this way.
 
 use std::time::Duration;
 
@@ -20,8 +20,8 @@ pub(crate) struct RequestReceiver<'a> {
 
 /// A request of up to this size is read without taking from the budget.
 pub(crate) const SMALL_REQUEST_BYTES: usize = 64 << 10;
-/// A larger request takes from the budget only once this much of it has come. So a client that announces a great size and
-/// then sends nothing takes no memory from anyone.
+/// A larger request takes from the budget only once this much of it has come. So a client that announces a great size
+/// and then sends nothing takes no memory from anyone.
 const PREFIX_BYTES: usize = 8 << 10;
 /// A client that sends nothing for this long in the middle of a request is given up on.
 pub(crate) const READ_TIMEOUT: Duration = Duration::from_secs(10);
@@ -40,8 +40,9 @@ impl<'a> RequestReceiver<'a> {
         self.capacity_bytes
     }
 
-    /// Waits for `prerequisite`, and then until the request may grow to `size_bytes`. The wait does not count against the
-    /// client's pace. However large a request is, it takes at most a quarter of the budget, which leaves room for others.
+    /// Waits for `prerequisite`, and then until the request may grow to `size_bytes`. The wait does not count against
+    /// the client's pace. However large a request is, it takes at most a quarter of the budget, which leaves room for
+    /// others.
     pub async fn grow<T>(&mut self, size_bytes: usize, prerequisite: impl Future<Output = T>) -> T {
         let asked_at = Instant::now();
         let outcome = prerequisite.await;

@@ -9,12 +9,12 @@ use crate::peer::fetch_relay::FetchRelay;
 /// Where one consumer's records come from. That is this node's reader if the node has that role, and otherwise the
 /// cluster's readers.
 #[derive(Default)]
-pub(crate) struct Source {
+pub(crate) struct FetchSource {
     read_ahead: ReadAhead,
     relay: FetchRelay,
 }
 
-impl Source {
+impl FetchSource {
     /// Has the same contract as [`siltlog_reader::Reader::fetch`], and also counts the fetch in `traffic`.
     pub async fn fetch(
         &mut self,

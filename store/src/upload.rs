@@ -83,7 +83,8 @@ impl Store {
 }
 
 impl Upload {
-    /// Sends the next part in the background, and holds `memory` until it has gone. Fails if an earlier part has failed.
+    /// Sends the next part in the background, and holds `memory` until it has gone. Fails if an earlier part has
+    /// failed.
     pub fn send_part(&mut self, body: Vec<Bytes>, memory: Grant) -> Result<(), StoreError> {
         let request = self.part_request(body);
         self.sending.spawn(request.inspect(|_| drop(memory)));

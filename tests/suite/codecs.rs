@@ -76,7 +76,8 @@ struct StoredBatch {
     records: u32,
 }
 
-/// Finds Kafka record batches by their magic byte and checksum, knowing nothing of the format of the object around them.
+/// Finds Kafka record batches by their magic byte and checksum, knowing nothing of the format of the object around
+/// them.
 fn find_batches(object: &[u8]) -> Vec<StoredBatch> {
     let batch_at = |start: usize| {
         let header = object.get(start..start + 61).filter(|header| header[16] == 2)?;

@@ -253,8 +253,8 @@ fn librdkafka_lists_each_group_once_from_nodes_with_one_lane() {
     assert_eq!(Vec::from_iter(listed.lines()), names);
 }
 
-/// librdkafka can deadlock if it drops a broker while an OffsetForLeaderEpoch request waits there. That is a rare race, so this
-/// test looks for the request.
+/// librdkafka can deadlock if it drops a broker while an OffsetForLeaderEpoch request waits there. That is a rare race,
+/// so this test looks for the request.
 #[test]
 fn librdkafka_does_not_validate_its_position_after_dropping_a_leader() {
     if skipped_without(&[Tool::Python]) {

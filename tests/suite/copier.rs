@@ -147,7 +147,8 @@ fn assert_everyone_reads(store: &Store, address: &str, copy: &[(Position, Record
 
 #[derive(Clone, Copy)]
 enum Program {
-    /// Kafka's `TransactionalMessageCopier`, which commits offsets as a member of its group or by the group's name alone.
+    /// Kafka's `TransactionalMessageCopier`, which commits offsets as a member of its group or by the group's name
+    /// alone.
     Kafka {
         uses_group_metadata: bool,
     },

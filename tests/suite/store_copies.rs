@@ -1,4 +1,5 @@
-//! Nodes on a copy of a store keep apart from the original's, and nodes on one store work together under any of its names.
+//! Nodes on a copy of a store keep apart from the original's, and nodes on one store work together under any of its
+//! names.
 
 use siltlog_rig::{Node, Siltlog, Store, Tool, skipped_without, wait_until};
 use siltlog_store::is_probe;

@@ -30,8 +30,8 @@ pub struct PartitionRequest {
     pub max_bytes: u64,
 }
 
-/// The answer has one of these for each partition, with its length before it and `size_bytes` of batches after it. Every
-/// field is zero if the reader met an error.
+/// The answer has one of these for each partition, with its length before it and `size_bytes` of batches after it.
+/// Every field is zero if the reader met an error.
 #[derive(Clone, PartialEq, Message)]
 pub struct PartitionHeader {
     #[prost(int64, tag = "1")]

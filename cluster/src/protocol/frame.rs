@@ -28,8 +28,8 @@ const ALL_APIS: [PeerApi; 6] =
 const MAX_MESSAGE_BYTES: usize = 256 << 20;
 
 impl PeerApi {
-    /// Whether a call may be sent again after its connection broke. For the other APIs a second answer could differ from
-    /// the first, so a call must arrive at most once.
+    /// Whether a call may be sent again after its connection broke. For the other APIs a second answer could differ
+    /// from the first, so a call must arrive at most once.
     pub fn is_idempotent(self) -> bool {
         matches!(self, Self::Membership | Self::Fetch | Self::Status)
     }

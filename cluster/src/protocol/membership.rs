@@ -1,5 +1,5 @@
-//! The messages for heartbeats, forwarded submissions and the feed of commits. Each is in an envelope, as stored metadata
-//! is.
+//! The messages for heartbeats, forwarded submissions and the feed of commits. Each is in an envelope, as stored
+//! metadata is.
 
 use bytes::Bytes;
 use prost::{Enumeration, Message, Oneof};
@@ -82,7 +82,8 @@ pub enum StoreMatch {
     Different = 2,
 }
 
-/// A node's last confirmed commit. A peer whose chain contradicts it has another store, and needs no probe to know that.
+/// A node's last confirmed commit. A peer whose chain contradicts it has another store, and needs no probe to know
+/// that.
 #[derive(Clone, Copy, PartialEq, Message)]
 pub struct LastCommit {
     #[prost(message, required, tag = "1")]
@@ -150,8 +151,8 @@ impl PeerMessage {
 }
 
 impl Heartbeat {
-    /// What the sender says of the two stores. A node that cannot be tested is judged by its last commit alone, so that a
-    /// cluster can be upgraded node by node.
+    /// What the sender says of the two stores. A node that cannot be tested is judged by its last commit alone, so that
+    /// a cluster can be upgraded node by node.
     pub fn reported_store_match(&self) -> StoreMatch {
         if self.store_match.is_some() { self.store_match() } else { StoreMatch::Same }
     }

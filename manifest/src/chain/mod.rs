@@ -47,8 +47,8 @@ pub(crate) enum RaceOutcome {
 /// The size of the first read of a commit, which is enough for the facts of most.
 const FIRST_READ_BYTES: u64 = 16 << 10;
 const PARALLEL_READS: usize = 64;
-/// The search for a checkpoint is repeated, because a listing is no snapshot, and a checkpoint may be deleted between the
-/// listing and the read.
+/// The search for a checkpoint is repeated, because a listing is no snapshot, and a checkpoint may be deleted between
+/// the listing and the read.
 const CHECKPOINT_ATTEMPTS: u32 = 5;
 
 impl StoredCommit {

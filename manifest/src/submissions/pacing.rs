@@ -1,7 +1,7 @@
 //! When the sequencer has committed, and when its next commit is due.
 //!
-//! A sequencer that commits for other writers spaces its commits out, and tells its followers the **flush deadline**: the
-//! moment, just before the next commit, at which every writer cuts its segment. So each writer has one segment in a
+//! A sequencer that commits for other writers spaces its commits out, and tells its followers the **flush deadline**:
+//! the moment, just before the next commit, at which every writer cuts its segment. So each writer has one segment in a
 //! commit, and loses no time by that.
 
 use std::time::Duration;

@@ -212,8 +212,8 @@ impl SubmissionQueue {
         blocked_session.is_none()
     }
 
-    /// Passes on an outcome from a confirmed commit, if it is for a submission here. That need not be the first: one that
-    /// was forwarded can land while an earlier one that is in doubt is being sent again.
+    /// Passes on an outcome from a confirmed commit, if it is for a submission here. That need not be the first: one
+    /// that was forwarded can land while an earlier one that is in doubt is being sent again.
     pub fn complete(&mut self, now: Instant, decided: &Decided) {
         if let Some(at) = self.entries.iter().position(|entry| entry.is_dispatched && entry.is_subject_of(decided)) {
             self.entries.remove(at).into_iter().for_each(|mut entry| entry.send_outcome(Ok(decided.clone())));
@@ -221,8 +221,9 @@ impl SubmissionQueue {
         }
     }
 
-    /// Notes the commit that is about to be sent. It replaces its submissions' earlier attempts, which have all been seen
-    /// to lose. One pass over the queue is enough, since a commit has forwarded submissions only after this process's own.
+    /// Notes the commit that is about to be sent. It replaces its submissions' earlier attempts, which have all been
+    /// seen to lose. One pass over the queue is enough, since a commit has forwarded submissions only after this
+    /// process's own.
     pub fn record_attempt(&mut self, commit: &Commit) {
         let mut entries = self.entries.iter_mut();
         for fact in commit.known_facts() {

@@ -19,7 +19,8 @@ use crate::pipeline::Pipeline;
 /// What an audit has found in the slot of the next commit.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum NextSlot {
-    /// Another process has committed there. A PUT could only lose, or overwrite that on a store that ignores its condition.
+    /// Another process has committed there. A PUT could only lose, or overwrite that on a store that ignores its
+    /// condition.
     Taken,
     MayBeFree,
 }
@@ -32,16 +33,16 @@ pub(super) struct OwnCommit {
     pub won_at: Instant,
 }
 
-/// A commit is not audited before this age. By then a rival that had not seen it has audited the slot, or has sent its own
-/// commit and been answered.
+/// A commit is not audited before this age. By then a rival that had not seen it has audited the slot, or has sent its
+/// own commit and been answered.
 const MIN_AGE: Duration = Duration::from_secs(2);
 /// While commits follow each other closely, they are audited together when the first is this old.
 const MAX_AGE: Duration = Duration::from_secs(12);
 /// S3 charges as much for a listing as for this many reads.
 const READS_PER_LISTING: usize = 12;
 
-/// Starts a task that audits, once, each commit that is sent to it. If an overwritten commit has no successor, nothing else
-/// would ever show the loss.
+/// Starts a task that audits, once, each commit that is sent to it. If an overwritten commit has no successor, nothing
+/// else would ever show the loss.
 pub(super) fn start(pipeline: &Arc<Pipeline>) -> mpsc::UnboundedSender<OwnCommit> {
     let (sender, commits) = mpsc::unbounded_channel();
     pipeline.background().spawn(audit_own_commits(pipeline.clone(), commits));
@@ -115,7 +116,8 @@ fn stop_if_damaged(pipeline: &Pipeline, audited: Result<(), ManifestError>) -> R
     }
 }
 
-/// Fails if the last commit of `tip` is gone or has been replaced, or if a later commit shows the next slot to be a hole.
+/// Fails if the last commit of `tip` is gone or has been replaced, or if a later commit shows the next slot to be a
+/// hole.
 async fn check_tip(chain: &Chain, tip: &State) -> Result<(), ManifestError> {
     let (parent, slot) = (tip.last_slot(), tip.next_slot());
     let exists = async |slot| Ok::<_, ManifestError>(chain.store().exists(&keys::commit(slot)).await?);

@@ -1,7 +1,7 @@
 //! Commits the process's submissions, and as the sequencer those that were forwarded to it too.
 //!
-//! One task decides and sends commits, and a second confirms those that won, so the next PUT does not wait for that check.
-//! Both outlive any request, so a caller that goes away cancels nothing.
+//! One task decides and sends commits, and a second confirms those that won, so the next PUT does not wait for that
+//! check. Both outlive any request, so a caller that goes away cancels nothing.
 
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::Arc;
@@ -39,8 +39,8 @@ struct Committer {
     wins_in_a_row: u32,
 }
 
-/// A commit that won its slot, and the state that it leads to. Neither may be trusted until the volume is seen not to be
-/// retired.
+/// A commit that won its slot, and the state that it leads to. Neither may be trusted until the volume is seen not to
+/// be retired.
 struct UnconfirmedWin {
     stored: StoredCommit,
     after: Arc<State>,

@@ -15,8 +15,8 @@ use crate::pipeline::Pipeline;
 
 /// Each poll is two reads, so an idle process costs about $2 a month on S3.
 const IDLE_INTERVAL: Duration = Duration::from_secs(1);
-/// The longest interval after a commit that came by a quicker way. It is a little over a second, since one commit a second
-/// is a common pace, and a poll that meets a commit on its way is wasted.
+/// The longest interval after a commit that came by a quicker way. It is a little over a second, since one commit a
+/// second is a common pace, and a poll that meets a commit on its way is wasted.
 const UPDATED_INTERVAL: Duration = Duration::from_millis(1250);
 /// The interval while other processes are committing and there is no feed. It doubles each time that nothing is new.
 const BUSY_INTERVAL: Duration = Duration::from_millis(20);
@@ -52,7 +52,8 @@ impl Follower {
     pub async fn start(pipeline: Arc<Pipeline>) -> Result<(Self, Option<Arc<State>>), ManifestError> {
         let listed = pipeline.chain().last_listed(pipeline.snapshot().next_slot().volume).await?;
         let volume_end = catch_up(&pipeline, listed).await?;
-        // A listed commit was written after all those before it. So an empty slot at or below it is damage, not the head.
+        // A listed commit was written after all those before it. So an empty slot at or below it is damage, not the
+        // head.
         let next_slot = pipeline.snapshot().next_slot();
         if let Some(listed) = listed.filter(|listed| *listed >= next_slot) {
             return Err(ManifestError::Missing {

@@ -68,7 +68,8 @@ async fn drain(pipeline: &Pipeline) -> Result<bool, StoreError> {
     Ok(!taken.is_empty())
 }
 
-/// Returns whether the object may be deleted. That loses nothing, since its sender writes another if no outcome follows.
+/// Returns whether the object may be deleted. That loses nothing, since its sender writes another if no outcome
+/// follows.
 async fn take(pipeline: &Pipeline, key: &str) -> bool {
     let Ok(Some(bytes)) = pipeline.store().get(key).await else { return false };
     let batch: Result<SubmissionBatch, ManifestError> = envelope::decode(key, SUBMISSION_BATCH_MAGIC, &bytes);

@@ -27,8 +27,8 @@ impl RequestKey {
         self.digest == stored.digest
     }
 
-    /// Chooses the partition of the records that have no key. The answer to a repeat is worked out from the request alone,
-    /// so that choice cannot be random.
+    /// Chooses the partition of the records that have no key. The answer to a repeat is worked out from the request
+    /// alone, so that choice cannot be random.
     pub(super) fn partition_hash(&self) -> u32 {
         hash(&[&self.key]) as u32
     }

@@ -30,8 +30,8 @@ pub struct AppendRequest<R> {
 pub trait RecordSource: Send + Sync + 'static {
     type Error: From<AppendRequestError> + Send + 'static;
 
-    /// Shows `visit` each record in order, with its partition if the client has chosen one. A record without a timestamp
-    /// gets `now_ms`.
+    /// Shows `visit` each record in order, with its partition if the client has chosen one. A record without a
+    /// timestamp gets `now_ms`.
     fn for_each(
         &self,
         now_ms: i64,

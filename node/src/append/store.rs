@@ -30,8 +30,8 @@ enum Plan {
 const MAX_ATTEMPTS: usize = 4;
 
 impl Node {
-    /// Stores all of the request's records or none. If an earlier request with the same idempotency key has stored them,
-    /// it returns where that one put them.
+    /// Stores all of the request's records or none. If an earlier request with the same idempotency key has stored
+    /// them, it returns where that one put them.
     pub async fn append_atomically<R: RecordSource, C: AppendClient<R::Error>>(
         &self,
         request: AppendRequest<R>,
@@ -75,9 +75,9 @@ impl<R: RecordSource, C: AppendClient<R::Error>> Appender<'_, R, C> {
         Err(AppendRequestError::TopicKeepsChanging.into())
     }
 
-    /// Only new records go ahead on the state that this node happens to know, because their commit confirms it. Anything
-    /// else is decided from the head: the topic may just have been created, changed or replaced, or another writer may have
-    /// taken the key.
+    /// Only new records go ahead on the state that this node happens to know, because their commit confirms it.
+    /// Anything else is decided from the head: the topic may just have been created, changed or replaced, or another
+    /// writer may have taken the key.
     async fn plan(&self) -> Result<Plan, R::Error> {
         match self.plan_at(&self.node.manifest.snapshot()).await {
             Ok(plan @ Plan::Store { .. }) => return Ok(plan),
@@ -124,8 +124,8 @@ impl<R: RecordSource, C: AppendClient<R::Error>> Appender<'_, R, C> {
         Ok(admin.ensure_topic(name).await.map_err(AppendRequestError::CreateTopic)?)
     }
 
-    /// Rebuilds the outcome of the earlier request with the same key. The record has only each partition's first offset,
-    /// so the records are partitioned again, over as many partitions as the topic had then.
+    /// Rebuilds the outcome of the earlier request with the same key. The record has only each partition's first
+    /// offset, so the records are partitioned again, over as many partitions as the topic had then.
     async fn replay(&self, record: IdempotencyRecord) -> Result<StoredRecords<C::ResponsePermit>, R::Error> {
         if !self.request.key.as_ref().is_some_and(|key| key.has_same_body_as(&record.key)) {
             return Err(AppendRequestError::KeyReused.into());

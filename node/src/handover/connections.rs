@@ -23,7 +23,8 @@ pub(crate) struct ProducerConnections {
     pub(super) call_permits: Semaphore,
 }
 
-/// The handle through which a connection reports what it has read. The node forgets the connection when this is dropped.
+/// The handle through which a connection reports what it has read. The node forgets the connection when this is
+/// dropped.
 pub struct ProducerConnection {
     all: Arc<ProducerConnections>,
     connection: Arc<ConnectionState>,
@@ -86,8 +87,8 @@ const MAX_KEYS: usize = 20_000;
 /// This is more than the kernels at both ends buffer. So a connection that has read this much since a handover began
 /// has read all that had been sent before it.
 const SOCKET_BYTES: u64 = 16 << 20;
-/// How long a connection that has not carried a key may take to show that its first batch with the key is not in its socket.
-/// It may be waiting for a handover of its own, with no room to read on.
+/// How long a connection that has not carried a key may take to show that its first batch with the key is not in its
+/// socket. It may be waiting for a handover of its own, with no room to read on.
 const FIRST_BATCH_TIMEOUT: Duration = Duration::from_millis(100);
 /// How long a closed connection's unanswered requests are remembered.
 const CLOSED_RETENTION: Duration = Duration::from_secs(5);
@@ -113,8 +114,8 @@ impl ProducerConnections {
         }
     }
 
-    /// Waits until the batches that have arrived under `keys` are answered. Returns whether any has to be sent again, and
-    /// could be overtaken by one that reached another writer after `arrived_after`.
+    /// Waits until the batches that have arrived under `keys` are answered. Returns whether any has to be sent again,
+    /// and could be overtaken by one that reached another writer after `arrived_after`.
     pub(super) async fn hand_over(&self, keys: &[ProducerPartition], arrived_after: Instant) -> bool {
         // The sleep lets the runtime notice what has arrived, in case this process has only just been woken.
         sleep(POLL_INTERVAL).await;
@@ -155,7 +156,8 @@ impl ConnectionState {
         work(&mut self.progress.lock())
     }
 
-    /// Waits until `condition` holds or the connection has closed. It polls, so that the usual request has nobody to wake.
+    /// Waits until `condition` holds or the connection has closed. It polls, so that the usual request has nobody to
+    /// wake.
     async fn wait_until(&self, condition: impl Fn(&Progress) -> bool) {
         let mut interval = POLL_INTERVAL;
         while !self.with_progress(|progress| progress.closed_at.is_some() || condition(progress)) {
@@ -278,8 +280,8 @@ impl UnansweredRequest {
         self.end_handover(self.number);
     }
 
-    /// Records that the client will not send this request again. That does not count if the client has to send an earlier
-    /// request again.
+    /// Records that the client will not send this request again. That does not count if the client has to send an
+    /// earlier request again.
     pub fn mark_answered(self) {
         self.connection.with_progress(|progress| progress.answered += u64::from(progress.answered + 1 == self.number));
     }

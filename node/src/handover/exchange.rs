@@ -42,8 +42,8 @@ impl Node {
         connection.record_request(batches.map(keyed), arrival.at, || self.advertised_nodes())
     }
 
-    /// Waits until the request's batches cannot overtake their producer's earlier batches at another writer. Returns false
-    /// if they still could, and so must not be stored.
+    /// Waits until the request's batches cannot overtake their producer's earlier batches at another writer. Returns
+    /// false if they still could, and so must not be stored.
     pub async fn wait_for_handover(&self, request: &UnansweredRequest, max_wait: Duration) -> bool {
         let Some(handover) = request.pending_handover() else { return true };
         let old_writers = self.old_writers(&handover);
@@ -60,9 +60,9 @@ impl Node {
         answers.is_ok_and(|answers| !answers.contains(&true))
     }
 
-    /// The writers to ask, each with the partitions that may have come here from it. A partition leaves a writer that is in
-    /// Metadata only for one with a higher score. It goes anywhere from a writer that has closed, and its client may not
-    /// have noticed the close yet.
+    /// The writers to ask, each with the partitions that may have come here from it. A partition leaves a writer that
+    /// is in Metadata only for one with a higher score. It goes anywhere from a writer that has closed, and its client
+    /// may not have noticed the close yet.
     fn old_writers(&self, handover: &PendingHandover) -> Vec<(Arc<NodeInfo>, Vec<ProducerPartition>)> {
         let (state, advertised) = (self.manifest.snapshot(), self.advertised_nodes());
         let mut writers = self.cluster.answering_writers();
@@ -87,8 +87,8 @@ impl Node {
 
     /// Asks one old writer, and returns whether the client has earlier batches that it must send again.
     ///
-    /// A writer that cannot be asked is taken for dead, or it would stop every new producer. But if it was in Metadata when
-    /// the batches were read and has left since, it may have dropped earlier batches as it closed.
+    /// A writer that cannot be asked is taken for dead, or it would stop every new producer. But if it was in Metadata
+    /// when the batches were read and has left since, it may have dropped earlier batches as it closed.
     async fn must_resend(
         &self,
         writer: Arc<NodeInfo>,

@@ -5,8 +5,8 @@
 //! is queued, the writers that the partition may have come from are asked to finish what they have received for it from
 //! the same producer. That exchange is a handover.
 //!
-//! Having the old node refuse the batches, as Kafka does, would not be enough. Its refusals would wait behind answers that
-//! each take a commit, and the client would go on at the new node meanwhile.
+//! Having the old node refuse the batches, as Kafka does, would not be enough. Its refusals would wait behind answers
+//! that each take a commit, and the client would go on at the new node meanwhile.
 
 pub(crate) mod connections;
 mod exchange;

@@ -13,8 +13,8 @@ pub(super) struct OwnCounts {
     since_ms: i64,
     /// The running count at `since_ms`.
     counts_at_start: RequestCounts,
-    /// The running counts over the bill's window, oldest first. The first of all is taken after start-up, whose burst of
-    /// requests says nothing of the pace.
+    /// The running counts over the bill's window, oldest first. The first of all is taken after start-up, whose burst
+    /// of requests says nothing of the pace.
     samples: VecDeque<(Instant, RequestCounts)>,
     /// When the last sample was taken.
     sampled_ms: i64,

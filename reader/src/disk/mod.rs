@@ -1,7 +1,7 @@
 //! The disk tier of the block cache. Any failure in it counts as a miss, never as an error.
 //!
-//! Each block is a file, so that a block which leaves the cache leaves the disk too. A cache library that packs its entries
-//! into large files keeps their bytes until it happens to write over them.
+//! Each block is a file, so that a block which leaves the cache leaves the disk too. A cache library that packs its
+//! entries into large files keeps their bytes until it happens to write over them.
 
 mod files;
 mod index;

@@ -99,7 +99,7 @@ impl Tls {
     }
 
     /// Waits for the client's first byte, and returns whether it begins a TLS handshake.
-    pub(crate) async fn is_spoken(socket: &TcpStream) -> std::io::Result<bool> {
+    pub(crate) async fn begins_handshake(socket: &TcpStream) -> std::io::Result<bool> {
         let mut first = [HANDSHAKE_RECORD];
         socket.peek(&mut first).await.map(|_| first == [HANDSHAKE_RECORD])
     }
@@ -107,7 +107,7 @@ impl Tls {
     /// Runs the handshake. It fails with an I/O error only if the client merely went away, which is not worth a
     /// warning.
     pub(crate) async fn accept(&self, socket: TcpStream) -> Result<Box<TlsStream<TcpStream>>> {
-        ensure!(Self::is_spoken(&socket).await?, "it spoke plain text, and this port speaks TLS");
+        ensure!(Self::begins_handshake(&socket).await?, "it spoke plain text, and this port speaks TLS");
         match Box::pin(self.acceptor.accept(socket)).await {
             Ok(stream) => Ok(Box::new(stream.into())),
             Err(error) if error.kind() == std::io::ErrorKind::InvalidData => bail!("its TLS handshake failed: {error}"),

@@ -15,7 +15,7 @@ use siltlog_store::Grant;
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::problem::{Code, Problem};
-use super::server::{HttpServer, LIGHT_BYTES, MAX_FIRST_GRANTS, room};
+use super::server::{HttpServer, MAX_FIRST_GRANTS, SMALL_WORK_BYTES, wait_for_capacity};
 use crate::receive::RequestReceiver;
 
 /// A body that has arrived.
@@ -27,7 +27,7 @@ pub(super) struct BodyText {
 }
 
 /// A body that is one JSON object.
-pub(super) struct Object<T>(pub T);
+pub(super) struct JsonObject<T>(pub T);
 
 /// The body of a route that takes none. Anything in it is refused, or a client could believe that a `dry_run` there had
 /// been obeyed.
@@ -38,7 +38,7 @@ const MAX_OBJECT_BYTES: usize = 2 << 20;
 
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
-impl<T: DeserializeOwned> FromRequest<Arc<HttpServer>> for Object<T> {
+impl<T: DeserializeOwned> FromRequest<Arc<HttpServer>> for JsonObject<T> {
     type Rejection = Problem;
 
     async fn from_request(request: Request, server: &Arc<HttpServer>) -> Result<Self, Problem> {
@@ -86,11 +86,11 @@ pub(super) async fn read(
     // No JSON begins with gzip's magic bytes, so a .gz file is recognised even without the header.
     if !is_gzip && !bytes.starts_with(&GZIP_MAGIC) {
         return Ok(BodyText {
-            text: server.work(bytes.len() / 64, || decode(bytes)).await?,
+            text: server.offload_if_large(bytes.len() / 64, || decode(bytes)).await?,
             reservation: (memory, None),
         });
     }
-    let permit = room(server.unzip_permits.clone().acquire_owned()).await?.ok();
+    let permit = wait_for_capacity(server.unzip_permits.clone().acquire_owned()).await?.ok();
     let unzip = move || {
         let mut plain = Vec::new();
         let unzipped = MultiGzDecoder::new(&bytes[..]).take(max_bytes as u64 + 1).read_to_end(&mut plain);
@@ -99,7 +99,7 @@ pub(super) async fn read(
         drop(memory);
         Ok(BodyText { text: decode(plain)?, reservation: (None, permit) })
     };
-    server.work(LIGHT_BYTES, unzip).await
+    server.offload_if_large(SMALL_WORK_BYTES, unzip).await
 }
 
 /// Returns the body's bytes as they were sent, and the memory that they hold of the budget for arriving requests.
@@ -123,7 +123,7 @@ async fn receive(server: &HttpServer, mut body: Body, max_bytes: usize) -> Resul
             let is_first_grant = announced.is_none() && size_bytes <= first_grant_bytes;
             let capacity_bytes = if is_first_grant { first_grant_bytes } else { announced.unwrap_or(max_bytes) };
             let permit = async { if is_first_grant { server.first_grant_permits.acquire().await.ok() } else { None } };
-            _first_grant_permit = room(receiver.grow(capacity_bytes, permit)).await?;
+            _first_grant_permit = wait_for_capacity(receiver.grow(capacity_bytes, permit)).await?;
             bytes.reserve_exact(announced.unwrap_or(0).saturating_sub(bytes.len()));
         }
         bytes.extend_from_slice(&data);

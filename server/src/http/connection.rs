@@ -22,7 +22,7 @@ use tokio_util::io::InspectReader;
 use super::HttpServer;
 use super::problem::{Code, Problem};
 use crate::auth::{LOGIN_TIMEOUT, Socket, Tls, audit};
-use crate::source::Source;
+use crate::source::FetchSource;
 
 /// What a connection's requests share.
 pub(super) struct Connection {
@@ -34,7 +34,7 @@ pub(super) struct Connection {
     pub has_logged_in: AtomicBool,
     /// Where the connection's fetches read from. It outlives each request, so that a client that pages through a
     /// partition gets read-ahead.
-    pub source: Mutex<Source>,
+    pub source: Mutex<FetchSource>,
 }
 
 /// How long a connection may take to send all of its next request's headers. It is longer than load balancers keep an
@@ -75,7 +75,7 @@ pub(super) async fn serve(server: Arc<HttpServer>, socket: TcpStream, from: Sock
     };
     let exceeds_login_limit = async {
         sent_too_much.notified().await;
-        if let Ok(permit) = server.large_unauthenticated.try_acquire() {
+        if let Ok(permit) = server.large_unauthenticated_permits.try_acquire() {
             sleep(LOGIN_TIMEOUT + CLOSE_TIMEOUT).await;
             drop(permit);
             std::future::pending().await
@@ -89,7 +89,7 @@ pub(super) async fn serve(server: Arc<HttpServer>, socket: TcpStream, from: Sock
     };
     let serve_requests = async {
         let mut builder = http1::Builder::new();
-        builder.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT.min(server.frontend.limits.idle));
+        builder.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT.min(server.frontend.limits.idle_timeout));
         let io = TokioIo::new(InspectReader::new(&mut socket, count_received));
         let mut serving = std::pin::pin!(builder.serve_connection(io, service));
         let is_over = tokio::select! {
@@ -127,7 +127,7 @@ pub(super) async fn refuse(server: Arc<HttpServer>, socket: TcpStream, why: Stri
 /// Does the TLS handshake if the node has TLS. Returns `None` if the connection cannot be used.
 async fn open(server: &HttpServer, socket: TcpStream) -> Option<Socket> {
     let Some(tls) = &server.frontend.tls else { return Some(Socket::Left(socket)) };
-    if !Tls::is_spoken(&socket).await.ok()? {
+    if !Tls::begins_handshake(&socket).await.ok()? {
         let problem = Code::Malformed.because("this port speaks TLS; use https://");
         return timeout(LINGER_TIMEOUT, answer_and_close(Socket::Left(socket), problem)).await.ok()?;
     }

@@ -91,7 +91,7 @@ impl Sample {
         Self {
             time_ms: frontend.node.manifest.host().now_ms(),
             produced,
-            fetched_bytes: frontend.meters.fetched_bytes(),
+            fetched_bytes: frontend.metrics.fetched_bytes(),
             cache: frontend.node.reader.cache_counts(),
         }
     }

@@ -62,6 +62,6 @@ async fn count_response(State(server): State<Arc<HttpServer>>, request: Request,
     let response = next.run(request).await;
     let status = response.status();
     let labels = [route.as_ref().map_or("other", MatchedPath::as_str), status.as_str()];
-    server.frontend.meters.http_requests.with_label_values(&labels).inc();
+    server.frontend.metrics.http_requests.with_label_values(&labels).inc();
     response
 }

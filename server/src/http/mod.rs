@@ -24,5 +24,5 @@ mod storage_cost;
 
 pub use self::listener::serve;
 pub use self::server::HttpOptions;
-use self::server::{HttpServer, LIGHT_BYTES, room, within_sync_timeout};
+use self::server::{HttpServer, SMALL_WORK_BYTES, wait_for_capacity, within_sync_timeout};
 pub use self::startup::answer_while_waiting;

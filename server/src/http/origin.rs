@@ -115,7 +115,7 @@ mod tests {
             hosts: Vec::new(),
             advertised_host: None,
             auto_create: true,
-            leaving_bytes: 0,
+            response_bytes: 0,
             metrics_partitions: 0,
             flush_interval: Default::default(),
         };

@@ -11,7 +11,6 @@ use serde::Serialize;
 use siltlog_store::{Budget, Grant};
 
 use super::problem::{Code, Problem};
-use super::{HttpServer, LIGHT_BYTES};
 
 /// A memory budget for responses that their clients have not read yet.
 pub(super) struct ResponseBudget(Budget);
@@ -26,6 +25,8 @@ struct BudgetedBytes {
     _memory: Option<Grant>,
 }
 
+/// A response that is smaller than this takes nothing from the budget.
+const SMALL_RESPONSE_BYTES: usize = 64 << 10;
 /// How long a response waits for the budget. It is short, because a waiting response holds memory of another budget, or
 /// of none.
 const RESERVE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -44,7 +45,7 @@ impl ResponseBudget {
     /// Waits for room for a response of `size_bytes`, and fails as overloaded if none comes soon. A small response
     /// needs no room.
     pub async fn reserve(&self, size_bytes: usize) -> Result<ResponsePermit, Problem> {
-        if size_bytes < LIGHT_BYTES {
+        if size_bytes < SMALL_RESPONSE_BYTES {
             return Ok(ResponsePermit(None));
         }
         // A response takes at most a quarter of the budget however large it is, which leaves room for others.
@@ -64,14 +65,6 @@ impl ResponsePermit {
     /// Attaches the reserved memory to `bytes`, so that it is released when they are dropped.
     pub fn fill(self, bytes: Vec<u8>) -> Bytes {
         Bytes::from_owner(BudgetedBytes { bytes, _memory: self.0 })
-    }
-}
-
-impl HttpServer {
-    /// Answers with `report` as JSON. It may be of any size, so it is serialized on another thread.
-    pub(super) async fn report(&self, report: impl Serialize + Send + 'static) -> Result<Response, Problem> {
-        let bytes = self.work(LIGHT_BYTES, move || to_json(&report)).await;
-        Ok(json(vec![self.responses.admit(bytes).await?]))
     }
 }
 

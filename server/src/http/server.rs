@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::response::Response;
+use serde::Serialize;
 use siltlog_manifest::ManifestError;
 use siltlog_metadata::{NodeInfo, State};
 use siltlog_node::Node;
@@ -12,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 use super::group_reports::GroupReportCache;
 use super::history::CounterHistory;
 use super::problem::{Code, Problem};
-use super::response::ResponseBudget;
+use super::response::{ResponseBudget, json, to_json};
 use super::storage_cost::StorageCostCache;
 use crate::frontend::Frontend;
 
@@ -27,7 +29,7 @@ pub struct HttpOptions {
     /// Whether producing to a missing topic creates it.
     pub auto_create: bool,
     /// The memory for responses that their clients have not read yet.
-    pub leaving_bytes: usize,
+    pub response_bytes: usize,
     /// The most partitions that get series of their own in `/metrics`.
     pub metrics_partitions: usize,
     pub flush_interval: Duration,
@@ -46,11 +48,11 @@ pub(super) struct HttpServer {
     /// A body of unknown size holds one of these while it has only its first grant of memory.
     pub first_grant_permits: Semaphore,
     /// A connection holds one of these if it has sent many bytes without logging in.
-    pub large_unauthenticated: Semaphore,
+    pub large_unauthenticated_permits: Semaphore,
     /// An unzipped body holds one of these until a budget covers it.
     pub unzip_permits: Arc<Semaphore>,
     /// A search holds one of these. They bound the matches and pages that searches keep outside the reader's budgets.
-    pub searching: Semaphore,
+    pub search_permits: Semaphore,
     pub groups: GroupReportCache,
     pub history: CounterHistory,
     pub storage: StorageCostCache,
@@ -58,11 +60,11 @@ pub(super) struct HttpServer {
     pub stop: CancellationToken,
 }
 
-/// A body of unknown size first gets a small grant of memory, and keeps it while it waits for more. Only this many bodies
-/// may hold such a grant. Together they take half of the budget, so they cannot all be waiting for each other.
+/// A body of unknown size first gets a small grant of memory, and keeps it while it waits for more. Only this many
+/// bodies may hold such a grant. Together they take half of the budget, so they cannot all be waiting for each other.
 pub(super) const MAX_FIRST_GRANTS: usize = 32;
 /// Work on fewer bytes than this takes less time than handing it to another thread would.
-pub(super) const LIGHT_BYTES: usize = 64 << 10;
+pub(super) const SMALL_WORK_BYTES: usize = 64 << 10;
 /// How long a request waits for memory or a permit before its client is told to try again.
 const CAPACITY_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a request waits for the head to be read.
@@ -72,13 +74,13 @@ impl HttpServer {
     pub fn new(frontend: Frontend, options: HttpOptions, max_large_unauthenticated: usize) -> Arc<Self> {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         Arc::new(Self {
-            responses: ResponseBudget::new(options.leaving_bytes),
-            metrics_responses: ResponseBudget::new(options.leaving_bytes / 4),
+            responses: ResponseBudget::new(options.response_bytes),
+            metrics_responses: ResponseBudget::new(options.response_bytes / 4),
             cpu_permits: Arc::new(Semaphore::new(cores)),
             first_grant_permits: Semaphore::new(MAX_FIRST_GRANTS),
-            large_unauthenticated: Semaphore::new(max_large_unauthenticated),
+            large_unauthenticated_permits: Semaphore::new(max_large_unauthenticated),
             unzip_permits: Arc::new(Semaphore::new(2)),
-            searching: Semaphore::new(2),
+            search_permits: Semaphore::new(2),
             groups: GroupReportCache::default(),
             history: CounterHistory::new(&frontend),
             storage: StorageCostCache::default(),
@@ -108,17 +110,27 @@ impl HttpServer {
 
     /// Runs `work`, which reads about `size_bytes`. If that is much, it runs on another thread, so that it holds up no
     /// other request.
-    pub async fn work<T: Send + 'static>(&self, size_bytes: usize, work: impl FnOnce() -> T + Send + 'static) -> T {
-        if size_bytes < LIGHT_BYTES {
+    pub async fn offload_if_large<T: Send + 'static>(
+        &self,
+        size_bytes: usize,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> T {
+        if size_bytes < SMALL_WORK_BYTES {
             return work();
         }
         let permit = self.cpu_permits.clone().acquire_owned().await;
         self.node.manifest.host().offload(move || (work(), permit).0).await
     }
+
+    /// Answers with `report` as JSON. It may be of any size, so it is serialized on another thread.
+    pub async fn report(&self, report: impl Serialize + Send + 'static) -> Result<Response, Problem> {
+        let bytes = self.offload_if_large(SMALL_WORK_BYTES, move || to_json(&report)).await;
+        Ok(json(vec![self.responses.admit(bytes).await?]))
+    }
 }
 
 /// Waits for memory or a permit, and fails as overloaded if that takes too long.
-pub(super) async fn room<T>(acquire: impl Future<Output = T>) -> Result<T, Problem> {
+pub(super) async fn wait_for_capacity<T>(acquire: impl Future<Output = T>) -> Result<T, Problem> {
     let acquired = tokio::time::timeout(CAPACITY_TIMEOUT, acquire).await;
     acquired
         .map_err(|_| Code::Overloaded.because("this node has as much in hand as its memory allows, and did nothing"))

@@ -12,7 +12,7 @@ use super::api::{
     transactions, users,
 };
 use super::forward::CoordinatorHandler;
-use super::rights::{AnyClient, AtHead, Confirmed, OnCluster, PerResource};
+use super::rights::{AclAdmin, AnyClient, AtHead, Confirmed, OnCluster, PerResource};
 use super::route::Order::{Exclusive, InTurn};
 use super::route::{Api, Route};
 
@@ -106,9 +106,9 @@ static APIS: &[Api] = &[
     local!(DescribeTopicPartitionsRequest,     0..=0,  InTurn,    AtHead::Now,          metadata::describe_topic_partitions),
     local!(AlterPartitionReassignmentsRequest, 0..=1,  Exclusive, AtHead::Now,          replicas::alter_reassignments),
     local!(ListPartitionReassignmentsRequest,  0..=0,  InTurn,    OnCluster(Describe),  replicas::list_reassignments),
-    local!(DescribeAclsRequest,                1..=3,  InTurn,    AtHead::Now,          acls::describe_acls),
+    local!(DescribeAclsRequest,                1..=3,  InTurn,    AclAdmin(Describe),   acls::describe_acls),
     local!(CreateAclsRequest,                  1..=3,  Exclusive, OnCluster(Alter),     acls::create_acls),
-    local!(DeleteAclsRequest,                  1..=3,  Exclusive, AtHead::Now,          acls::delete_acls),
+    local!(DeleteAclsRequest,                  1..=3,  Exclusive, AclAdmin(Alter),      acls::delete_acls),
 ];
 
 /// These are served only with `--auth`. Otherwise anyone could set a password, and use it once logins are on.

@@ -45,8 +45,9 @@ pub(super) struct Broker {
 
 impl Brokers {
     /// Waits while another writer is joining or leaving, so that every writer knows of a partition's move before any
-    /// client does. Otherwise a client that asked twice could be sent there and back, or away from a stopping writer that
-    /// has yet to close a connection with unanswered requests. A node that is itself stopping does not wait for the others.
+    /// client does. Otherwise a client that asked twice could be sent there and back, or away from a stopping writer
+    /// that has yet to close a connection with unanswered requests. A node that is itself stopping does not wait for
+    /// the others.
     pub async fn wait_until_stable(server: &KafkaServer, asked_at: Instant) {
         let deadline = asked_at + STABLE_TIMEOUT;
         let may_wait =
@@ -147,8 +148,8 @@ pub fn broker_id(host: &str, port: u16) -> i32 {
     (hash % 10_000_000) as i32 * 100
 }
 
-/// Whether the software that ApiVersions names is built on librdkafka 2.10 or later. Those versions can use lanes, and drop a
-/// broker that has left Metadata.
+/// Whether the software that ApiVersions names is built on librdkafka 2.10 or later. Those versions can use lanes, and
+/// drop a broker that has left Metadata.
 pub(super) fn is_recent_librdkafka(name: &str, version: &str) -> bool {
     // A binding gives its own name, and either quotes librdkafka's version in its own or has the same version.
     let version = match version.rsplit_once("rdkafka-") {

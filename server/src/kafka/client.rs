@@ -36,9 +36,9 @@ pub(super) struct Client {
     /// The client's ApiVersions request named librdkafka 2.10 or later.
     pub is_recent_librdkafka: AtomicBool,
     /// The client's ApiVersions request named Java's client. Unlike other idempotent producers, that one sends to a
-    /// partition's new node while batches are unanswered at the old one. A handover keeps their order only if the old node
-    /// answers. The stricter check of sequences that covers a dead node cannot be for every client, because librdkafka takes
-    /// its refusal for a fatal error.
+    /// partition's new node while batches are unanswered at the old one. A handover keeps their order only if the old
+    /// node answers. The stricter check of sequences that covers a dead node cannot be for every client, because
+    /// librdkafka takes its refusal for a fatal error.
     pub is_java: AtomicBool,
     /// The connection has carried a request that librdkafka does not send to its transaction coordinator.
     pub has_other_traffic: AtomicBool,

@@ -104,8 +104,8 @@ impl RequestContext {
         self.client.node()
     }
 
-    /// The brokers that this client is shown. They do not depend on the request, because librdkafka drops a broker that any
-    /// response lacks, and fails what it has sent there.
+    /// The brokers that this client is shown. They do not depend on the request, because librdkafka drops a broker that
+    /// any response lacks, and fails what it has sent there.
     pub fn brokers(&self) -> Brokers {
         let client = &self.client;
         Brokers::new(&client.server, client.local.ip().to_canonical(), client.is_recent_librdkafka.load(Relaxed))

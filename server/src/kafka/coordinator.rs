@@ -14,8 +14,8 @@ pub(super) struct CoordinatorContext<'a> {
     principal: Principal,
     /// Every commit before this slot was in the chain before the request arrived.
     pub seen: Slot,
-    /// This is set if the request could not reach its coordinator. The handler then runs only to put this error into the
-    /// right response.
+    /// This is set if the request could not reach its coordinator. The handler then runs only to put this error into
+    /// the right response.
     routing_error: Option<GroupError>,
     closing: &'a CancellationToken,
 }

@@ -26,7 +26,7 @@ pub(super) struct Frame {
 
 /// The next frame, or `None` if the client has left or has been idle for too long.
 pub(super) async fn read(socket: &mut (impl AsyncRead + Unpin), frontend: &Frontend) -> anyhow::Result<Option<Frame>> {
-    let Ok(Ok(size)) = timeout(frontend.limits.idle, socket.read_i32()).await else { return Ok(None) };
+    let Ok(Ok(size)) = timeout(frontend.limits.idle_timeout, socket.read_i32()).await else { return Ok(None) };
     let size_bytes = check_size(size, frontend.limits.request_bytes, "--max-request-size")?;
     let (mut receiver, mut bytes) = (RequestReceiver::new(&frontend.receive_budget, Some(size_bytes)), Vec::new());
     read_up_to(socket, &mut bytes, size_bytes.min(receiver.capacity_bytes()), &receiver).await?;

@@ -16,7 +16,7 @@ use crate::auth::LOGIN_TIMEOUT;
 use crate::frontend::Frontend;
 
 /// Serves one connection that reads from `input`, and returns all the bytes that were sent to the client.
-pub async fn converse(frontend: Frontend, input: impl AsyncRead + Unpin) -> Vec<u8> {
+pub async fn serve_connection(frontend: Frontend, input: impl AsyncRead + Unpin) -> Vec<u8> {
     let server = listener::new_server(frontend, KafkaOptions { advertised_host: None, auto_create: true });
     let (address, mut output) = (SocketAddr::from((Ipv4Addr::LOCALHOST, 0)), Vec::new());
     let client = Client::new(server, address, address);
@@ -26,7 +26,7 @@ pub async fn converse(frontend: Frontend, input: impl AsyncRead + Unpin) -> Vec<
 
 /// A frame for each version of each API. Every string in it is `name`, every array has one element, every id is
 /// `number`, and so is every other number.
-pub fn frames(name: &str, number: u8, blob: &[u8]) -> Vec<Vec<u8>> {
+pub fn sample_requests(name: &str, number: u8, blob: &[u8]) -> Vec<Vec<u8>> {
     let versions = apis::all(true).flat_map(|api| api.info.versions.clone().map(move |version| (api, version)));
     let frame = |(api, version): (&Api, i16)| {
         let mut writer = FrameWriter { bytes: Vec::new(), version, is_flexible: false, name, number, blob };

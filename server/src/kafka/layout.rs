@@ -1,8 +1,8 @@
 //! Checks a request's sizes before kafka-protocol decodes it.
 //!
 //! The crate checks only that an array's count is no greater than the bytes that are left. A decoded element can take a
-//! hundred times its size on the wire, so one request could still take gigabytes. The crate also accepts strings that are
-//! too long to be sent back in an older version's response.
+//! hundred times its size on the wire, so one request could still take gigabytes. The crate also accepts strings that
+//! are too long to be sent back in an older version's response.
 
 use anyhow::{Context, Result, bail, ensure};
 use kafka_protocol::messages::ApiKey;

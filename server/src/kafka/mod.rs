@@ -1,7 +1,7 @@
 //! The Kafka API.
 //!
-//! `listener.rs` accepts a connection and `connection.rs` serves it. `pipeline.rs` reads its requests and starts each in
-//! its turn. `dispatch.rs` finds a request's row in `apis.rs`, which names its handler in `api/`.
+//! `listener.rs` accepts a connection and `connection.rs` serves it. `pipeline.rs` reads its requests and starts each
+//! in its turn. `dispatch.rs` finds a request's row in `apis.rs`, which names its handler in `api/`.
 
 mod api;
 mod api_info;

@@ -3,9 +3,9 @@
 //! Produce requests are queued with the writer at once, so that they share a commit. Every other request runs when its
 //! turn to be answered comes, so it sees the effects of those before it.
 //!
-//! Requests are usually started before more is read from the socket. But reading goes on while one waits for a handover,
-//! and while the connection is closing, because other writers must know which partitions the later requests carry. One
-//! more handover then covers all those that have been read meanwhile.
+//! Requests are usually started before more is read from the socket. But reading goes on while one waits for a
+//! handover, and while the connection is closing, because other writers must know which partitions the later requests
+//! carry. One more handover then covers all those that have been read meanwhile.
 
 use std::sync::Arc;
 
@@ -34,9 +34,9 @@ pub(super) type PendingReply = BoxFuture<'static, Result<Option<Reply>>>;
 /// The requests that have been read, in order. Once this is dropped, the rest are read and discarded.
 pub(super) type UnstartedRequests = mpsc::UnboundedReceiver<Result<Unstarted>>;
 
-/// OffsetCommit requests that have queued up one behind another, and will be answered together. Otherwise a consumer that
-/// does not wait for its offset commits could make only one for each commit of the chain. The list is emptied when their
-/// turn comes.
+/// OffsetCommit requests that have queued up one behind another, and will be answered together. Otherwise a consumer
+/// that does not wait for its offset commits could make only one for each commit of the chain. The list is emptied when
+/// their turn comes.
 type QueuedOffsetCommits = Arc<Mutex<Vec<(RequestContext, Grant)>>>;
 
 /// A request that has been read and not yet started.
@@ -52,8 +52,8 @@ enum ReadRequest {
     Other(Request),
 }
 
-/// The memory for one connection's unanswered requests, apart from their records. When it is used up, a client that does
-/// not read its responses is made to wait.
+/// The memory for one connection's unanswered requests, apart from their records. When it is used up, a client that
+/// does not read its responses is made to wait.
 const UNANSWERED_BYTES: usize = 16 << 20;
 /// What a request that waits for its turn takes in memory, beside its frame.
 const WAITING_BYTES: usize = 4 << 10;
@@ -81,8 +81,8 @@ async fn try_read(
     connection: &ProducerConnection,
 ) -> Result<()> {
     let (manifest, read_ahead) = (&client.node().manifest, Budget::new(READ_AHEAD_BYTES));
-    // This is not taken as each request is read, since the request may have lain in the socket all through a pause of this
-    // process.
+    // This is not taken as each request is read, since the request may have lain in the socket all through a pause of
+    // this process.
     let mut seen = manifest.snapshot().next_slot();
     let mut arrival = client.node().arrival_bound();
     while let Some(frame) = next_frame(&client.server.frontend, input, &mut arrival, connection).await? {
@@ -131,7 +131,7 @@ async fn next_frame(
                 }
             }
         };
-        let Ok(Ok(())) = tokio::time::timeout(frontend.limits.idle, first_bytes).await else { return Ok(None) };
+        let Ok(Ok(())) = tokio::time::timeout(frontend.limits.idle_timeout, first_bytes).await else { return Ok(None) };
         *arrival = frontend.node.arrival_bound();
     }
     frame::read(input, frontend).await
@@ -155,8 +155,8 @@ pub(super) async fn start(
     }
 }
 
-/// Resolves when a large request has stalled behind the client's unanswered ones, which a long poll can keep for minutes,
-/// while other clients wait for its memory.
+/// Resolves when a large request has stalled behind the client's unanswered ones, which a long poll can keep for
+/// minutes, while other clients wait for its memory.
 async fn holds_up_others(client: &Client, unanswered: &Budget) {
     loop {
         unanswered.contended().await;

@@ -1,7 +1,8 @@
 //! The ways in which a request's rights are checked. Each row of `apis.rs` names one, and the step before the handler
 //! resolves it into the handler's last argument.
 //!
-//! A denial always comes from the head, because the right may just have been granted and clients take a denial as final.
+//! A denial always comes from the head, because the right may just have been granted and clients take a denial as
+//! final.
 
 use std::sync::Arc;
 
@@ -29,12 +30,15 @@ pub(super) struct Confirmed;
 
 /// The request reads the state, and must see everything that was committed before it. The handler gets a [`Head`].
 pub(super) enum AtHead {
-    /// Any read that began after the request arrived will do. Requests that queue on one connection so share a read, which
-    /// matters because librdkafka sends one for each partition.
+    /// Any read that began after the request arrived will do. Requests that queue on one connection so share a read,
+    /// which matters because librdkafka sends one for each partition.
     SinceArrival,
     /// The head is read when the request's turn comes.
     Now,
 }
+
+/// The request reads the ACLs, and needs this right on the cluster. The handler gets the head, or why it is refused.
+pub(super) struct AclAdmin(pub AclOperation);
 
 /// Checks rights against the state that this node knows, and reads the head only if that would deny something.
 #[derive(Clone, Copy)]
@@ -81,14 +85,30 @@ impl AtHead {
     }
 }
 
+impl AclAdmin {
+    pub async fn resolve(self, context: &RequestContext) -> Result<Arc<State>, Failure> {
+        check_acls_enabled(context)?;
+        let head = AtHead::Now.resolve(context).await;
+        head.authorize_admin(self.0, Resource::Cluster)?;
+        Ok(head.state.map_err(AdminError::from)?)
+    }
+}
+
+/// Refuses the ACL APIs on a node without logins. No ACL binds anyone there, and whoever connects could write the ACLs
+/// that will bind them once logins are on.
+pub(super) fn check_acls_enabled(context: &RequestContext) -> Result<(), Failure> {
+    let disabled = || Failure::new(Code::SecurityDisabled, "this node has no ACLs, because it runs without --auth");
+    context.frontend().authenticator.needs_login().then_some(()).ok_or_else(disabled)
+}
+
 impl Head {
     /// The state, or the code with which this API says that the store cannot be read.
     pub fn state(&self, unavailable: Code) -> Result<&State, Code> {
         self.state.as_deref().map_err(|_| unavailable)
     }
 
-    /// The state, if the client has this right. If the head could not be read, that error comes before a denial, since the
-    /// denial would rest on rights that may be stale.
+    /// The state, if the client has this right. If the head could not be read, that error comes before a denial, since
+    /// the denial would rest on rights that may be stale.
     pub fn authorize(
         &self,
         unavailable: Code,
@@ -112,8 +132,8 @@ impl LazyAuthorizer<'_> {
         self.0.principal().authorizer(&self.0.node().manifest.snapshot())
     }
 
-    /// The known rights if they are enough, and otherwise those at the head. If the head cannot be read, the request gets
-    /// no response: see [`RequestContext::check_rights_confirmed`].
+    /// The known rights if they are enough, and otherwise those at the head. If the head cannot be read, the request
+    /// gets no response: see [`RequestContext::check_rights_confirmed`].
     pub async fn unless_enough(self, is_enough: impl FnOnce(&Authorizer) -> bool) -> Authorizer {
         self.0.node().authorizer(self.0.principal(), is_enough).await.unwrap_or_else(|error| {
             let _ = self.0.authorization_error.set(error);

@@ -18,7 +18,8 @@ pub(super) struct Api {
 
 /// Where a request is answered.
 pub(super) enum Route {
-    /// The request is queued with this node's writer as soon as it is read, so that a connection's requests share commits.
+    /// The request is queued with this node's writer as soon as it is read, so that a connection's requests share
+    /// commits.
     Writer,
     /// This node answers the request.
     Local(Order, fn(RequestContext) -> BoxFuture<'static, Result<Reply>>),

@@ -1,5 +1,5 @@
-//! Remembers the librdkafka producers that may be stuck in `send_offsets_to_transaction`. `api/transactions/wake.rs` says
-//! how they get stuck, and wakes them.
+//! Remembers the librdkafka producers that may be stuck in `send_offsets_to_transaction`. `api/transactions/wake.rs`
+//! says how they get stuck, and wakes them.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;

@@ -1,8 +1,9 @@
-//! Answers a consumer that has reached a trailing gap: offsets at the end of a partition whose records have been removed.
+//! Answers a consumer that has reached a trailing gap: offsets at the end of a partition whose records have been
+//! removed.
 //!
-//! As in Kafka, the consumer gets a batch with no records, which moves its position to the end. Any record there, even a
-//! control record, would reach the application in some clients. A client that cannot get past an empty batch asks for the
-//! same offset again, and is then made to wait for new records as if it were at the end.
+//! As in Kafka, the consumer gets a batch with no records, which moves its position to the end. Any record there, even
+//! a control record, would reach the application in some clients. A client that cannot get past an empty batch asks for
+//! the same offset again, and is then made to wait for new records as if it were at the end.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -18,17 +19,17 @@ pub(super) struct TrailingGaps(BTreeMap<(TopicRef, u32), Range<Offset>>);
 
 /// Whether the client that sent this request may be given an empty batch.
 ///
-/// After a response that has only an empty batch, kafka-go goes back to offset 1 and delivers the partition again. It does
-/// not name itself, so it is recognised by the form of its fetch. Sarama may use that form too. That does no harm, since
-/// sarama shows its application no position that would have to reach the end.
+/// After a response that has only an empty batch, kafka-go goes back to offset 1 and delivers the partition again. It
+/// does not name itself, so it is recognised by the form of its fetch. Sarama may use that form too. That does no harm,
+/// since sarama shows its application no position that would have to reach the end.
 pub(super) fn accepts_empty_batches(request: &FetchRequest, version: i16) -> bool {
     let has_one_partition = matches!(&request.topics[..], [topic] if topic.partitions.len() == 1);
     !(version == 10 && request.session_epoch == -1 && has_one_partition)
 }
 
 impl TrailingGaps {
-    /// If `fetch` asks again for the start of a gap, returns a fetch for what follows the gap. Use the result only to wait
-    /// for records. Reading with it could skip some, since the name may by now belong to another topic.
+    /// If `fetch` asks again for the start of a gap, returns a fetch for what follows the gap. Use the result only to
+    /// wait for records. Reading with it could skip some, since the name may by now belong to another topic.
     pub fn skip(&self, fetch: &Fetch) -> Option<Fetch> {
         let gap_end = |requested: &FetchPartition| {
             let gap = self.0.get(&(requested.topic.clone(), requested.partition))?;

@@ -1,10 +1,10 @@
-//! Prometheus metrics. `meters.rs` counts the listeners' traffic and the compactor's passes as they happen, and
+//! Prometheus metrics. `counters.rs` counts the listeners' traffic and the compactor's passes as they happen, and
 //! `scrape.rs` reads all other metrics from the node and its state at each scrape.
 
-mod meters;
+mod counters;
 mod registry;
 mod scrape;
 
-pub use self::meters::Meters;
-pub(crate) use self::meters::{RecordTotals, Traffic};
+pub use self::counters::Metrics;
+pub(crate) use self::counters::{RecordTotals, Traffic};
 pub(crate) use self::scrape::scrape;

@@ -51,7 +51,7 @@ pub(crate) fn scrape(
         "Groups whose series are missing or partial, because the user may not describe them or a topic of theirs.";
     scrape.gauge("groups_hidden", help, (groups.unwrap_or_default().len() - complete_count) as f64);
     scrape.add_groups(&visible);
-    let mut families = frontend.meters.registry.gather();
+    let mut families = frontend.metrics.registry.gather();
     families.extend(scrape.registry.gather());
     TextEncoder::new().encode_to_string(&families).expect(VALID_METRIC)
 }

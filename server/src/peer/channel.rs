@@ -23,7 +23,7 @@ use crate::stall;
 
 /// Makes calls to other nodes, and keeps a pool of idle connections to them. Clones share the pool.
 #[derive(Clone)]
-pub struct Channel(Arc<Shared>);
+pub struct PeerChannel(Arc<Shared>);
 
 struct Shared {
     /// This is `None` if the node has no peer channel, and then every call fails.
@@ -36,7 +36,7 @@ struct Shared {
 /// The answering end closes a connection that has carried no call for this long.
 pub(super) const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 
-impl Channel {
+impl PeerChannel {
     pub fn new(secret: Option<Secret>, host: Host) -> Self {
         Self(Arc::new(Shared { secret, host, idle: Mutex::default() }))
     }
@@ -106,7 +106,7 @@ impl Channel {
     }
 }
 
-impl Network for Channel {
+impl Network for PeerChannel {
     fn call(&self, to: &NodeInfo, api: PeerApi, message: Bytes) -> BoxFuture<'static, Result<Bytes, PeerError>> {
         let (channel, to) = (self.clone(), to.clone());
         async move { channel.call_pooled(&to, api, message).await }.boxed()

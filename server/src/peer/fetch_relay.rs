@@ -24,7 +24,7 @@ use siltlog_segment::Rope;
 use siltlog_store::Grant;
 use tokio::time::{Instant, timeout};
 
-use super::channel::Channel;
+use super::channel::PeerChannel;
 use crate::auth::Socket;
 use crate::frontend::Frontend;
 
@@ -70,8 +70,8 @@ impl FetchRelay {
         }
     }
 
-    /// Waits for records, and asks the readers for them. Returns `None` unless every partition has been answered without
-    /// an error.
+    /// Waits for records, and asks the readers for them. Returns `None` unless every partition has been answered
+    /// without an error.
     async fn relay(
         &mut self,
         frontend: &Frontend,
@@ -135,7 +135,7 @@ impl FetchRelay {
 /// Returns the connection for the next call, and a result for each partition. A result is `None` if the reader met an
 /// error in that partition.
 async fn call_reader(
-    channel: &Channel,
+    channel: &PeerChannel,
     connection: Option<Socket>,
     reader: &NodeInfo,
     request: &FetchRequest,

@@ -7,5 +7,5 @@ pub(crate) mod fetch_relay;
 mod listener;
 mod tls;
 
-pub use self::channel::Channel;
+pub use self::channel::PeerChannel;
 pub use self::listener::{GroupsHandler, serve};

@@ -4,7 +4,7 @@
 use siltlog_metadata::{Checkpoint, State};
 use siltlog_segment::Codec;
 use siltlog_server::Frontend;
-use siltlog_server::kafka::fuzz::{converse, frames};
+use siltlog_server::kafka::fuzz::{sample_requests, serve_connection};
 use tokio::io::AsyncWriteExt;
 
 use crate::batch;
@@ -42,7 +42,7 @@ pub fn run(input: &[u8]) -> bool {
 pub async fn send(frontend: &Frontend, bytes: &[u8]) -> usize {
     let (mut client, server) = tokio::io::duplex(bytes.len() + 1);
     client.write_all(bytes).await.expect("it has room");
-    let output = converse(frontend.clone(), server).await;
+    let output = serve_connection(frontend.clone(), server).await;
     let (mut rest, mut count) = (&output[..], 0);
     while let Some((size, after)) = rest.split_first_chunk() {
         (rest, count) = (&after[u32::from_be_bytes(*size) as usize..], count + 1);
@@ -64,7 +64,7 @@ fn plain_login(user: &str) -> Vec<u8> {
 }
 
 pub fn requests(number: u8) -> Vec<Vec<u8>> {
-    frames(NAME, number, &batch::sample(Codec::None))
+    sample_requests(NAME, number, &batch::sample(Codec::None))
 }
 
 pub fn seeds() -> Vec<Vec<u8>> {

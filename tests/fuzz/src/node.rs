@@ -12,8 +12,8 @@ use siltlog_metadata::access::{ANY, Acl, AclOperation, ResourceType};
 use siltlog_metadata::{CreateTopic, NodeId, NodeInfo, Request};
 use siltlog_node::{Node, NodeOptions};
 use siltlog_server::auth::Authenticator;
-use siltlog_server::metrics::Meters;
-use siltlog_server::peer::Channel;
+use siltlog_server::metrics::Metrics;
+use siltlog_server::peer::PeerChannel;
 use siltlog_server::{Frontend, Limits};
 use siltlog_store::{Access, Budget, Host, Store};
 
@@ -84,7 +84,7 @@ pub fn bucket() -> Arc<InMemory> {
 pub async fn start(bucket: Arc<InMemory>, needs_login: bool) -> Frontend {
     let options = ManifestOptions { defers_probe: true, ..ManifestOptions::new(Access::Write) };
     let manifest = Manifest::open(store(bucket, 2), options).await.expect("open the store");
-    let channel = Channel::new(None, manifest.host().clone());
+    let channel = PeerChannel::new(None, manifest.host().clone());
     let options = NodeOptions {
         me: me(),
         is_compactor: false,
@@ -102,14 +102,14 @@ pub async fn start(bucket: Arc<InMemory>, needs_login: bool) -> Frontend {
         node: Node::start(manifest, options).0,
         channel,
         receive_budget: Budget::new(MEMORY_BYTES),
-        meters: Arc::new(Meters::new(false)),
+        metrics: Arc::new(Metrics::new(false)),
         tls: None,
         limits: Limits {
             connections: 1,
             connections_per_host: 1,
             sockets: 1,
             request_bytes: 1 << 20,
-            idle: Duration::from_secs(1),
+            idle_timeout: Duration::from_secs(1),
         },
     }
 }

@@ -89,7 +89,8 @@ impl ConnectWorker {
         Http::new(&self.rest_address).get(path).ok()
     }
 
-    /// Polls until `attempt` returns a value, and fails as soon as the worker has exited or one of its tasks has failed.
+    /// Polls until `attempt` returns a value, and fails as soon as the worker has exited or one of its tasks has
+    /// failed.
     #[track_caller]
     pub fn wait_for<T>(&mut self, what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
         self.process.wait_for(what, |process| {

@@ -164,7 +164,7 @@ pub(super) async fn fetch(
         let fetch = Fetch { min_bytes: usize::from(size_bytes == 0 && may_wait()), ..range.next_fetch(FETCH_BYTES) };
         let give_up = async { drop(timeout_at(deadline, server.stop.cancelled()).await) };
         let Fetched { partitions, memory: _blocks, .. } =
-            source.fetch(&server.frontend, &server.frontend.meters.http, &fetch, give_up).await;
+            source.fetch(&server.frontend, &server.frontend.metrics.http, &fetch, give_up).await;
         let mut stable_offset = Offset::ZERO;
         if let Ok(fetched) = &partitions[0] {
             (stable_offset, bounds) = (fetched.stable_offset, (fetched.start_offset, fetched.end_offset));

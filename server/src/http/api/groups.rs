@@ -16,7 +16,7 @@ use utoipa::{IntoParams, ToSchema};
 use super::operation::{DryRunQuery, preview, preview_or_perform};
 use super::{NoQuery, PlaceForm, ServerState, choose_partitions, find_topic, integer_text};
 use crate::http::auth::AuthContext;
-use crate::http::body::{NoBody, Object};
+use crate::http::body::{JsonObject, NoBody};
 use crate::http::problem::{Code, Problem};
 use crate::http::response;
 
@@ -190,7 +190,7 @@ pub(super) async fn reset_group(
     auth: AuthContext,
     Path(path): Path<GroupPath>,
     _: Query<NoQuery>,
-    Object(form): Object<ResetForm>,
+    JsonObject(form): JsonObject<ResetForm>,
 ) -> Result<Response, Problem> {
     auth.check(Read, Resource::Group(&path.group)).await?;
     auth.check(Read, Resource::Topic(&form.topic)).await?;
@@ -228,7 +228,7 @@ pub(super) async fn hold_group(
     auth: AuthContext,
     Path(path): Path<GroupPath>,
     _: Query<NoQuery>,
-    Object(form): Object<HoldForm>,
+    JsonObject(form): JsonObject<HoldForm>,
 ) -> Result<Response, Problem> {
     auth.check(AlterConfigs, Resource::Group(&path.group)).await?;
     let hold_ms = parse::duration(&form.max).and_then(|max| Ok(hold_ms(max)?));

@@ -10,7 +10,7 @@ use siltlog_metadata::access::Resource;
 use super::ServerState;
 use crate::http::auth::AuthContext;
 use crate::http::problem::{Code, Problem};
-use crate::http::{HttpServer, LIGHT_BYTES};
+use crate::http::{HttpServer, SMALL_WORK_BYTES};
 use crate::metrics::scrape;
 
 /// This is longer than a hedged read takes, and short enough for a probe.
@@ -67,6 +67,7 @@ pub(super) async fn metrics(server: ServerState, auth: AuthContext) -> Result<Re
     let (groups, scraped) = (server.groups.reports(&server.node).await.ok(), server.0.clone());
     let page =
         move || scrape(&scraped.frontend, auth.authorizer(), groups.as_deref(), scraped.options.metrics_partitions);
-    let page = server.metrics_responses.admit(server.work(LIGHT_BYTES, page).await.into_bytes()).await?;
+    let page =
+        server.metrics_responses.admit(server.offload_if_large(SMALL_WORK_BYTES, page).await.into_bytes()).await?;
     Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], page).into_response())
 }

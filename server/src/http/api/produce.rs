@@ -26,7 +26,7 @@ use super::{ServerState, TopicPath, no_such_partition_message};
 use crate::http::auth::AuthContext;
 use crate::http::problem::{Code, Problem};
 use crate::http::response::ResponsePermit;
-use crate::http::{HttpServer, body, record_body, response, room};
+use crate::http::{HttpServer, body, record_body, response, wait_for_capacity};
 use crate::metrics::RecordTotals;
 
 #[derive(Deserialize, IntoParams)]
@@ -128,7 +128,7 @@ pub(super) async fn produce(
         drop(reservation);
         let hashed_bytes = key.as_ref().map_or(0, |_| text.len());
         let hash = move || (key.map(|key| RequestKey::new(key, text.as_bytes())), JsonRecords(text));
-        let (key, records) = server.work(hashed_bytes, hash).await;
+        let (key, records) = server.offload_if_large(hashed_bytes, hash).await;
         let (auto_create, deadline) = (server.options.auto_create, began_at + TIMEOUT);
         let request = AppendRequest { topic, topic_id, auto_create, records, key, arrived_ms, deadline };
         server.node.append_atomically(request, client).await
@@ -137,9 +137,10 @@ pub(super) async fn produce(
     let totals = stored.as_ref().ok().and_then(|stored| {
         Some(RecordTotals { records: stored.partitions.len() as u64, size_bytes: stored.stored_bytes? as u64 })
     });
-    server.frontend.meters.http.record_produce(began_at, totals.unwrap_or_default(), stored.is_ok());
+    server.frontend.metrics.http.record_produce(began_at, totals.unwrap_or_default(), stored.is_ok());
     let stored = stored?;
-    let mut response = response::json(vec![server.work(stored.partitions.len() * 4, move || to_json(stored)).await]);
+    let mut response =
+        response::json(vec![server.offload_if_large(stored.partitions.len() * 4, move || to_json(stored)).await]);
     if totals.is_none() {
         response.headers_mut().insert("idempotent-replayed", HeaderValue::from_static("true"));
     }
@@ -195,7 +196,7 @@ impl AppendClient<Problem> for HttpClient<'_> {
     type ResponsePermit = ResponsePermit;
 
     async fn offload<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
-        self.server.work(self.body_bytes, work).await
+        self.server.offload_if_large(self.body_bytes, work).await
     }
 
     async fn head(&self) -> Result<Arc<State>, Problem> {
@@ -206,7 +207,7 @@ impl AppendClient<Problem> for HttpClient<'_> {
     async fn take_memory(&mut self) -> Result<Grant, Problem> {
         match self.memory.take() {
             Some(memory) => Ok(memory),
-            None => room(self.server.node.writer.budget().take(2 * self.body_bytes + 1024)).await,
+            None => wait_for_capacity(self.server.node.writer.budget().take(2 * self.body_bytes + 1024)).await,
         }
     }
 

@@ -19,9 +19,9 @@ use super::fetch::{BodyChunk, RecordSchema, page};
 use super::removed::{self, RemovedPartition};
 use super::{NoQuery, PlaceForm, ServerState, TopicPath, choose_partitions, find_topic};
 use crate::http::auth::AuthContext;
-use crate::http::body::Object;
+use crate::http::body::JsonObject;
 use crate::http::problem::{Code, Problem};
-use crate::http::room;
+use crate::http::wait_for_capacity;
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -81,7 +81,7 @@ pub(super) async fn search(
     auth: AuthContext,
     Path(TopicPath { topic }): Path<TopicPath>,
     _: Query<NoQuery>,
-    Object(form): Object<SearchForm>,
+    JsonObject(form): JsonObject<SearchForm>,
 ) -> Result<Response, Problem> {
     auth.check(Read, Resource::Topic(&topic)).await?;
     let (order, limit) = (form.order.unwrap_or_default(), super::limit(form.limit, 50, 1000)?);
@@ -90,7 +90,7 @@ pub(super) async fn search(
     let (head, node) = (server.head().await?, &server.node);
     let topic = find_topic(&head, &topic)?;
     let partitions = choose_partitions(topic, form.partition)?;
-    let _permit = room(server.searching.acquire()).await?;
+    let _permit = wait_for_capacity(server.search_permits.acquire()).await?;
     let (from, removed_at_begin) = match form.cursor {
         Some(cursor) => Cursor::parse(&cursor)
             .filter(|cursor| cursor.is_for(topic, &partitions))

@@ -29,7 +29,7 @@ use crate::http::HttpServer;
 use crate::http::auth::AuthContext;
 use crate::http::problem::{Code, Problem};
 use crate::http::response::to_json;
-use crate::source::Source;
+use crate::source::FetchSource;
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -61,7 +61,7 @@ pub(super) struct TailQuery {
 struct Tail {
     server: Arc<HttpServer>,
     auth: AuthContext,
-    source: Source,
+    source: FetchSource,
     topic: TopicId,
     follower: TopicFollower,
     /// It holds no events between calls of [`Self::next`].
@@ -151,7 +151,7 @@ pub(super) async fn tail(
     let tail = Tail {
         server: server.0,
         auth,
-        source: Source::default(),
+        source: FetchSource::default(),
         topic: topic.id,
         follower,
         events: EventSink { topic: topic.name.clone(), filter, cursor, records_left, text: JsonBuffer::default() },
@@ -193,7 +193,7 @@ impl Tail {
             let deadline = (Instant::now() + FETCH_WAIT).min(self.last_read_at + self.wait);
             let give_up = async { drop(timeout_at(deadline, server.stop.cancelled()).await) };
             let Fetched { partitions, memory: _blocks, .. } =
-                self.source.fetch(&server.frontend, &server.frontend.meters.http, &fetch, give_up).await;
+                self.source.fetch(&server.frontend, &server.frontend.metrics.http, &fetch, give_up).await;
             // The topic may have been deleted and restored under another name, to which other ACLs apply.
             let name = server.node.manifest.snapshot().topic(self.topic).map(|topic| topic.name.clone());
             self.auth.check(Read, Resource::Topic(&name.unwrap_or(self.events.topic.clone()))).await?;

@@ -20,10 +20,10 @@ use utoipa::{IntoParams, ToSchema};
 use super::operation::{preview, preview_or_perform};
 use super::{NoQuery, ServerState, TopicPath, find_topic};
 use crate::http::auth::AuthContext;
-use crate::http::body::{NoBody, Object};
+use crate::http::body::{JsonObject, NoBody};
 use crate::http::problem::{Code, Problem};
 use crate::http::response::ResponsePermit;
-use crate::http::{HttpServer, LIGHT_BYTES, response};
+use crate::http::{HttpServer, SMALL_WORK_BYTES, response};
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -121,7 +121,7 @@ pub(super) async fn list_topics(
         let topics = head.topics().filter(|topic| authorizer.may(Describe, Resource::Topic(&topic.name)));
         Vec::from_iter(topics.map(|topic| TopicReport::visible_to(topic, &authorizer)))
     };
-    server.report(server.work(LIGHT_BYTES, list).await).await
+    server.report(server.offload_if_large(SMALL_WORK_BYTES, list).await).await
 }
 
 /// Create a topic
@@ -136,7 +136,7 @@ pub(super) async fn create_topic(
     server: ServerState,
     auth: AuthContext,
     _: Query<NoQuery>,
-    Object(form): Object<CreateForm>,
+    JsonObject(form): JsonObject<CreateForm>,
 ) -> Result<Response, Problem> {
     auth.check_create(&form.name).await?;
     server.check_writer()?;
@@ -186,7 +186,7 @@ pub(super) async fn alter_topic(
     auth: AuthContext,
     Path(path): Path<TopicPath>,
     _: Query<NoQuery>,
-    Object(form): Object<AlterForm>,
+    JsonObject(form): JsonObject<AlterForm>,
 ) -> Result<Response, Problem> {
     form.authorize(&auth, &path.topic).await?;
     server.check_writer()?;
@@ -214,7 +214,7 @@ pub(super) async fn preview_topic(
     auth: AuthContext,
     Path(path): Path<TopicPath>,
     _: Query<NoQuery>,
-    Object(form): Object<AlterForm>,
+    JsonObject(form): JsonObject<AlterForm>,
 ) -> Result<Response, Problem> {
     form.authorize(&auth, &path.topic).await?;
     let (id, change) = form.alteration(&server, &path.topic).await?;
@@ -263,7 +263,7 @@ pub(super) async fn restore_topic(
     auth: AuthContext,
     Path(path): Path<TopicPath>,
     _: Query<NoQuery>,
-    Object(form): Object<RestoreForm>,
+    JsonObject(form): JsonObject<RestoreForm>,
 ) -> Result<StatusCode, Problem> {
     let new_name = form.new_name.as_ref().unwrap_or(&path.topic);
     auth.check(Delete, Resource::Topic(&path.topic)).await?;

@@ -1,9 +1,10 @@
 //! Describing, creating and deleting ACLs.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use anyhow::Result;
-use kafka_protocol::ResponseError as Code;
+
 use kafka_protocol::messages::create_acls_request::AclCreation;
 use kafka_protocol::messages::create_acls_response::AclCreationResult;
 use kafka_protocol::messages::delete_acls_request::DeleteAclsFilter;
@@ -16,13 +17,13 @@ use kafka_protocol::messages::{
 use kafka_protocol::protocol::StrBytes;
 use siltlog_admin::check_acl;
 use siltlog_metadata::State;
-use siltlog_metadata::access::AclOperation::{Alter, Describe};
-use siltlog_metadata::access::{ANY, Acl, AclOperation, Denied, MAX_ACLS, Resource, ResourceType};
+
+use siltlog_metadata::access::{ANY, Acl, AclOperation, Denied, MAX_ACLS, ResourceType};
 
 use crate::kafka::codes::{self, Failure};
 use crate::kafka::context::RequestContext;
 use crate::kafka::convert::text;
-use crate::kafka::rights::Head;
+use crate::kafka::rights::check_acls_enabled;
 
 /// In a filter, this value matches any type of resource or of pattern, any operation and any permission.
 const FILTER_ANY: i8 = 1;
@@ -35,24 +36,6 @@ const PERMISSION_ALLOW: i8 = 3;
 const PRINCIPAL_TYPE: &str = "User:";
 /// The most filters in one request, since each is compared with every ACL.
 const MAX_FILTERS: usize = 1000;
-
-/// Refuses the ACL APIs on a node without logins. No ACL binds anyone there, and whoever connects could write the ACLs
-/// that will bind them once logins are on.
-fn check_enabled(context: &RequestContext) -> Result<(), Failure> {
-    let why = "this node has no ACLs, because it runs without --auth";
-    context
-        .frontend()
-        .authenticator
-        .needs_login()
-        .then_some(())
-        .ok_or_else(|| Failure::new(Code::SecurityDisabled, why))
-}
-
-/// Returns the head, if the node has logins and the client has this right on the cluster.
-fn authorize<'a>(context: &RequestContext, head: &'a Head, operation: AclOperation) -> Result<&'a State, Failure> {
-    check_enabled(context)?;
-    head.authorize_admin(operation, Resource::Cluster)
-}
 
 fn pattern_type(acl: &Acl) -> i8 {
     if acl.is_prefixed { PATTERN_PREFIXED } else { PATTERN_LITERAL }
@@ -93,9 +76,9 @@ fn matching_acls<'a>(state: &'a State, filter: &DeleteAclsFilter) -> Result<Vec<
 }
 
 pub(in crate::kafka) async fn describe_acls(
-    context: &RequestContext,
+    _: &RequestContext,
     request: DescribeAclsRequest,
-    head: Head,
+    head: Result<Arc<State>, Failure>,
 ) -> Result<DescribeAclsResponse> {
     let filter = DeleteAclsFilter::default()
         .with_resource_type_filter(request.resource_type_filter)
@@ -105,7 +88,7 @@ pub(in crate::kafka) async fn describe_acls(
         .with_host_filter(request.host_filter)
         .with_operation(request.operation)
         .with_permission_type(request.permission_type);
-    let head = authorize(context, &head, Describe);
+
     let found = head.as_ref().map_err(Failure::clone).and_then(|state| matching_acls(state, &filter));
     let (code, message) = codes::code_and_message(&found);
     let mut resources = BTreeMap::<_, Vec<_>>::new();
@@ -151,7 +134,7 @@ pub(in crate::kafka) async fn create_acls(
     request: CreateAclsRequest,
     allowed: Result<(), Denied>,
 ) -> Result<CreateAclsResponse> {
-    let allowed = check_enabled(context).and(allowed.map_err(Failure::from));
+    let allowed = check_acls_enabled(context).and(allowed.map_err(Failure::from));
     let parsed =
         Vec::from_iter(request.creations.iter().map(|creation| allowed.clone().and_then(|()| parse_acl(creation))));
     let added = match Vec::from_iter(parsed.iter().flatten().cloned()) {
@@ -168,9 +151,9 @@ pub(in crate::kafka) async fn create_acls(
 pub(in crate::kafka) async fn delete_acls(
     context: &RequestContext,
     request: DeleteAclsRequest,
-    head: Head,
+    head: Result<Arc<State>, Failure>,
 ) -> Result<DeleteAclsResponse> {
-    let (head, mut match_count) = (authorize(context, &head, Alter), 0);
+    let mut match_count = 0;
     let too_many =
         || Failure::invalid_request(format!("a request has at most {MAX_FILTERS} filters and {MAX_ACLS} matches"));
     let mut found = Vec::new();

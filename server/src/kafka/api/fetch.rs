@@ -68,7 +68,7 @@ pub(in crate::kafka) async fn fetch(
         node.reader.wait_for_records(&past_gaps, give_up(), node.me.is_reader).await;
     }
     let mut fetched =
-        history.source.fetch(context.frontend(), &context.frontend().meters.kafka, &fetch, give_up()).await;
+        history.source.fetch(context.frontend(), &context.frontend().metrics.kafka, &fetch, give_up()).await;
     history.trailing_gaps.fill(
         &fetch,
         &mut fetched.partitions,

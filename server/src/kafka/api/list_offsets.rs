@@ -46,8 +46,8 @@ pub(in crate::kafka) async fn list_offsets(
         let (head, is_repeated) = (&head, duplicates.contains(&(name, partition.partition_index)));
         look_ups.push(async move {
             let found = match head.authorize(codes::STORE_UNAVAILABLE, Describe, Resource::Topic(name)) {
+                _ if is_repeated && head.authorizer.may(Describe, Resource::Topic(name)) => Err(Code::InvalidRequest),
                 Err(code) => Err(code),
-                Ok(_) if is_repeated => Err(Code::InvalidRequest),
                 Ok(state) => look_up(context, state, name, partition, isolation).await,
             };
             let response = ListOffsetsPartitionResponse::default().with_partition_index(partition.partition_index);

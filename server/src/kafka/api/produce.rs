@@ -1,5 +1,5 @@
-//! Produce. A request's batches are queued with the writer as soon as the request is read, and its response is built when
-//! their commit is confirmed.
+//! Produce. A request's batches are queued with the writer as soon as the request is read, and its response is built
+//! when their commit is confirmed.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -56,7 +56,8 @@ pub(in crate::kafka) struct QueuedProduce {
     append: PendingAppend,
     /// The record count and the size of each batch that was queued.
     batch_totals: Vec<RecordTotals>,
-    /// This is `None` with `acks=0`. Such a client never sends again, so its batches wait for as long as the store takes.
+    /// This is `None` with `acks=0`. Such a client never sends again, so its batches wait for as long as the store
+    /// takes.
     deadline: Option<Instant>,
     dialect: ErrorDialect,
     unanswered: UnansweredRequest,
@@ -153,7 +154,7 @@ impl QueuedProduce {
         let stored =
             batch_totals.iter().zip(&outcomes).filter(|(_, outcome)| outcome.is_ok()).map(|(totals, _)| *totals);
         let is_success = outcomes.iter().all(Result::is_ok) && !topics.iter().any(PendingTopic::has_refusals);
-        context.frontend().meters.kafka.record_produce(context.read_at, stored.sum(), is_success);
+        context.frontend().metrics.kafka.record_produce(context.read_at, stored.sum(), is_success);
 
         let (node, mut outcomes) = (context.node(), outcomes.into_iter());
         let state = node.manifest.snapshot();
@@ -194,8 +195,8 @@ async fn authorize(
     Ok(topics.iter().map(denial).collect())
 }
 
-/// Takes the batches out of the request. Returns the skeleton of the response, which has the refusals that need no writer,
-/// and the batches that go on to the writer. Each of `topics` comes with its denial.
+/// Takes the batches out of the request. Returns the skeleton of the response, which has the refusals that need no
+/// writer, and the batches that go on to the writer. Each of `topics` comes with its denial.
 fn split(
     context: &RequestContext,
     request: &mut ProduceRequest,

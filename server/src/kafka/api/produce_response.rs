@@ -35,8 +35,8 @@ impl PendingTopic {
         self.partitions.iter().any(|(_, refusal)| refusal.is_some())
     }
 
-    /// Takes one of `outcomes` for each batch that reached the writer. As in Kafka, a missing topic or partition is reported
-    /// ahead of whatever else is wrong with a batch.
+    /// Takes one of `outcomes` for each batch that reached the writer. As in Kafka, a missing topic or partition is
+    /// reported ahead of whatever else is wrong with a batch.
     pub fn into_response(
         self,
         state: &State,

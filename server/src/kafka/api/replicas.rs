@@ -1,8 +1,8 @@
 //! The replicas that clients are told of, and the requests that reassign them.
 //!
 //! The bucket holds the records, and any node serves any partition. But tools judge a topic by its replicas, and some
-//! destroy one whose count they cannot put right. So a partition lists as many as its topic's replication factor, all of them
-//! live and in sync, and a reassignment can change that number.
+//! destroy one whose count they cannot put right. So a partition lists as many as its topic's replication factor, all
+//! of them live and in sync, and a reassignment can change that number.
 
 use std::collections::BTreeSet;
 

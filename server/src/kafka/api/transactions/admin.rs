@@ -169,7 +169,10 @@ pub(in crate::kafka) async fn write_txn_markers(
     authorizer: Authorizer,
 ) -> Result<WriteTxnMarkersResponse> {
     let mut results = Vec::new();
-    let allowed = allow(&authorizer, Alter, Resource::Cluster).or(allow(&authorizer, ClusterAction, Resource::Cluster));
+    let allowed = match authorizer.may(ClusterAction, Resource::Cluster) {
+        true => Ok(()),
+        false => allow(&authorizer, Alter, Resource::Cluster),
+    };
     for marker in &request.markers {
         let head = match allowed {
             Ok(()) => context.node().manifest.sync().await.map_err(|_| Code::KafkaStorageError),

@@ -1,10 +1,10 @@
 //! Wakes a librdkafka producer that is stuck in `send_offsets_to_transaction`.
 //!
-//! From version 2.10 librdkafka drops a broker that has left Metadata, but keeps it as a group's cached coordinator. After
-//! AddOffsetsToTxn it then waits for that broker forever, and looks for another only when one of its connections goes up or
-//! down. So if no offsets follow AddOffsetsToTxn, we close the producer's connection to its transaction coordinator, and
-//! close the one that replaces it too, until they do. librdkafka sends no records on that connection, and we close none that
-//! has carried any.
+//! From version 2.10 librdkafka drops a broker that has left Metadata, but keeps it as a group's cached coordinator.
+//! After AddOffsetsToTxn it then waits for that broker forever, and looks for another only when one of its connections
+//! goes up or down. So if no offsets follow AddOffsetsToTxn, we close the producer's connection to its transaction
+//! coordinator, and close the one that replaces it too, until they do. librdkafka sends no records on that connection,
+//! and we close none that has carried any.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -47,14 +47,14 @@ pub(super) async fn expect_offsets(context: &RequestContext, id: &str) {
     });
 }
 
-/// Call this when a connection names such a version of librdkafka. It may belong to a producer that is still stuck after
-/// its last connection was closed.
+/// Call this when a connection names such a version of librdkafka. It may belong to a producer that is still stuck
+/// after its last connection was closed.
 pub(in crate::kafka::api) fn watch_new_connection(context: &RequestContext) {
     close_later_if(context, |stuck, state, origin| stuck.contains(state, &origin));
 }
 
-/// Call this when a producer looks for its transaction coordinator. Returns whether it may be stuck. It must then be sent to
-/// this node, since the node that was to wake it may be gone.
+/// Call this when a producer looks for its transaction coordinator. Returns whether it may be stuck. It must then be
+/// sent to this node, since the node that was to wake it may be gone.
 pub(in crate::kafka::api) fn adopt(context: &RequestContext, state: &State, id: &str) -> bool {
     let Some(progress) = TxnProgress::of(state, id).filter(|_| can_get_stuck(context)) else { return false };
     context.server().stuck_producers.add(state, origin(context), progress);

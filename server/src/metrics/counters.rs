@@ -15,7 +15,7 @@ use tokio::time::Instant;
 use super::registry::{counters, register};
 
 /// One node's running counts. The label `door` names the listener that a series belongs to.
-pub struct Meters {
+pub struct Metrics {
     pub(super) registry: Registry,
     pub(crate) kafka: Traffic,
     pub(crate) http: Traffic,
@@ -53,7 +53,7 @@ struct OutcomeCounters([IntCounter; 2]);
 const LATENCY_BUCKETS_SECONDS: [f64; 15] =
     [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.175, 0.25, 0.35, 0.5, 1.0, 2.5, 5.0, 10.0];
 
-impl Meters {
+impl Metrics {
     /// A node that runs no compactor exposes no series about passes, because they would look overdue.
     pub fn new(has_compactor: bool) -> Self {
         let registry = Registry::new();
