@@ -37,7 +37,8 @@ pub struct SafetyArgs {
     /// The most connections at each port from one address [default: three quarters of --max-connections]
     #[arg(long, env = "SILTLOG_MAX_CONNECTIONS_PER_HOST", value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     max_connections_per_host: Option<u32>,
-    /// The size of the largest Kafka request or HTTP body
+    /// The size of the largest Kafka request or HTTP body. It can only be lowered, and an HTTP body of records has at
+    /// most 64MiB
     #[arg(long, env = "SILTLOG_MAX_REQUEST_SIZE", default_value = "100MiB", value_name = "SIZE", value_parser = request_size)]
     max_request_size: usize,
     /// How long a connection may go without a request; an HTTP connection gets 2m at most

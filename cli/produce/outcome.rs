@@ -56,7 +56,7 @@ pub async fn collect_receipts(
 /// Whether the error means that another run of this input has stored some of the same records meanwhile, so that their
 /// sequences were refused.
 fn is_concurrent_run(error: &AppendError) -> bool {
-    matches!(error, AppendError::OldDuplicate | AppendError::OutOfOrderSequence)
+    matches!(error, AppendError::AlreadyStored | AppendError::OutOfOrderSequence)
 }
 
 impl ProduceOutcome {

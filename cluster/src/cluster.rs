@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use siltlog_manifest::{Manifest, NodeOptions, SubmitError};
+use siltlog_manifest::{AttachOptions, Manifest, SubmitError};
 use siltlog_metadata::NodeInfo;
 use tokio::sync::oneshot;
 use tokio::time::timeout;
@@ -51,7 +51,7 @@ impl Cluster {
         let ClusterOptions { me, network, flush_interval, forwarded_bytes } = options;
         let me = Arc::new(me);
         let peers = Arc::new(Peers::new(me.clone(), network, manifest.subscribe()));
-        let handle = manifest.attach_node(NodeOptions { me, flush_interval, forwarded_bytes, client: peers.clone() });
+        let handle = manifest.attach_node(AttachOptions { me, flush_interval, forwarded_bytes, client: peers.clone() });
         let context = NodeContext::new(handle.clone(), peers);
         let membership = Arc::new(Membership::new(context.clone()));
         let (joined, has_joined) = oneshot::channel();

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::join_all;
-use siltlog_manifest::{PendingOutcome, Reachability, Route};
+use siltlog_manifest::{CommitRoute, PendingOutcome, Reachability};
 use siltlog_metadata::{Leave, NodeInfo, Request, State};
 use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, sleep_until};
@@ -87,7 +87,7 @@ impl Membership {
         let (manifest, peers, me) = (self.context.manifest(), self.context.peers(), self.context.me());
         let state = manifest.snapshot();
         let route = manifest.route(&state);
-        if route == Route::Sequence {
+        if route == CommitRoute::Sequence {
             return peers.dead_writer(&state).map(|writer| Request::Leave(Leave { writer, successor: None }));
         }
         let is_missing = me.is_writer && !manifest.is_leaving() && !state.is_listed(me.id);
@@ -96,7 +96,7 @@ impl Membership {
         let contact = state.sequencer().map(|sequencer| peers.contact(sequencer.id));
         let sequencer_answers = contact
             .is_some_and(|contact| contact.answered_at.is_some() && contact.reachability == Reachability::Answering);
-        let joins = is_missing && (is_first_join || sequencer_answers) && !matches!(route, Route::Claim { .. });
+        let joins = is_missing && (is_first_join || sequencer_answers) && !matches!(route, CommitRoute::Claim { .. });
         joins.then(|| Request::Join(NodeInfo::clone(me)))
     }
 

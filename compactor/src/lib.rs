@@ -46,7 +46,7 @@ pub use error::CompactError;
 use parking_lot::Mutex;
 use siltlog_guards::CLOCK_TOLERANCE_MS;
 use siltlog_manifest::Manifest;
-use siltlog_metadata::{Decided, Refusal, Request, TopicId};
+use siltlog_metadata::{Refusal, Request, SubmissionOutcome, TopicId};
 use siltlog_reader::{Progress, ProgressCallback, Reader};
 use siltlog_store::Budget;
 pub use sizing::SizeTargets;
@@ -151,7 +151,7 @@ impl Compactor {
 
     /// Submits a request and waits for its outcome. A refusal is not an error here, and the caller finds it in the
     /// result.
-    async fn submit(&self, request: Request) -> Result<Decided, CompactError> {
+    async fn submit(&self, request: Request) -> Result<SubmissionOutcome, CompactError> {
         let decided = self.manifest.submit_within(COMMIT_TIMEOUT, request).await?;
         match decided.refusal() {
             // The next round starts from the head, which shows whether the request landed.

@@ -35,7 +35,7 @@ pub struct GroupOptions {
     /// How long offsets outlast their last commit and their group's last member. `None` keeps them forever.
     pub offsets_retention: Option<Duration>,
     /// How long a submission to the chain may take before its outcome is reported as unknown.
-    pub commit_timeout: Duration,
+    pub submission_timeout: Duration,
     /// The least time between the reads of the bucket that confirm offset commits which change nothing.
     pub confirm_interval: Duration,
     pub max_members: usize,
@@ -68,7 +68,7 @@ impl GroupOptions {
             initial_rebalance_delay: Duration::from_secs(3),
             session_timeout: Duration::from_secs(45),
             offsets_retention: None,
-            commit_timeout: Duration::from_secs(10),
+            submission_timeout: Duration::from_secs(10),
             max_members: crate::MAX_MEMBERS,
             confirm_interval: (flush_interval * 6).min(Duration::from_millis(600)),
         }
@@ -108,7 +108,7 @@ impl GroupCoordinator {
         if group.is_empty() {
             return Err(GroupError::InvalidGroupId);
         }
-        let (shared, arrival) = (&self.shared, self.shared.manifest.arrival());
+        let (shared, arrival) = (&self.shared, self.shared.manifest.poll_mark());
         if !shared.coordinates(&shared.manifest.snapshot(), group) {
             shared.require_coordinator(&*shared.manifest.sync_since(arrival).await?, group)?;
         }
@@ -182,7 +182,7 @@ impl CoordinatorShared {
                 let state = self.manifest.snapshot();
                 let before = std::mem::replace(&mut writers, state.writers().map(|writer| writer.id).collect());
                 if round == 0 || before != writers {
-                    self.sync_tasks(&state);
+                    self.start_and_stop_tasks(&state);
                 }
             }
             tokio::time::sleep(OWNERSHIP_CHECK_INTERVAL).await;
@@ -191,7 +191,7 @@ impl CoordinatorShared {
 
     /// Stops the tasks of groups that have moved away, and starts one for each of this node's groups that has members.
     /// That cannot wait for a request: the members may be dead, and then only a running task times them out.
-    fn sync_tasks(self: &Arc<Self>, state: &State) {
+    fn start_and_stop_tasks(self: &Arc<Self>, state: &State) {
         let mut tasks = self.tasks.lock();
         tasks.retain(|group, sender| !sender.is_closed() && self.coordinates(state, group));
         for group in state.groups().filter(|group| !group.membership.is_empty() && self.coordinates(state, &group.name))

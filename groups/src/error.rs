@@ -3,7 +3,7 @@
 use siltlog_manifest::{ManifestError, SubmitError};
 use siltlog_metadata::access::Denied;
 use siltlog_metadata::groups::{MAX_GROUPS, MAX_GROUPS_BYTES};
-use siltlog_metadata::{Decided, Refusal};
+use siltlog_metadata::{Refusal, SubmissionOutcome};
 
 use crate::machine::MAX_MEMBERSHIP_BYTES;
 
@@ -79,7 +79,7 @@ impl GroupError {
 }
 
 /// Turns a submission's outcome into a result, in which a refusal by `decide` is an error too.
-pub(crate) fn require_accepted(outcome: Result<Decided, SubmitError>) -> Result<(), GroupError> {
+pub(crate) fn require_accepted(outcome: Result<SubmissionOutcome, SubmitError>) -> Result<(), GroupError> {
     outcome?.refusal().map_or(Ok(()), |refusal| Err(refusal.into()))
 }
 

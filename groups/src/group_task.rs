@@ -1,6 +1,8 @@
-//! The task that drives one group's state machine. It feeds the machine requests and ticks, commits its changes one
-//! submission at a time, and holds each response back until the changes behind it are in the chain. Whatever happens
-//! during one commit shares the next.
+//! The task that drives one group's state machine. It feeds the machine requests and ticks, and submits its changes.
+//! One update is in flight at a time, and the changes that are made meanwhile share the next.
+//!
+//! Errors and classic heartbeats are answered without waiting for an update. Every other response waits until all the
+//! changes so far are in the chain.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -33,9 +35,9 @@ struct GroupTask<'a> {
     last_request_id: RequestId,
     /// The reply channel of each request that has had no response yet.
     replies: BTreeMap<RequestId, Reply>,
-    /// The commit of membership changes that is in flight.
-    commit_in_flight: Option<BoxFuture<'static, Result<(), GroupError>>>,
-    /// The responses that wait for the commit in flight.
+    /// The submission of membership changes that is in flight.
+    update_in_flight: Option<BoxFuture<'static, Result<(), GroupError>>>,
+    /// The responses that wait for the update in flight.
     awaiting_commit: Vec<(RequestId, MemberResult)>,
     /// The responses that wait for the commit after that.
     awaiting_next_commit: Vec<(RequestId, MemberResult)>,
@@ -74,7 +76,7 @@ pub(crate) async fn run(shared: Arc<CoordinatorShared>, group: Arc<str>, mut req
             machine: GroupStateMachine::new(membership, shared.options, Instant::now()),
             last_request_id: 0,
             replies: BTreeMap::new(),
-            commit_in_flight: None,
+            update_in_flight: None,
             awaiting_commit: Vec::new(),
             awaiting_next_commit: Vec::new(),
             stalled_at: None,
@@ -100,8 +102,8 @@ impl GroupTask<'_> {
         loop {
             let request = tokio::select! {
                 biased;
-                Some(committed) = OptionFuture::from(self.commit_in_flight.as_mut()) => {
-                    self.commit_in_flight = None;
+                Some(committed) = OptionFuture::from(self.update_in_flight.as_mut()) => {
+                    self.update_in_flight = None;
                     committed?;
                     std::mem::take(&mut self.awaiting_commit).into_iter().for_each(|response| self.send(response));
                     None
@@ -119,7 +121,7 @@ impl GroupTask<'_> {
             // read the bucket, for each.
             if is_tick
                 && self.machine.is_idle()
-                && self.commit_in_flight.is_none()
+                && self.update_in_flight.is_none()
                 && self.shared.try_remove_task(self.group, requests)
             {
                 return Ok(());
@@ -133,7 +135,7 @@ impl GroupTask<'_> {
         // Another stamp means that an operator, or an earlier coordinator whose commit was late, has changed the
         // membership.
         let stamp = state.group(self.group).map_or(0, |group| group.membership.metadata.stamp);
-        if self.commit_in_flight.is_none() && stamp != self.machine.stamp() {
+        if self.update_in_flight.is_none() && stamp != self.machine.stamp() {
             // If an empty group has merely been deleted, the next client must not be sent off to look for its
             // coordinator.
             if stamp != 0 || !self.machine.is_empty() {
@@ -145,7 +147,7 @@ impl GroupTask<'_> {
         if self.stalled_at.is_some_and(|stalled_at| context.now >= stalled_at) {
             self.machine.suspend_timers(context.now);
         }
-        self.stalled_at.take_if(|_| self.commit_in_flight.is_none());
+        self.stalled_at.take_if(|_| self.update_in_flight.is_none());
         match request {
             Some((MembershipRequest::Join(join), reply))
                 if join.member_id.is_empty()
@@ -181,11 +183,11 @@ impl GroupTask<'_> {
                 // These tell the member of no generation or assignment, so they need no commit.
                 Err(_) | Ok(MembershipResponse::Heartbeat) => self.send(response),
                 Ok(_) if self.machine.has_changes() => self.awaiting_next_commit.push(response),
-                Ok(_) if self.commit_in_flight.is_some() => self.awaiting_commit.push(response),
+                Ok(_) if self.update_in_flight.is_some() => self.awaiting_commit.push(response),
                 Ok(_) => self.send(response),
             }
         }
-        if self.commit_in_flight.is_none()
+        if self.update_in_flight.is_none()
             && (self.machine.has_metadata_changes() || !self.awaiting_next_commit.is_empty())
         {
             self.start_commit();
@@ -195,7 +197,7 @@ impl GroupTask<'_> {
     /// Submits the machine's changes. `decide` takes them only from the group's coordinator, and only on top of the
     /// version that they replace.
     fn start_commit(&mut self) {
-        let (manifest, timeout) = (self.shared.manifest.clone(), self.shared.options.commit_timeout);
+        let (manifest, timeout) = (self.shared.manifest.clone(), self.shared.options.submission_timeout);
         let replaces = self.machine.stamp();
         // A stamp is never 0, which stands for a group that does not exist.
         let change = self.machine.take_changes(manifest.host().random() as u64 | 1);
@@ -208,7 +210,7 @@ impl GroupTask<'_> {
                 result => result,
             }
         };
-        self.commit_in_flight = Some(commit.boxed());
+        self.update_in_flight = Some(commit.boxed());
         (self.awaiting_commit, self.stalled_at) =
             (std::mem::take(&mut self.awaiting_next_commit), Some(Instant::now() + TICK));
     }

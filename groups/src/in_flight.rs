@@ -17,51 +17,51 @@ const MAX_SUBMITTED_BYTES: u64 = 64 << 20;
 
 /// The offset commits in flight on this node, for all groups.
 #[derive(Clone, Default)]
-pub(crate) struct InFlightCommits(Arc<Mutex<InFlightState>>);
+pub(crate) struct InFlightOffsetCommits(Arc<Mutex<InFlightState>>);
 
-/// What [`InFlightCommits`] keeps under its lock.
+/// What [`InFlightOffsetCommits`] keeps under its lock.
 #[derive(Default)]
 struct InFlightState {
-    /// Batches are numbered in order of arrival, and this is the latest number.
+    /// Sets are numbered in order of arrival, and this is the latest number.
     last_number: u64,
     submitted_bytes: u64,
-    /// A group has an entry only while it has a [`CommitBatch`].
+    /// A group has an entry only while it has a [`OffsetCommitSet`].
     groups: BTreeMap<String, GroupInFlight>,
 }
 
 /// One group's offset commits in flight.
 #[derive(Default)]
 struct GroupInFlight {
-    /// How many [`CommitBatch`]es the group has.
-    batch_count: usize,
+    /// How many [`OffsetCommitSet`]s the group has.
+    set_count: usize,
     partitions: BTreeMap<TopicIdPartition, PartitionInFlight>,
 }
 
 /// What one group has submitted for one partition.
 #[derive(Default)]
 struct PartitionInFlight {
-    /// The offsets that have been submitted and have no outcome yet, by the number of their batch.
+    /// The offsets that have been submitted and have no outcome yet, by the number of their set.
     submitted: BTreeMap<u64, Vec<OffsetAndMetadata>>,
-    /// The greatest number of any batch that has been submitted for this partition.
+    /// The greatest number of any set that has been submitted for this partition.
     last_number: u64,
 }
 
 /// Offset commits that arrived together. They count as in flight until this is dropped.
-pub(crate) struct CommitBatch {
-    in_flight: InFlightCommits,
+pub(crate) struct OffsetCommitSet {
+    in_flight: InFlightOffsetCommits,
     group: String,
     number: u64,
     offsets: Vec<OffsetAndMetadata>,
     submitted_bytes: u64,
 }
 
-impl InFlightCommits {
-    /// Numbers a batch that has just arrived.
-    pub fn register(&self, group: &str, offsets: Vec<OffsetAndMetadata>) -> CommitBatch {
+impl InFlightOffsetCommits {
+    /// Numbers a set that has just arrived.
+    pub fn register(&self, group: &str, offsets: Vec<OffsetAndMetadata>) -> OffsetCommitSet {
         let mut state = self.0.lock();
         state.last_number += 1;
-        state.groups.entry(group.to_owned()).or_default().batch_count += 1;
-        CommitBatch {
+        state.groups.entry(group.to_owned()).or_default().set_count += 1;
+        OffsetCommitSet {
             in_flight: self.clone(),
             group: group.to_owned(),
             number: state.last_number,
@@ -71,8 +71,8 @@ impl InFlightCommits {
     }
 }
 
-impl CommitBatch {
-    /// Whether a commit in flight has a different offset or metadata for one of this batch's partitions.
+impl OffsetCommitSet {
+    /// Whether a commit in flight has a different offset or metadata for one of this set's partitions.
     pub fn has_conflict(&self) -> bool {
         let state = self.in_flight.0.lock();
         self.offsets.iter().any(|own| {
@@ -81,10 +81,10 @@ impl CommitBatch {
         })
     }
 
-    /// Calls `submit`, unless the batch would then land after one that arrived later, or the budget is used up.
+    /// Calls `submit`, unless the set would then land after one that arrived later, or the budget is used up.
     pub fn submit<T>(&mut self, submit: impl FnOnce() -> T) -> Result<T, GroupError> {
         let state = &mut *self.in_flight.0.lock();
-        let partitions = &mut state.groups.get_mut(&self.group).expect("this batch keeps it there").partitions;
+        let partitions = &mut state.groups.get_mut(&self.group).expect("this set keeps it there").partitions;
         let mut submitted = self.offsets.iter().filter_map(|own| partitions.get(&own.topic_partition));
         if submitted.any(|partition| partition.last_number > self.number) {
             return Err(GroupError::Superseded);
@@ -104,19 +104,19 @@ impl CommitBatch {
     }
 }
 
-impl Drop for CommitBatch {
+impl Drop for OffsetCommitSet {
     fn drop(&mut self) {
         let state = &mut *self.in_flight.0.lock();
         state.submitted_bytes -= self.submitted_bytes;
-        let group = state.groups.get_mut(&self.group).expect("this batch keeps it there");
-        group.batch_count -= 1;
+        let group = state.groups.get_mut(&self.group).expect("this set keeps it there");
+        group.set_count -= 1;
         for offset in &self.offsets {
             group
                 .partitions
                 .entry(offset.topic_partition)
                 .and_modify(|partition| _ = partition.submitted.remove(&self.number));
         }
-        if group.batch_count == 0 {
+        if group.set_count == 0 {
             state.groups.remove(&self.group);
         }
     }

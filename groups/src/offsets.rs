@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use siltlog_manifest::Arrival;
+use siltlog_manifest::PollMark;
 use siltlog_metadata::groups::{GroupOperation, MemberIdentity, OffsetAndMetadata, OffsetCommit};
 use siltlog_metadata::{Request, Slot};
 use tokio::sync::{Mutex, oneshot};
@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep_until};
 
 use crate::coordinator::CoordinatorShared;
 use crate::error::require_accepted;
-use crate::in_flight::{CommitBatch, InFlightCommits};
+use crate::in_flight::{InFlightOffsetCommits, OffsetCommitSet};
 use crate::{GroupCoordinator, GroupError, MembershipRequest};
 
 /// One OffsetCommit request.
@@ -27,7 +27,7 @@ pub struct CommitOffsets {
 /// What the coordinator keeps between offset commits.
 #[derive(Default)]
 pub(crate) struct OffsetCommitState {
-    in_flight: InFlightCommits,
+    in_flight: InFlightOffsetCommits,
     /// When the head was last confirmed for commits that change nothing.
     confirmed_at: Mutex<Option<Instant>>,
 }
@@ -42,7 +42,7 @@ impl GroupCoordinator {
     /// Every slot before `seen` was in the chain before these requests reached the cluster. `decide` uses that to
     /// refuse offsets that were sent before another coordinator's last commit.
     pub async fn commit_offsets(&self, group: &str, commits: &[CommitOffsets], seen: Slot) -> CommitResults {
-        let (shared, arrival) = (&self.shared, self.shared.manifest.arrival());
+        let (shared, arrival) = (&self.shared, self.shared.manifest.poll_mark());
         let requests: Vec<_> = commits.iter().map(|commit| shared.commit_request(group, commit, seen)).collect();
         let offsets = commits.iter().flat_map(|commit| commit.offsets.iter().cloned()).collect();
         let batch = shared.offset_commits.in_flight.register(group, offsets);
@@ -57,11 +57,11 @@ impl GroupCoordinator {
             }
             shared.submit(requests, batch)?.await.map_err(|_| GroupError::OutcomeUnknown("the node is stopping".into()))
         };
-        let results = shared.manifest.outcome_within(shared.options.commit_timeout, committing).await;
+        let results = shared.manifest.outcome_within(shared.options.submission_timeout, committing).await;
         let results = results.unwrap_or_else(|error| vec![Err(error); commits.len()]);
         // As in Kafka, a commit restarts its member's session.
         if let Some((last, Ok(()))) =
-            commits.iter().zip(&results).next_back().filter(|(last, _)| last.identity.generation >= 0)
+            commits.iter().zip(&results).next_back().filter(|(last, _)| last.identity.generation_or_member_epoch >= 0)
         {
             drop(shared.send(group, MembershipRequest::KeepAlive(last.identity.member_id.clone())));
         }
@@ -71,7 +71,7 @@ impl GroupCoordinator {
 
 impl CoordinatorShared {
     /// The requests' results according to the current state, or `None` if any of them has to be submitted.
-    fn results_without_write(&self, requests: &[Request], batch: &CommitBatch) -> Option<CommitResults> {
+    fn results_without_write(&self, requests: &[Request], batch: &OffsetCommitSet) -> Option<CommitResults> {
         // The commits in flight are checked before the snapshot is taken. A conflicting commit enters the state before
         // it stops being in flight, so in this order it cannot be missed.
         let (has_conflict, state) = (batch.has_conflict(), self.manifest.snapshot());
@@ -86,7 +86,7 @@ impl CoordinatorShared {
     fn submit(
         &self,
         requests: Vec<Request>,
-        mut batch: CommitBatch,
+        mut batch: OffsetCommitSet,
     ) -> Result<oneshot::Receiver<CommitResults>, GroupError> {
         let pending =
             batch.submit(|| join_all(requests.into_iter().map(|request| self.manifest.submit_deferred(request))))?;
@@ -116,7 +116,7 @@ impl CoordinatorShared {
 
     /// Confirms that this node's state was the head at some time after `arrival`. The reads are spaced out, because
     /// idle consumers commit the same offsets forever, and must not keep the node reading the bucket.
-    async fn confirm_head(&self, arrival: Arrival) -> Result<(), GroupError> {
+    async fn confirm_head(&self, arrival: PollMark) -> Result<(), GroupError> {
         let mut confirmed_at = self.offset_commits.confirmed_at.lock().await;
         if self.manifest.confirmed_since(arrival).is_none() {
             sleep_until(confirmed_at.map_or_else(Instant::now, |at| at + self.options.confirm_interval)).await;

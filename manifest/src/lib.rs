@@ -31,7 +31,7 @@ mod tests;
 
 pub use error::{ManifestError, SubmitError};
 pub use manifest::Manifest;
-pub use node::{ForwardOutcome, NodeOptions, Reachability, SequencerClient, SequencerContact};
+pub use node::{AttachOptions, ForwardOutcome, Reachability, SequencerClient, SequencerContact};
 pub use node_handle::NodeHandle;
 pub use options::ManifestOptions;
 pub use submissions::activity::CommitCounts;
@@ -39,5 +39,5 @@ pub use submissions::ordering::OrderingGroup;
 pub use submissions::pacing::producer_reaction_time;
 pub use submissions::pending::PendingOutcome;
 pub use submissions::queue::MAX_INLINE_BYTES;
-pub use submissions::route::Route;
-pub use tasks::follower::Arrival;
+pub use submissions::route::CommitRoute;
+pub use tasks::follower::PollMark;

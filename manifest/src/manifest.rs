@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use siltlog_metadata::{ClusterId, Decided, Epoch, Request, SegmentInfo, State};
+use siltlog_metadata::{ClusterId, Epoch, Request, SegmentInfo, State, SubmissionOutcome};
 use siltlog_store::{Access, Host, OpenError, ProbeDepth, Store, StoreError};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout, timeout_at};
@@ -12,7 +12,7 @@ use tokio_util::sync::DropGuard;
 
 use crate::chain::Chain;
 use crate::error::{ManifestError, SubmitError};
-use crate::node::NodeOptions;
+use crate::node::AttachOptions;
 use crate::node_handle::NodeHandle;
 use crate::options::ManifestOptions;
 use crate::pipeline::Pipeline;
@@ -21,8 +21,8 @@ use crate::submissions::draft::total_bytes;
 use crate::submissions::ordering::OrderingGroup;
 use crate::submissions::pending::PendingOutcome;
 use crate::submissions::queue::{MAX_INLINE_BYTES, Payload};
-use crate::submissions::route::Route;
-use crate::tasks::follower::{Arrival, Follower};
+use crate::submissions::route::CommitRoute;
+use crate::tasks::follower::{Follower, PollMark};
 use crate::tasks::{committer, forwarder, inbox};
 
 /// A process's handle on the log. Dropping the last clone stops its tasks.
@@ -99,7 +99,7 @@ impl Manifest {
     /// # Panics
     ///
     /// If it has been called before, on any clone.
-    pub fn attach_node(&self, options: NodeOptions) -> NodeHandle {
+    pub fn attach_node(&self, options: AttachOptions) -> NodeHandle {
         self.pipeline.attach_node(options);
         NodeHandle::new(self.pipeline.clone(), self.follower.clone())
     }
@@ -134,18 +134,18 @@ impl Manifest {
     }
 
     /// Marks the present moment, for a request that will have to wait behind others.
-    pub fn arrival(&self) -> Arrival {
+    pub fn poll_mark(&self) -> PollMark {
         self.follower.arrival()
     }
 
     /// Returns a state that holds everything committed before `arrival`. This lets the requests that queue on one
     /// connection share a read.
-    pub async fn sync_since(&self, arrival: Arrival) -> Result<Arc<State>, ManifestError> {
+    pub async fn sync_since(&self, arrival: PollMark) -> Result<Arc<State>, ManifestError> {
         self.follower.sync_since(arrival).await
     }
 
     /// Returns what [`Self::sync_since`] would, if that needs no read.
-    pub fn confirmed_since(&self, arrival: Arrival) -> Option<Arc<State>> {
+    pub fn confirmed_since(&self, arrival: PollMark) -> Option<Arc<State>> {
         self.follower.confirmed_since(arrival)
     }
 
@@ -174,7 +174,7 @@ impl Manifest {
         let state = self.snapshot();
         let is_inline = size_bytes <= self.inline_bytes_on(&self.pipeline.route(&state));
         self.pipeline.pacing().record_flush(state.next_slot());
-        self.pipeline.submit_with(Request::Append(segment), Payload { body, is_inline, groups })
+        self.pipeline.submit_with(Request::AppendSegment(segment), Payload { body, is_inline, ordering_groups: groups })
     }
 
     /// Fails a request without queueing it, because the store is full.
@@ -194,9 +194,9 @@ impl Manifest {
         self.inline_bytes_on(&self.pipeline.route(&self.snapshot()))
     }
 
-    fn inline_bytes_on(&self, route: &Route) -> usize {
+    fn inline_bytes_on(&self, route: &CommitRoute) -> usize {
         match route {
-            Route::Forward(_) => self.max_inline_bytes / FORWARDED_INLINE_DIVISOR,
+            CommitRoute::Forward(_) => self.max_inline_bytes / FORWARDED_INLINE_DIVISOR,
             _ => self.max_inline_bytes,
         }
     }
@@ -204,8 +204,8 @@ impl Manifest {
     /// Whether commits are shared with other writers, so that segments are best cut at the flush deadline.
     pub fn shares_commits(&self) -> bool {
         match self.pipeline.route(&self.snapshot()) {
-            Route::Forward(_) => true,
-            Route::Sequence => self.pipeline.pacing().is_shared(Instant::now()),
+            CommitRoute::Forward(_) => true,
+            CommitRoute::Sequence => self.pipeline.pacing().is_shared(Instant::now()),
             _ => false,
         }
     }
@@ -230,7 +230,7 @@ impl Manifest {
     }
 
     /// Submits a request and waits for its outcome, but no longer than `limit`.
-    pub async fn submit_within(&self, limit: Duration, request: Request) -> Result<Decided, SubmitError> {
+    pub async fn submit_within(&self, limit: Duration, request: Request) -> Result<SubmissionOutcome, SubmitError> {
         self.outcome_within(limit, self.submit(request)).await
     }
 

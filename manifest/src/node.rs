@@ -10,7 +10,7 @@ use siltlog_metadata::{NodeId, NodeInfo, State, SubmissionBatch};
 use tokio::time::Instant;
 
 /// Describes the node that a manifest belongs to.
-pub struct NodeOptions {
+pub struct AttachOptions {
     pub me: Arc<NodeInfo>,
     /// The time between this node's commits while it is the sequencer for other writers.
     pub flush_interval: Duration,

@@ -13,7 +13,7 @@ use crate::chain::StoredCommit;
 use crate::error::ManifestError;
 use crate::pipeline::Pipeline;
 use crate::submissions::pending::PendingOutcome;
-use crate::submissions::route::Route;
+use crate::submissions::route::CommitRoute;
 use crate::tasks::follower::Follower;
 use crate::tasks::inbox;
 
@@ -80,7 +80,7 @@ impl NodeHandle {
     }
 
     /// The route that this node's submissions take at present.
-    pub fn route(&self, state: &State) -> Route {
+    pub fn route(&self, state: &State) -> CommitRoute {
         self.pipeline.route(state)
     }
 

@@ -17,7 +17,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 use crate::background::BackgroundTasks;
 use crate::chain::{Chain, StoredCommit};
 use crate::error::ManifestError;
-use crate::node::{NodeOptions, Reachability, SequencerClient, SequencerContact};
+use crate::node::{AttachOptions, Reachability, SequencerClient, SequencerContact};
 use crate::recent_commits::RecentCommits;
 use crate::store_errors::StoreErrors;
 use crate::submissions::activity::CommitActivity;
@@ -29,9 +29,10 @@ use crate::submissions::ordering::OrderingGroup;
 use crate::submissions::pacing::Pacing;
 use crate::submissions::pending::{PendingOutcome, Reply};
 use crate::submissions::queue::{Payload, SubmissionId, SubmissionQueue, Upload};
-use crate::submissions::route::{Route, RouteInputs};
+use crate::submissions::route::{CommitRoute, RouteInputs};
 
-/// What the tasks of one manifest share. The follower, the feed and the committer move its state on.
+/// What the tasks of one manifest share. Its state is moved on by the committer, by the follower that polls the bucket,
+/// and by the commits that the sequencer sends (the feed).
 pub(crate) struct Pipeline {
     chain: Chain,
     state: watch::Sender<Arc<State>>,
@@ -45,7 +46,7 @@ pub(crate) struct Pipeline {
     inbox_objects: InboxObjects,
     store_errors: StoreErrors,
     /// It is set when the process joins the cluster, which a command never does.
-    node: OnceLock<Node>,
+    node: OnceLock<ClusterRole>,
     /// Wakes the committer, the forwarder, and whoever waits for the flush deadline.
     wake: watch::Sender<()>,
     /// Whether a new submission would go out at once.
@@ -55,8 +56,8 @@ pub(crate) struct Pipeline {
 }
 
 /// What the pipeline has in addition once its process has joined the cluster.
-struct Node {
-    options: NodeOptions,
+struct ClusterRole {
+    options: AttachOptions,
     joined_at: Instant,
     is_leaving: AtomicBool,
     recent_commits: Mutex<RecentCommits>,
@@ -168,10 +169,10 @@ impl Pipeline {
 
 /// The process as a node of the cluster.
 impl Pipeline {
-    pub fn attach_node(&self, options: NodeOptions) {
+    pub fn attach_node(&self, options: AttachOptions) {
         self.pacing.set_spacing(options.flush_interval);
         let (joined_at, is_leaving) = (Instant::now(), AtomicBool::new(false));
-        let node = Node { options, joined_at, is_leaving, recent_commits: Mutex::default() };
+        let node = ClusterRole { options, joined_at, is_leaving, recent_commits: Mutex::default() };
         assert!(self.node.set(node).is_ok(), "a process joins once");
     }
 
@@ -198,8 +199,8 @@ impl Pipeline {
         self.node.get().is_some_and(|node| node.is_leaving.load(SeqCst))
     }
 
-    pub fn route(&self, state: &State) -> Route {
-        let Some(node) = self.node.get() else { return Route::Race };
+    pub fn route(&self, state: &State) -> CommitRoute {
+        let Some(node) = self.node.get() else { return CommitRoute::Race };
         let ready_for = self.queue.lock().first_ready_for(Instant::now());
         let vacant = SequencerContact { reachability: Reachability::Gone, answered_at: None };
         let inputs = RouteInputs {
@@ -268,7 +269,7 @@ impl Pipeline {
     fn enqueue(self: &Arc<Self>, mut new: Option<(Request, Payload, Reply)>) {
         let mut queue = self.queue.lock();
         let now = Instant::now();
-        let segment = new.take_if(|(request, ..)| matches!(request, Request::Append(_)));
+        let segment = new.take_if(|(request, ..)| matches!(request, Request::AppendSegment(_)));
         let spacing = self.pacing.spacing();
         let deferred = self.deferred.lock().take(now, spacing, segment.is_some());
         let deferred = deferred.into_iter().map(|(request, reply)| (request, Payload::default(), reply));

@@ -7,8 +7,8 @@ use siltlog_guards::Guard;
 use crate::apply::CommitInfo;
 use crate::feature::FEATURES;
 use crate::{
-    Decided, Epoch, Fact, FormatLevel, MAX_PRODUCERS, Refusal, Request, SequencerClaim, SessionId, State, StoredFact,
-    Submission,
+    Epoch, Fact, FormatLevel, MAX_PRODUCERS, Refusal, Request, SequencerClaim, SessionId, State, StoredFact,
+    Submission, SubmissionOutcome,
 };
 use crate::{access, clamp, cluster, groups, level, log, sessions, topics, transactions};
 
@@ -29,7 +29,7 @@ pub struct CommitContext<'a> {
 
 /// The contents of the next commit.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Decision {
+pub struct CommitPlan {
     /// It is empty if there is nothing to commit.
     pub facts: Vec<StoredFact>,
     pub closes_volume: bool,
@@ -42,18 +42,18 @@ impl CommitContext<'_> {
 }
 
 /// Works out the next commit. Each submission sees the effects of those before it.
-pub fn decide(state: &State, submissions: &[Submission], context: CommitContext<'_>) -> Decision {
+pub fn decide(state: &State, submissions: &[Submission], context: CommitContext<'_>) -> CommitPlan {
     let mut facts = context.claim.map(|claim| claim.facts(state)).unwrap_or_default();
     decide_submissions(state, submissions, context, &mut facts);
     if facts.is_empty() {
-        return Decision { facts: Vec::new(), closes_volume: false };
+        return CommitPlan { facts: Vec::new(), closes_volume: false };
     }
     let volume_commits = context.volume_commits.max(state.commits_per_checkpoint());
     let closes_volume = sessions::begins_epoch(&facts) || state.next_slot.index + 1 >= volume_commits;
     for feature in FEATURES {
         feature.housekeep(state, context.removal_ms, closes_volume, &mut facts);
     }
-    Decision { facts: facts.into_iter().map(|fact| StoredFact { fact: Some(fact) }).collect(), closes_volume }
+    CommitPlan { facts: facts.into_iter().map(|fact| StoredFact { fact: Some(fact) }).collect(), closes_volume }
 }
 
 /// Adds to `facts` the effects and the outcome of each submission that is next in its session.
@@ -64,7 +64,7 @@ fn decide_submissions(state: &State, submissions: &[Submission], context: Commit
     let (mut partitions, mut next_numbers) = (log::PartitionDrafts::default(), BTreeMap::<SessionId, u64>::new());
     let (mut applied_count, mut follows_plain_append) = (0, true);
     for submission in submissions {
-        let is_append = matches!(*submission.request, Request::Append(_));
+        let is_append = matches!(*submission.request, Request::AppendSegment(_));
         if !(is_append && follows_plain_append) {
             drop(partitions);
             for fact in &facts[applied_count..] {
@@ -74,7 +74,7 @@ fn decide_submissions(state: &State, submissions: &[Submission], context: Commit
         }
         // The partition drafts do not hold idempotency keys, so an append that has any must be applied before the next.
         follows_plain_append =
-            matches!(&*submission.request, Request::Append(segment) if segment.idempotent_appends.is_empty());
+            matches!(&*submission.request, Request::AppendSegment(segment) if segment.keyed_appends.is_empty());
         let Submission { session, number, .. } = *submission;
         let next_number = next_numbers.entry(session.id).or_insert_with(|| draft.next_number(session.id));
         // Below the floor, the session's objects may have been collected. Out of order, the submission is a repeat or
@@ -83,11 +83,12 @@ fn decide_submissions(state: &State, submissions: &[Submission], context: Commit
             continue;
         }
         *next_number = number + 1;
-        let mut decided = Decided { session: session.id, epoch: session.epoch.0, number, ..Decided::default() };
+        let mut decided =
+            SubmissionOutcome { session: session.id, epoch: session.epoch.0, number, ..SubmissionOutcome::default() };
         // The requests that are named here need the commit's context, or report more than a refusal.
         let effects = match &*submission.request {
             request if request.required_level() > draft.format_level => Err(Refusal::NeedsUpgrade),
-            Request::Append(segment) => {
+            Request::AppendSegment(segment) => {
                 Ok(log::decide_append(&draft, &mut partitions, submission, segment, context, &mut decided.batches))
             }
             _ if submission.in_doubt => Err(Refusal::OutcomeUnknown),
@@ -115,7 +116,7 @@ impl State {
             return Err(Refusal::NeedsUpgrade);
         }
         match request {
-            Request::Append(_) | Request::Swap(_) | Request::ClampTimes(()) => Ok(Vec::new()),
+            Request::AppendSegment(_) | Request::Swap(_) | Request::ClampTimes(()) => Ok(Vec::new()),
 
             Request::CreateCluster(id) => Ok(cluster::decide_create(self, *id)),
             Request::Join(writer) => Ok(cluster::decide_join(self, writer)),

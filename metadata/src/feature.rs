@@ -3,7 +3,7 @@
 use crate::apply::CommitInfo;
 use crate::checkpoint::CheckpointSize;
 use crate::{Checkpoint, Contradiction, Fact, FormatLevel, Request, Salvage, State, TopicId};
-use crate::{access, cluster, groups, idempotency, level, log, producers, sessions, topics, transactions};
+use crate::{access, cluster, groups, idempotency_keys, level, log, producers, sessions, topics, transactions};
 
 /// Every feature. Hooks are called in this order.
 pub(crate) const FEATURES: &[&dyn Feature] = &[
@@ -11,7 +11,7 @@ pub(crate) const FEATURES: &[&dyn Feature] = &[
     &access::Hooks,
     &level::Hooks,
     &groups::Hooks,
-    &idempotency::Hooks,
+    &idempotency_keys::Hooks,
     &topics::Hooks,
     &log::Hooks,
     &producers::Hooks,

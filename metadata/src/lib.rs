@@ -13,7 +13,7 @@
 pub mod access;
 mod cluster;
 pub mod groups;
-mod idempotency;
+mod idempotency_keys;
 mod level;
 mod log;
 mod producers;
@@ -40,7 +40,7 @@ pub use apply::*;
 pub use checkpoint::*;
 pub use cluster::*;
 pub use decide::*;
-pub use idempotency::*;
+pub use idempotency_keys::*;
 pub use ids::*;
 pub use level::*;
 pub use log::*;

@@ -30,7 +30,8 @@ pub struct ProducerSequence {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum TxnVerification {
     /// The producer must have added the partition. Nothing in such a batch says which transaction it is for, so it is
-    /// refused unless the open one began before `seen`.
+    /// refused unless the open one began before `seen`, the next slot at a moment when the client was known to be
+    /// waiting.
     Added { seen: Slot },
     /// The batch itself adds the partition, as in KIP-890.
     Joins,
@@ -105,8 +106,8 @@ impl ProducerState {
         }
         let mut expected = 0;
         if epoch == last.producer_epoch {
-            let is_same = |seen: &&ProducerBatch| {
-                seen.first_sequence == sequence.first_sequence && seen.record_count == record_count
+            let is_same = |stored: &&ProducerBatch| {
+                stored.first_sequence == sequence.first_sequence && stored.record_count == record_count
             };
             if let Some(seen) = self.recent.iter().find(is_same) {
                 return Ok(SequenceCheck::Repeat(*seen));
@@ -114,7 +115,7 @@ impl ProducerState {
             expected = last.first_sequence.wrapping_add_unsigned(last.record_count) & i32::MAX;
             let behind = (expected.wrapping_sub(sequence.first_sequence) & i32::MAX) as u64;
             if (u64::from(record_count)..=self.record_count.min(MAX_SEQUENCES_BEHIND)).contains(&behind) {
-                return Err(Refusal::OldRepeat);
+                return Err(Refusal::AlreadyStored);
             }
         }
         if sequence.first_sequence == expected { Ok(SequenceCheck::New) } else { Err(Refusal::OutOfOrderSequence) }

@@ -10,7 +10,7 @@ use siltlog_guards::Guard;
 use crate::apply::{CommitInfo, require};
 use crate::feature::Feature;
 pub use crate::proto::sessions::*;
-use crate::{Checkpoint, Contradiction, Decided, Fact, Refusal, Request, Salvage, SessionId, State};
+use crate::{Checkpoint, Contradiction, Fact, Refusal, Request, Salvage, SessionId, State, SubmissionOutcome};
 
 /// One of the collector's epochs, which number from 0. The floor is an epoch too. It prints and serializes as the bare
 /// number.
@@ -89,7 +89,7 @@ impl State {
     }
 
     /// Whether the submission has been decided, or never can be.
-    pub fn has_passed(&self, session: Session, number: u64) -> bool {
+    pub fn is_number_spent(&self, session: Session, number: u64) -> bool {
         self.has_forgotten(session) || number < self.next_number(session.id)
     }
 }
@@ -123,7 +123,7 @@ impl Sessions {
         self.epoch.has_garbage = true;
     }
 
-    pub fn record_outcome(&mut self, decided: &Decided) -> Result<(), Contradiction> {
+    pub fn record_outcome(&mut self, decided: &SubmissionOutcome) -> Result<(), Contradiction> {
         if decided.batches.iter().any(|batch| batch.refused.is_some() || batch.repeat_of_timestamp_ms.is_some()) {
             self.note_garbage();
         }

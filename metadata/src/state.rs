@@ -5,7 +5,7 @@ use imbl::Vector;
 use crate::access::Access;
 use crate::cluster::Cluster;
 use crate::groups::Groups;
-use crate::idempotency::IdempotencyRecords;
+use crate::idempotency_keys::IdempotencyRecords;
 use crate::sessions::Sessions;
 use crate::topics::Topics;
 use crate::transactions::Transactions;

@@ -52,7 +52,7 @@ impl SubmissionBatch {
         let unpack = |(stored, index): (StoredSubmission, u64)| {
             let request = stored.request.ok_or(Contradiction::UNKNOWN_KIND)?;
             FEATURES.iter().try_for_each(|feature| feature.check_forwarded(&request))?;
-            let size_bytes = if let Request::Append(segment) = &request { segment.size_bytes() } else { 0 };
+            let size_bytes = if let Request::AppendSegment(segment) = &request { segment.size_bytes() } else { 0 };
             require([0, size_bytes].contains(&(stored.records.len() as u64)), "its records are not its segment's")?;
             let (number, request) = (self.first_number.saturating_add(index), Arc::new(request));
             let submission = Submission { session, number, request, inline_at: None, in_doubt: stored.in_doubt };
@@ -73,7 +73,7 @@ impl Refusal {
     }
 }
 
-impl Decided {
+impl SubmissionOutcome {
     pub fn refusal(&self) -> Option<Refusal> {
         self.refused.map(Refusal::from_code)
     }

@@ -19,9 +19,9 @@ use crate::node::Node;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum GroupRequestKind {
     /// JoinGroup and SyncGroup wait for the other members, which can take minutes.
-    Rebalance,
+    WaitsForMembers,
     /// Heartbeats and LeaveGroup are answered as soon as their effects are committed.
-    Membership,
+    Prompt,
     OffsetCommit,
     /// Deleting offsets or groups needs no coordinator, so any writer does it.
     Deletion,
@@ -70,7 +70,7 @@ impl Node {
         let has_moved =
             |state: &Arc<State>| state.coordinator(group).is_none_or(|current| current.id != coordinator.id);
         let moved = async { drop(states.wait_for(has_moved).await) };
-        let waits_for_members = kind == GroupRequestKind::Rebalance;
+        let waits_for_members = kind == GroupRequestKind::WaitsForMembers;
         let answer = tokio::select! {
             biased;
             answer = self.forward(coordinator, PeerApi::Groups, request.encode_to_vec().into()) => answer.ok()?,

@@ -3,7 +3,7 @@
 //! A [`Node`] joins the manifest, the cluster, the writer, the reader and the group coordinator. The rules that need
 //! several of them, or that depend on a client's connection, live here:
 //!
-//! - `append/` stores a request's records atomically, and once for each idempotency key.
+//! - `atomic_append/` stores a request's records atomically, and once for each idempotency key.
 //! - `transactions.rs` keeps a delayed request out of its producer's next transaction.
 //! - `handover/` keeps a producer's records in order when a partition moves to another writer.
 //! - `groups.rs` decides which node runs a request about a group.
@@ -13,7 +13,7 @@
 //! Invariant: nothing here knows a socket or a client's wire protocol, so the simulation runs the same nodes as
 //! `siltlog serve` does.
 
-mod append;
+mod atomic_append;
 mod groups;
 mod handover;
 mod lifecycle;
@@ -25,7 +25,7 @@ mod shutdown;
 mod status;
 mod transactions;
 
-pub use append::{AppendClient, AppendRequest, AppendRequestError, RecordSource, RequestKey, StoredRecords};
+pub use atomic_append::{AppendClient, AppendRequest, AppendRequestError, RecordSource, RequestKey, StoredRecords};
 pub use groups::{GroupRequestKind, GroupRoute, check_offset_deletion, check_offset_fetch};
 pub use handover::{ProducerConnection, UnansweredRequest};
 pub use lifecycle::NodeOptions;

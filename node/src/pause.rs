@@ -16,7 +16,7 @@ use tokio::time::Instant;
 pub struct ArrivalBound {
     pub at: Instant,
     /// Every commit before this slot was in the chain by then.
-    pub seen: Slot,
+    pub next_slot: Slot,
 }
 
 /// Keeps a recent moment at which this process was running. A request that wakes an idle connection arrived after it.
@@ -26,7 +26,7 @@ const SAMPLE_INTERVAL: Duration = Duration::from_millis(200);
 
 impl ArrivalBound {
     fn now(manifest: &Manifest) -> Self {
-        Self { at: Instant::now(), seen: manifest.snapshot().next_slot() }
+        Self { at: Instant::now(), next_slot: manifest.snapshot().next_slot() }
     }
 }
 

@@ -4,7 +4,7 @@
 //!    port. While the node is in Metadata, a client that lost its connection would use up its retries here, and sarama
 //!    has only three.
 //! 2. The port closes, and then all connections close together. Clients queue their unanswered requests again.
-//! 3. Only then may the node leave Metadata. librdkafka hangs up on a node that is not listed and resends what that
+//! 3. Only then may a writer leave Metadata. librdkafka hangs up on a node that is not listed and resends what that
 //!    node has not answered, and any client would send newer records to a partition's new node ahead of the unanswered
 //!    ones.
 

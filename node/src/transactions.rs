@@ -13,7 +13,7 @@ use prost::Message;
 use siltlog_cluster::protocol::PeerApi;
 use siltlog_manifest::SubmitError;
 use siltlog_metadata::transactions::{ProducerIdAndEpoch, TransactionRequest, TxnAction};
-use siltlog_metadata::{Decided, Slot, State, TopicIdPartition, TxnVerification};
+use siltlog_metadata::{Slot, State, SubmissionOutcome, TopicIdPartition, TxnVerification};
 use siltlog_writer::{TransactionError, TxnContext, TxnOperation};
 
 use crate::node::Node;
@@ -81,7 +81,7 @@ impl ArrivalBound {
     /// `adds_partitions` (KIP-890) a batch adds its own partition to the transaction, and its epoch says which that is.
     pub fn transaction_context(self, transactional_id: &str, adds_partitions: bool) -> TxnContext<'_> {
         let verification =
-            if adds_partitions { TxnVerification::Joins } else { TxnVerification::Added { seen: self.seen } };
+            if adds_partitions { TxnVerification::Joins } else { TxnVerification::Added { seen: self.next_slot } };
         TxnContext { id: transactional_id, verification, assume_current_until: self.at + MIN_CLIENT_WAIT }
     }
 }
@@ -108,14 +108,14 @@ pub fn abort_operation<'a>(
 
 impl Node {
     /// A reader cannot write to the bucket, so it has a writer submit the request.
-    async fn submit_transaction(&self, request: TransactionRequest) -> Result<Decided, SubmitError> {
+    async fn submit_transaction(&self, request: TransactionRequest) -> Result<SubmissionOutcome, SubmitError> {
         if self.me.is_writer {
             return self.manifest.submit(request.into()).await;
         }
         let writer = self.manifest.snapshot().coordinator(&request.id).cloned();
         let writer = writer.ok_or_else(|| SubmitError::NotStored("no writer is up".into()))?;
         let answer = self.forward(&writer, PeerApi::Transactions, request.encode_to_vec().into()).await;
-        let decided = answer.ok().and_then(|answer| Decided::decode(answer).ok());
+        let decided = answer.ok().and_then(|answer| SubmissionOutcome::decode(answer).ok());
         decided.ok_or_else(|| SubmitError::OutcomeUnknown("the writer did not answer".into()))
     }
 

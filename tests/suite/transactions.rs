@@ -262,16 +262,16 @@ fn a_groups_offsets_are_unstable_until_their_transaction_ends() {
             assert_eq!(elsewhere.stable_group_offset("g", "u"), (0, after));
         }
 
-        let seat = wire.create_group("g");
+        let member = wire.create_group("g");
         wire.call(&producer.add_offsets_request("g"), 3);
         let mut commit_offset = |generation| {
             let request = producer
                 .offset_commit_request("g", "u", 9)
-                .with_member_id(seat.0.clone())
+                .with_member_id(member.0.clone())
                 .with_generation_id_or_member_epoch(generation);
             wire.call(&request, producer.version()).topics[0].partitions[0].error_code
         };
-        assert_eq!([commit_offset(seat.1 - 1), commit_offset(seat.1)], [Code::IllegalGeneration.code(), 0]);
+        assert_eq!([commit_offset(member.1 - 1), commit_offset(member.1)], [Code::IllegalGeneration.code(), 0]);
     }
 }
 

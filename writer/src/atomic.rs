@@ -12,7 +12,7 @@ use siltlog_segment::{CheckedBatch, MAX_DECOMPRESSED_BYTES};
 use siltlog_store::Grant;
 
 use crate::flush::AdmittedBatch;
-use crate::queued::QueuedAppend;
+use crate::waiter::AppendWaiter;
 use crate::{AppendError, Writer};
 
 /// Batches that have been checked, for [`Writer::append_atomic`].
@@ -51,8 +51,9 @@ impl AtomicAppend {
 }
 
 impl Writer {
-    /// Stores all of the batches or none, and returns the first offset in each partition. [`AppendError::OldDuplicate`]
-    /// means that the key has been used before, and its idempotency record is in the state.
+    /// Stores all of the batches or none, and returns the first offset in each partition.
+    /// [`AppendError::AlreadyStored`] means that the key has been used before, and its idempotency record is in the
+    /// state.
     pub async fn append_atomic(
         &self,
         append: AtomicAppend,
@@ -73,7 +74,7 @@ impl Writer {
         // With an endless `max_wait`, the append is withdrawn only at `give_up`, or if its caller goes away during a
         // stall.
         let queued =
-            QueuedAppend::enqueue(self, Arc::default(), append.batches, idempotency_key, memory, Some(Duration::MAX));
+            AppendWaiter::enqueue(self, Arc::default(), append.batches, idempotency_key, memory, Some(Duration::MAX));
         let outcomes = queued.outcomes(give_up).await?;
         match outcomes.iter().find_map(BatchOutcome::refusal) {
             None => {

@@ -6,7 +6,7 @@ use siltlog_segment::BatchError;
 
 use crate::TransactionError;
 
-/// Why a batch was not acknowledged. Nothing was stored, except with [`Self::OldDuplicate`] and
+/// Why a batch was not acknowledged. Nothing was stored, except with [`Self::AlreadyStored`] and
 /// [`Self::OutcomeUnknown`].
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum AppendError {
@@ -46,9 +46,10 @@ pub enum AppendError {
     /// broken.
     #[error("nothing was stored: {0}")]
     NotStored(String),
-    /// The batch repeats one that is stored, but its offset is no longer known.
+    /// The batch repeats one that is stored, but that was so many batches ago that its offset is no longer known. An
+    /// atomic append gets this if its idempotency key has been used, and its caller then replays the earlier outcome.
     #[error("the batch is already stored, before its producer's last five")]
-    OldDuplicate,
+    AlreadyStored,
     /// The batch may be stored, now or later. A resend is safe only with the same producer sequence.
     #[error("the outcome is unknown: {0}")]
     OutcomeUnknown(String),
@@ -75,7 +76,7 @@ impl AppendError {
             Refusal::IdempotencyRecordsFull => Self::IdempotencyRecordsFull,
             Refusal::ProducersFull => Self::ProducersFull,
             Refusal::Changed => Self::NotStored("the batch may have been sent for an earlier transaction".into()),
-            Refusal::OldRepeat => Self::OldDuplicate,
+            Refusal::AlreadyStored => Self::AlreadyStored,
             Refusal::StaleProducerEpoch => Self::StaleProducerEpoch,
             _ => Self::OutcomeUnknown("this node fell so far behind that the commits which would tell are gone".into()),
         }

@@ -1,8 +1,8 @@
-//! Turns the appends that the batcher has cut into a segment, submits it, and hands each append its outcomes.
+//! Turns the appends that the cutter has cut into a segment, submits it, and hands each append its outcomes.
 
 use siltlog_manifest::{Manifest, OrderingGroup, SubmitError};
 use siltlog_metadata::{
-    BatchInfo, BatchOutcome, BlockInfo, IdempotentAppend, ProducerSequence, SegmentId, SegmentInfo, TopicId,
+    BatchInfo, BatchOutcome, BlockInfo, KeyedAppend, ProducerSequence, SegmentId, SegmentInfo, TopicId,
 };
 use siltlog_segment::{CheckedBatch, FreshSegment, Rope};
 use siltlog_store::Grant;
@@ -64,9 +64,9 @@ pub(crate) fn flush(
     let sorted = order.iter().map(|&index| &batches[index]);
     let layout = FreshSegment::lay_out(sorted.map(|admitted| ((admitted.topic, admitted.partition), &admitted.batch)));
 
-    let idempotent_appends = idempotent_appends(&appends, &order);
+    let keyed_appends = keyed_appends(&appends, &order);
     let mut segment =
-        SegmentInfo { id: SegmentId::from_random(manifest.host().random()), blocks: Vec::new(), idempotent_appends };
+        SegmentInfo { id: SegmentId::from_random(manifest.host().random()), blocks: Vec::new(), keyed_appends };
     let mut body = Vec::new();
     let mut position = 0;
     for block in layout.blocks {
@@ -105,14 +105,14 @@ pub(crate) fn flush(
 }
 
 /// For each append that has an idempotency key, lists where its batches lie in the segment. `order` is as in [`flush`].
-fn idempotent_appends(appends: &[BufferedAppend], order: &[usize]) -> Vec<IdempotentAppend> {
+fn keyed_appends(appends: &[BufferedAppend], order: &[usize]) -> Vec<KeyedAppend> {
     // `owners` has an entry for each batch in order of arrival: the index of its append in `keyed`, if it has a key.
     let (mut keyed, mut owners) = (Vec::new(), Vec::with_capacity(order.len()));
     for append in appends {
         owners.extend(std::iter::repeat_n(append.idempotency_key.map(|_| keyed.len()), append.batch_count));
-        keyed.extend(append.idempotency_key.map(|dated| IdempotentAppend {
+        keyed.extend(append.idempotency_key.map(|dated| KeyedAppend {
             key: dated.key,
-            made_ms: dated.arrived_ms,
+            arrived_ms: dated.arrived_ms,
             batch_indexes: Vec::new(),
         }));
     }

@@ -9,23 +9,22 @@
 //!    The stream waits if the compactor is too far behind (`unsealed.rs`), and checks the batch against its topic's
 //!    settings (`validation.rs`). An HTTP request enters through `atomic.rs` instead.
 //! 2. The batch joins the open segment, which all streams and partitions share. A background task cuts that segment
-//!    when it is full or the flush interval has passed (`batcher.rs`), or sooner if no producer can send more
+//!    when it is full or the flush interval has passed (`cutter.rs`), or sooner if no producer can send more
 //!    (`window.rs`).
 //! 3. `flush.rs` sorts the segment by partition and submits it to the manifest. The manifest stores it and writes a
 //!    commit, in which `decide` checks producer sequences and assigns offsets. The writer itself knows no offsets.
 //! 4. The commit's outcome for each batch goes back to the producer, who waits on a [`PendingAppend`] (`pending.rs`).
-//!    If the store stalls, the batch is withdrawn before its producer times out and sends it again (`queued.rs`).
+//!    If the store stalls, the batch is withdrawn before its producer times out and sends it again (`waiter.rs`).
 //!
 //! Transactions need no coordinator. `transaction.rs` submits a producer's operations, `timeouts.rs` aborts
 //! transactions that run too long, and `txn_bound.rs` keeps a delayed batch out of a later transaction.
 
 mod atomic;
-mod batcher;
+mod cutter;
 mod error;
 mod flush;
 mod packing;
 mod pending;
-mod queued;
 mod stream;
 #[cfg(test)]
 mod tests;
@@ -34,6 +33,7 @@ mod transaction;
 mod txn_bound;
 mod unsealed;
 mod validation;
+mod waiter;
 mod window;
 
 use std::sync::Arc;
@@ -43,7 +43,7 @@ pub use atomic::{AtomicAppend, DatedIdempotencyKey};
 pub use error::AppendError;
 pub use flush::{BlockObserver, FreshBlock};
 pub use packing::{BatchPacker, partition_of};
-pub use pending::{Appended, PendingAppend};
+pub use pending::{BatchAck, PendingAppend};
 use siltlog_manifest::Manifest;
 use siltlog_store::Budget;
 pub use stream::{AppendStream, IncomingBatch, TxnContext};
@@ -53,7 +53,7 @@ pub use transaction::{TransactionError, TxnOperation};
 pub use unsealed::MAX_UNSEALED_EXTENTS;
 pub use validation::{check_record, check_size};
 
-use crate::batcher::Batcher;
+use crate::cutter::SegmentCutter;
 use crate::unsealed::UnsealedLimit;
 
 /// A process's entry to the write path. Clones share one open segment and one memory budget.
@@ -61,7 +61,7 @@ use crate::unsealed::UnsealedLimit;
 pub struct Writer {
     manifest: Manifest,
     unsealed_limit: Arc<UnsealedLimit>,
-    batcher: Arc<Batcher>,
+    cutter: Arc<SegmentCutter>,
     budget: Budget,
     /// Limits how many batches that decompress to a great size are checked at once.
     heavy_check_permits: Arc<Semaphore>,
@@ -90,8 +90,8 @@ impl Writer {
     pub fn start(manifest: Manifest, options: WriterOptions) -> Self {
         let budget = Budget::new(options.memory_bytes);
         let unsealed_limit = Arc::new(UnsealedLimit::new(options.max_unsealed_extents));
-        let batcher = Arc::new(Batcher::start(manifest.clone(), options));
-        Self { manifest, unsealed_limit, batcher, budget, heavy_check_permits: Arc::new(Semaphore::new(2)) }
+        let cutter = Arc::new(SegmentCutter::start(manifest.clone(), options));
+        Self { manifest, unsealed_limit, cutter, budget, heavy_check_permits: Arc::new(Semaphore::new(2)) }
     }
 
     /// Callers take memory from this budget before they hold records. While the store is slow, that is where they wait.

@@ -4,8 +4,8 @@ use siltlog_metadata::{Offset, TopicRef};
 use siltlog_store::Grant;
 
 use crate::AppendError;
-use crate::queued::QueuedAppend;
 use crate::txn_bound::TxnBoundGuard;
+use crate::waiter::AppendWaiter;
 
 /// An append whose outcomes are still to come. Dropping it withdraws nothing, unless its stream has a timeout and the
 /// store is stalled.
@@ -13,7 +13,7 @@ pub struct PendingAppend {
     /// One entry for each batch, in order. A batch that was rejected before it was queued has its error already.
     pub(crate) batches: Vec<Result<PendingBatch, AppendError>>,
     /// The batches that were queued, if there were any.
-    pub(crate) queued: Option<QueuedAppend>,
+    pub(crate) queued: Option<AppendWaiter>,
     /// Accounts for the lists of invalid records in the errors of `batches`.
     pub(crate) _error_memory: Vec<Grant>,
     /// Present if the batches may be refused as late for their transaction.
@@ -28,7 +28,7 @@ pub(crate) struct PendingBatch {
 
 /// The acknowledgement of a batch that is stored.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Appended {
+pub struct BatchAck {
     pub base_offset: Offset,
     /// The records' timestamp, if the topic uses LogAppendTime.
     pub log_append_time_ms: Option<i64>,
@@ -37,7 +37,7 @@ pub struct Appended {
 impl PendingAppend {
     /// Waits for the outcome of each batch, in order. When `give_up` resolves, the batches are withdrawn, with the
     /// stream's later ones. If it is too late for that, their outcome is unknown and they may yet land.
-    pub async fn outcomes(self, give_up: impl Future) -> Vec<Result<Appended, AppendError>> {
+    pub async fn outcomes(self, give_up: impl Future) -> Vec<Result<BatchAck, AppendError>> {
         let mut decided = match self.queued {
             None => Ok(Vec::new()),
             Some(queued) => queued.outcomes(give_up).await,
@@ -52,7 +52,7 @@ impl PendingAppend {
             // A duplicate is acknowledged with the timestamp of the copy that was stored.
             let log_append_time_ms =
                 batch.log_append_time_ms.map(|now_ms| outcome.repeat_of_timestamp_ms.unwrap_or(now_ms));
-            Ok(Appended { base_offset: outcome.base_offset(), log_append_time_ms })
+            Ok(BatchAck { base_offset: outcome.base_offset(), log_append_time_ms })
         };
         let outcomes = Vec::from_iter(self.batches.into_iter().map(outcome));
         let may_be_late = |outcome| matches!(outcome, &Err(AppendError::NotStored(_) | AppendError::OutcomeUnknown(_)));

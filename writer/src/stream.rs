@@ -14,9 +14,9 @@ use tokio::time::Instant;
 
 use crate::flush::AdmittedBatch;
 use crate::pending::PendingBatch;
-use crate::queued::{QueuedAppend, StreamShared};
 use crate::txn_bound::TxnBound;
 use crate::validation::{list_invalid_records, validate_batch};
+use crate::waiter::{AppendWaiter, StreamShared};
 use crate::{AppendError, PendingAppend, Writer};
 
 /// One connection's appends. They land in the order of the calls, without waiting for one another.
@@ -31,7 +31,7 @@ pub struct AppendStream {
     /// Whether an append failed before it was queued, in a way that makes the client send it again.
     has_failed: bool,
     /// See [`Self::set_in_flight_elsewhere`].
-    is_in_flight_elsewhere: bool,
+    may_overtake_across_nodes: bool,
     /// For each producer id and partition, the first batch that was rejected here and has not been sent again.
     rejected: BTreeMap<(i64, TopicRef, u32), BatchSequence>,
     /// The budget for lists of invalid records in errors that wait to be sent. When it is used up, an error names only
@@ -78,7 +78,7 @@ impl AppendStream {
             max_wait: None,
             topic_ids,
             has_failed: false,
-            is_in_flight_elsewhere: false,
+            may_overtake_across_nodes: false,
             rejected,
             error_budget: Budget::new(ERROR_BUDGET_BYTES),
             txn_bound: TxnBound::default(),
@@ -87,8 +87,8 @@ impl AppendStream {
 
     /// Says that the client may send a partition's batches here while earlier ones are still in flight at another node.
     /// A producer that the partition does not know must then start at sequence 0, or it could overtake itself.
-    pub fn set_in_flight_elsewhere(&mut self, is_in_flight_elsewhere: bool) {
-        self.is_in_flight_elsewhere = is_in_flight_elsewhere;
+    pub fn set_may_overtake_across_nodes(&mut self, may_overtake_across_nodes: bool) {
+        self.may_overtake_across_nodes = may_overtake_across_nodes;
     }
 
     /// Says that the client gives up on an append after `timeout`, and sends it again. While the store is stalled, such
@@ -180,7 +180,7 @@ impl AppendStream {
             batches.push(result);
         }
         let queued = (!admitted.is_empty())
-            .then(|| QueuedAppend::enqueue(&self.writer, self.shared.clone(), admitted, None, memory, self.max_wait));
+            .then(|| AppendWaiter::enqueue(&self.writer, self.shared.clone(), admitted, None, memory, self.max_wait));
         PendingAppend { batches, queued, _error_memory: error_memory, txn_bound }
     }
 
@@ -249,7 +249,7 @@ impl AppendStream {
         }
         // Under KIP-890 each transaction has an epoch of its own, so its sequences start at 0.
         let must_start_at_zero =
-            follows_failure || self.is_in_flight_elsewhere || transaction == Some(TxnVerification::Joins);
+            follows_failure || self.may_overtake_across_nodes || transaction == Some(TxnVerification::Joins);
         ProducerSequence { producer_id, producer_epoch, first_sequence: first, must_start_at_zero, transaction }
     }
 }

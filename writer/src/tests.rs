@@ -56,7 +56,7 @@ impl Node {
         stream.append(vec![IncomingBatch { topic: TopicRef::Name("t".into()), partition, batch }], memory).await
     }
 
-    async fn store(&self, batch: Bytes) -> Result<Appended, AppendError> {
+    async fn store(&self, batch: Bytes) -> Result<BatchAck, AppendError> {
         outcome(self.send(&mut self.writer.stream(), 0, batch).await).await
     }
 
@@ -65,7 +65,7 @@ impl Node {
     }
 }
 
-async fn outcome(pending: PendingAppend) -> Result<Appended, AppendError> {
+async fn outcome(pending: PendingAppend) -> Result<BatchAck, AppendError> {
     pending.outcomes(sleep(Duration::from_secs(300))).await.remove(0)
 }
 

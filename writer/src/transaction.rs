@@ -7,7 +7,7 @@ use siltlog_manifest::{Manifest, ManifestError, SubmitError};
 use siltlog_metadata::transactions::{
     MAX_TIMEOUT_MS, MAX_TRANSACTIONS_BYTES, ProducerIdAndEpoch, TransactionRequest, TxnAction, TxnDecision,
 };
-use siltlog_metadata::{Decided, Refusal, State};
+use siltlog_metadata::{Refusal, State, SubmissionOutcome};
 
 /// One request of a transactional producer, such as InitProducerId, AddPartitionsToTxn or EndTxn.
 #[derive(Debug, Clone)]
@@ -59,7 +59,7 @@ impl TxnOperation<'_> {
     /// `is_client_waiting` is given the state that the request is about to be checked against, and says whether the
     /// client may still want it. If another request for this id lands first, it is asked again. So a request that was
     /// delayed, here or on its way, cannot land in the next transaction.
-    pub async fn run<F: Future<Output = Result<Decided, SubmitError>>>(
+    pub async fn run<F: Future<Output = Result<SubmissionOutcome, SubmitError>>>(
         self,
         manifest: &Manifest,
         timeout: Duration,

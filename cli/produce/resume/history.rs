@@ -225,7 +225,7 @@ async fn pending_runs(manifest: &Manifest, topic: &Topic) -> Result<Vec<RunId>> 
         // A damaged inbox object is skipped, since no sequencer commits it.
         let inbox_batch = envelope::decode::<SubmissionBatch>(&key, envelope::SUBMISSION_BATCH_MAGIC, &bytes).ok();
         for forwarded in inbox_batch.and_then(|inbox_batch| inbox_batch.unpack().ok()).unwrap_or_default() {
-            let Request::Append(segment) = &*forwarded.submission.request else { continue };
+            let Request::AppendSegment(segment) = &*forwarded.submission.request else { continue };
             let batches = segment.blocks.iter().flat_map(|block| &block.batches);
             let sequences = batches.filter(|batch| batch.topic == topic.id).filter_map(|batch| batch.sequence());
             // A run with a later batch has stored an earlier one, and is found by that.

@@ -14,7 +14,7 @@ pub enum PeerApi {
     Fetch = 2,
     /// A Kafka request goes to its group's coordinator: the messages in `groups.rs`.
     Groups = 3,
-    /// A reader has a writer submit a `TransactionRequest`, and gets its `Decided`. Both are stored messages.
+    /// A reader has a writer submit a `TransactionRequest`, and gets its `SubmissionOutcome`. Both are stored messages.
     Transactions = 4,
     /// A writer asks another to finish a producer's batches: the messages in `handover.rs`.
     Handover = 5,

@@ -20,7 +20,7 @@ pub struct ForwardedRequest {
     pub bodies: Vec<RequestBody>,
     /// Every commit before this slot was in the chain before the first of the requests arrived.
     #[prost(message, required, tag = "5")]
-    pub seen: Slot,
+    pub next_slot_before_arrival: Slot,
     /// The user who sent them. The coordinator checks the user's rights.
     #[prost(message, optional, tag = "6")]
     pub login: Option<Login>,

@@ -168,7 +168,7 @@ impl GroupStateMachine {
         let generation = if self.is_server_assigned() { member.epoch } else { self.membership.metadata.generation };
         match member.is_classic() {
             false => Err(GroupError::UnknownMember),
-            true if identity.generation != generation => Err(GroupError::IllegalGeneration),
+            true if identity.generation_or_member_epoch != generation => Err(GroupError::IllegalGeneration),
             true => Ok(member.clone()),
         }
     }

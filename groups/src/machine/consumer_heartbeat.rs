@@ -27,7 +27,8 @@ impl GroupStateMachine {
         context: StepContext<'_>,
     ) -> Result<ConsumerHeartbeatResult, GroupError> {
         heartbeat.validate()?;
-        let (epoch, instance_id) = (heartbeat.identity.generation, heartbeat.identity.instance_id.as_deref());
+        let (epoch, instance_id) =
+            (heartbeat.identity.generation_or_member_epoch, heartbeat.identity.instance_id.as_deref());
         if epoch != JOIN_EPOCH && self.membership.metadata.group_type() == GroupType::Classic {
             return Err(GroupError::NoSuchGroup("there is no such group of the consumer protocol"));
         }
@@ -122,7 +123,7 @@ impl ConsumerHeartbeat {
     /// Checks that the heartbeat has the fields that its epoch calls for.
     fn validate(&self) -> Result<(), GroupError> {
         let is_blank = |text: &Option<String>| text.as_ref().is_some_and(|text| text.trim().is_empty());
-        let reason = match self.identity.generation {
+        let reason = match self.identity.generation_or_member_epoch {
             _ if is_blank(&self.identity.instance_id) || is_blank(&self.rack_id) => {
                 "an instance id or a rack id is empty"
             }
@@ -154,10 +155,10 @@ impl ConsumerHeartbeat {
         let is_assigned =
             |partition| member.assigned.binary_search_by_key(partition, |assigned| assigned.topic_partition).is_ok();
         // The previous epoch is accepted too, because the response that carried the new one may have been lost.
-        let missed_a_response = self.identity.generation == member.previous_epoch
+        let missed_a_response = self.identity.generation_or_member_epoch == member.previous_epoch
             && member.epoch != STATIC_LEAVE_EPOCH
             && self.owned.as_ref().is_some_and(|owned| owned.iter().all(is_assigned));
-        match self.identity.generation == member.epoch || missed_a_response {
+        match self.identity.generation_or_member_epoch == member.epoch || missed_a_response {
             _ if member.is_classic() => Err(GroupError::UnknownMember),
             true => Ok(()),
             false => Err(GroupError::FencedEpoch),
@@ -172,7 +173,7 @@ impl ConsumerHeartbeat {
             member.topics.sort();
             member.topics.dedup();
         }
-        if self.identity.generation == JOIN_EPOCH {
+        if self.identity.generation_or_member_epoch == JOIN_EPOCH {
             // A joining member does not inherit its predecessor's subscription or preferences.
             (member.regex, member.assignor, member.rack_id) = (None, None, None);
             member.topics.retain(|_| self.topics.is_some());

@@ -222,7 +222,7 @@ impl GroupStateMachine {
         self.is_empty() && self.pending_members.is_empty()
     }
 
-    /// Whether the group has no members, either now or in the changes that were last taken.
+    /// Whether the group has no members, and no changes that have yet to be taken for submission.
     pub fn is_empty(&self) -> bool {
         self.membership.is_empty() && !self.has_changes()
     }

@@ -94,11 +94,11 @@ impl GroupStateMachine {
         owned: Option<&BTreeSet<TopicIdPartition>>,
         state: &State,
     ) -> GroupMember {
-        let generation = self.membership.metadata.generation;
+        let group_epoch = self.membership.metadata.generation;
         let still_owns_any = |partitions: &[AssignedPartition]| {
             partitions.iter().any(|assigned| owned.is_none_or(|owned| owned.contains(&assigned.topic_partition)))
         };
-        if member.is_reconciled(generation) {
+        if member.is_reconciled(group_epoch) {
             return member;
         }
         if still_owns_any(&member.revoking) {
@@ -121,12 +121,13 @@ impl GroupStateMachine {
             return member;
         }
         member.revoking.clear();
-        if member.epoch != generation {
-            (member.previous_epoch, member.epoch) = (member.epoch, generation);
+        if member.epoch != group_epoch {
+            (member.previous_epoch, member.epoch) = (member.epoch, group_epoch);
         }
         let (free, _) = self.missing_partitions(&member);
         member.assigned.extend(
-            free.into_iter().map(|partition| AssignedPartition { topic_partition: partition, since_epoch: generation }),
+            free.into_iter()
+                .map(|partition| AssignedPartition { topic_partition: partition, since_epoch: group_epoch }),
         );
         member.assigned.sort();
         member

@@ -52,7 +52,7 @@ fn topic_partition(partition: u32) -> TopicIdPartition {
 }
 
 fn identity(member_id: &str, generation: i32) -> MemberIdentity {
-    MemberIdentity { member_id: member_id.into(), instance_id: None, generation }
+    MemberIdentity { member_id: member_id.into(), instance_id: None, generation_or_member_epoch: generation }
 }
 
 /// An encoded subscription to `t`, in version 1.

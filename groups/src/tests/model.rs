@@ -26,7 +26,7 @@ impl Client {
             Some(_) => None,
             None if !self.is_classic => Some(MembershipRequest::ConsumerHeartbeat(full_heartbeat(
                 &self.by.member_id,
-                self.by.generation,
+                self.by.generation_or_member_epoch,
                 &self.owned,
             ))),
             None if self.must_join => {
@@ -45,10 +45,10 @@ impl Client {
             None => self.waits_for = Some(request_id),
             Some(_) if loses_response => {}
             Some(Ok(MembershipResponse::ConsumerHeartbeat(result))) => {
-                (self.by.generation, self.owned) = (result.epoch, result.assignment.unwrap())
+                (self.by.generation_or_member_epoch, self.owned) = (result.epoch, result.assignment.unwrap())
             }
             Some(Ok(MembershipResponse::Joined(joined))) => {
-                self.by.generation = joined.generation;
+                self.by.generation_or_member_epoch = joined.generation;
                 let sync = SyncGroup {
                     identity: self.by.clone(),
                     assignments: leader_assignment(&joined, &harness.state),
@@ -69,7 +69,7 @@ impl Client {
                 if self.is_classic && error == GroupError::UnknownMember {
                     self.by.member_id.clear();
                 }
-                (self.owned, self.by.generation, self.must_join) = (Vec::new(), 0, true);
+                (self.owned, self.by.generation_or_member_epoch, self.must_join) = (Vec::new(), 0, true);
             }
         }
     }

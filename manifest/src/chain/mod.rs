@@ -135,7 +135,12 @@ impl Chain {
     }
 
     /// Tries for the commit's slot until it is filled, whoever fills it. `report` is told of each failed attempt.
-    pub(crate) async fn race(&self, commit: &Commit, body: &[Bytes], report: impl Fn(&StoreError)) -> RaceOutcome {
+    pub(crate) async fn write_slot(
+        &self,
+        commit: &Commit,
+        body: &[Bytes],
+        report: impl Fn(&StoreError),
+    ) -> RaceOutcome {
         let key = keys::commit(commit.slot);
         let (mut backoff, mut timeouts) = (Backoff::default(), 0);
         loop {

@@ -27,11 +27,12 @@ struct Entry {
 
 /// A submission that is still here after this long is waiting for a predecessor that was lost.
 const MAX_AGE: Duration = Duration::from_secs(10);
-/// About what a batch or an extent takes in memory.
+/// About what a record batch or an extent takes in memory.
 const ITEM_BYTES: usize = 160;
 
 impl ForwardedSubmissions {
-    /// Takes `submissions` if there is room, and returns whether there was. The last batch may pass the budget.
+    /// Takes `submissions` if there is room, and returns whether there was. The submissions that are taken last may
+    /// exceed the budget.
     pub fn accept(
         &mut self,
         now: Instant,
@@ -45,7 +46,7 @@ impl ForwardedSubmissions {
         }
         for forwarded in submissions {
             let (session, number) = (forwarded.submission.session, forwarded.submission.number);
-            if state.has_passed(session, number) && Guard::DecidesInOrder.is_on() {
+            if state.is_number_spent(session, number) && Guard::DecidesInOrder.is_on() {
                 continue;
             }
             let size_bytes = forwarded.records.len() + ITEM_BYTES * (1 + item_count(&forwarded.submission.request));
@@ -61,8 +62,8 @@ impl ForwardedSubmissions {
     pub fn prune(&mut self, now: Instant, state: &State) {
         self.sessions.retain(|_, entries| {
             entries.retain(|number, entry| {
-                let stays =
-                    !state.has_passed(entry.forwarded.submission.session, *number) && now - entry.received_at < MAX_AGE;
+                let stays = !state.is_number_spent(entry.forwarded.submission.session, *number)
+                    && now - entry.received_at < MAX_AGE;
                 self.size_bytes -= if stays { 0 } else { entry.size_bytes };
                 stays
             });
@@ -94,7 +95,7 @@ impl ForwardedSubmissions {
 /// Counts the batches, extents or expiries in a request, to estimate its size in memory.
 fn item_count(request: &Request) -> usize {
     match request {
-        Request::Append(segment) => segment.blocks.iter().map(|block| block.batches.len()).sum(),
+        Request::AppendSegment(segment) => segment.blocks.iter().map(|block| block.batches.len()).sum(),
         Request::Swap(swap) => swap.replacements.iter().map(|change| change.old.len() + change.new.len()).sum(),
         Request::Expire(Expire { expiries }) => expiries.len(),
         _ => 0,

@@ -21,7 +21,7 @@ impl InboxObjects {
 
     /// Forgets the objects none of whose submissions can land after `state`, and returns their keys.
     pub fn take_settled(&self, state: &State) -> Vec<String> {
-        let is_settled = |object: &mut InboxObject| state.has_passed(object.session, object.last_number);
+        let is_settled = |object: &mut InboxObject| state.is_number_spent(object.session, object.last_number);
         self.0.lock().extract_if(.., is_settled).map(|object| object.key).collect()
     }
 }

@@ -172,7 +172,7 @@ impl Schedule {
 /// How long `request` may wait for a commit. Only records wait out the spacing, however long that is.
 fn max_delay(request: &Request) -> Option<Duration> {
     match request {
-        Request::Append(_) => None,
+        Request::AppendSegment(_) => None,
         _ if request.is_offset_commit() => Some(MAX_DEFERRAL),
         _ => Some(EXPEDITED_DELAY),
     }

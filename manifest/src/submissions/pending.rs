@@ -3,16 +3,16 @@
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use siltlog_metadata::Decided;
+use siltlog_metadata::SubmissionOutcome;
 use tokio::sync::oneshot;
 
 use crate::error::SubmitError;
 
 /// Resolves to a submission's outcome, once the chain shows it. Dropping this does not withdraw the submission.
-pub struct PendingOutcome(oneshot::Receiver<Result<Decided, SubmitError>>);
+pub struct PendingOutcome(oneshot::Receiver<Result<SubmissionOutcome, SubmitError>>);
 
 /// The end of the channel that stays with the submission.
-pub(crate) type Reply = oneshot::Sender<Result<Decided, SubmitError>>;
+pub(crate) type Reply = oneshot::Sender<Result<SubmissionOutcome, SubmitError>>;
 
 impl PendingOutcome {
     pub(crate) fn channel() -> (Reply, Self) {
@@ -28,7 +28,7 @@ impl PendingOutcome {
 }
 
 impl Future for PendingOutcome {
-    type Output = Result<Decided, SubmitError>;
+    type Output = Result<SubmissionOutcome, SubmitError>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         let stopped = |_| Err(SubmitError::OutcomeUnknown("the node is stopping".into()));

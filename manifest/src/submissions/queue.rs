@@ -7,7 +7,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use siltlog_guards::Guard;
 use siltlog_metadata::{
-    Commit, CommitId, Decided, Fact, ForwardedSubmission, Request, Session, SessionId, Slot, State, Submission,
+    Commit, CommitId, Fact, ForwardedSubmission, Request, Session, SessionId, Slot, State, Submission,
+    SubmissionOutcome,
 };
 use siltlog_store::Host;
 use tokio::time::Instant;
@@ -54,7 +55,7 @@ struct Attempt {
     slot: Slot,
     commit: CommitId,
     /// The submission's outcome, if this commit is in the chain.
-    decided: Decided,
+    decided: SubmissionOutcome,
 }
 
 /// A submission's session, and its number in that session.
@@ -65,7 +66,7 @@ pub(crate) type SubmissionId = (SessionId, u64);
 pub(crate) struct Payload {
     pub body: Vec<Bytes>,
     pub is_inline: bool,
-    pub groups: Vec<OrderingGroup>,
+    pub ordering_groups: Vec<OrderingGroup>,
 }
 
 /// A segment that must be in the bucket before its submission may leave the process.
@@ -112,7 +113,7 @@ impl SubmissionQueue {
             last_attempt: None,
             reply: Some(reply),
         };
-        let follows_failure = entry.payload.groups.iter().any(OrderingGroup::has_failed);
+        let follows_failure = entry.payload.ordering_groups.iter().any(OrderingGroup::has_failed);
         if let Some(cause) = self.stop_cause.as_deref().or(follows_failure.then_some("an earlier write failed")) {
             entry.fail(cause);
             return None;
@@ -140,7 +141,7 @@ impl SubmissionQueue {
     /// upload does. Returns whether there was one.
     pub fn withdraw(&mut self, group: &OrderingGroup, cause: &str) -> bool {
         let first = self.entries.iter().rposition(Entry::may_land).map_or(0, |at| at + 1);
-        let found = (first..self.entries.len()).find(|at| self.entries[*at].payload.groups.contains(group));
+        let found = (first..self.entries.len()).find(|at| self.entries[*at].payload.ordering_groups.contains(group));
         found.inspect(|at| self.fail_from(*at, cause)).is_some()
     }
 
@@ -214,7 +215,7 @@ impl SubmissionQueue {
 
     /// Passes on an outcome from a confirmed commit, if it is for a submission here. That need not be the first: one
     /// that was forwarded can land while an earlier one that is in doubt is being sent again.
-    pub fn complete(&mut self, now: Instant, decided: &Decided) {
+    pub fn complete(&mut self, now: Instant, decided: &SubmissionOutcome) {
         if let Some(at) = self.entries.iter().position(|entry| entry.is_dispatched && entry.is_subject_of(decided)) {
             self.entries.remove(at).into_iter().for_each(|mut entry| entry.send_outcome(Ok(decided.clone())));
             self.last_outcome_at = now;
@@ -247,7 +248,7 @@ impl SubmissionQueue {
             let attempt = entry.last_attempt.take().expect("its attempt has landed");
             entry.send_outcome(Ok(attempt.decided));
         }
-        for entry in self.entries.iter_mut().filter(|entry| entry.is_dispatched && entry.is_passed_by(state)) {
+        for entry in self.entries.iter_mut().filter(|entry| entry.is_dispatched && entry.is_number_spent_in(state)) {
             let may_have_landed = entry.is_forwarded || has_landed(entry) != Some(false);
             entry.submission.in_doubt |= may_have_landed && Guard::ResendsOnlyIdempotent.is_on();
         }
@@ -256,7 +257,7 @@ impl SubmissionQueue {
     /// Moves the submissions that can no longer land under their numbers to a new session. They keep their places.
     /// Their segments must be uploaded again, since objects below the floor may have been collected.
     pub fn renew_session(&mut self, now: Instant, state: &State) -> Vec<Upload> {
-        let passed_count = self.entries.iter().take_while(|entry| entry.is_passed_by(state)).count();
+        let passed_count = self.entries.iter().take_while(|entry| entry.is_number_spent_in(state)).count();
         if passed_count == 0 {
             return Vec::new();
         }
@@ -289,7 +290,7 @@ impl Entry {
         if self.payload.is_inline { &self.payload.body } else { &[] }
     }
 
-    fn is_subject_of(&self, decided: &Decided) -> bool {
+    fn is_subject_of(&self, decided: &SubmissionOutcome) -> bool {
         self.id() == (decided.session, decided.number)
     }
 
@@ -299,14 +300,14 @@ impl Entry {
     }
 
     /// Whether no commit after `state` can take the submission under its present number.
-    fn is_passed_by(&self, state: &State) -> bool {
-        state.has_passed(self.submission.session, self.submission.number)
+    fn is_number_spent_in(&self, state: &State) -> bool {
+        state.is_number_spent(self.submission.session, self.submission.number)
     }
 
     /// Returns the upload that the submission must wait for. If it needs none, it is ready now.
     fn begin_upload(&mut self, now: Instant) -> Option<Upload> {
         let upload = match &*self.submission.request {
-            Request::Append(segment) if !self.payload.is_inline => {
+            Request::AppendSegment(segment) if !self.payload.is_inline => {
                 let key = keys::segment(self.submission.session.epoch, segment.id);
                 Some(Upload { key, body: self.payload.body.clone(), submission: self.id() })
             }
@@ -316,13 +317,13 @@ impl Entry {
         upload
     }
 
-    fn send_outcome(&mut self, outcome: Result<Decided, SubmitError>) {
+    fn send_outcome(&mut self, outcome: Result<SubmissionOutcome, SubmitError>) {
         // The submitter may have gone away, which changes nothing.
         let _ = self.reply.take().map(|reply| reply.send(outcome));
     }
 
     fn fail(mut self, cause: &str) {
-        self.payload.groups.iter().for_each(OrderingGroup::mark_failed);
+        self.payload.ordering_groups.iter().for_each(OrderingGroup::mark_failed);
         let error = if self.may_land() { SubmitError::OutcomeUnknown } else { SubmitError::NotStored };
         self.send_outcome(Err(error(cause.to_owned())));
     }

@@ -13,7 +13,7 @@ use crate::node::{Reachability, SequencerContact};
 
 /// A way for submissions to reach the chain.
 #[derive(Debug, Clone, PartialEq)]
-pub enum Route {
+pub enum CommitRoute {
     /// Commit them as the sequencer.
     Sequence,
     /// Commit them, and take the sequencer's role in doing so.
@@ -48,7 +48,7 @@ const STALL_TIMEOUT: Duration = Duration::from_secs(2);
 /// After this long, a submission no longer relies on any other process.
 const FORWARD_TIMEOUT: Duration = Duration::from_secs(6);
 
-impl Route {
+impl CommitRoute {
     /// Whether this process writes the commit itself.
     pub(crate) fn commits_here(&self) -> bool {
         matches!(self, Self::Sequence | Self::Claim { .. } | Self::Race)
@@ -56,13 +56,13 @@ impl Route {
 }
 
 impl RouteInputs<'_> {
-    pub fn choose(&self, now: Instant, state: &State) -> Route {
+    pub fn choose(&self, now: Instant, state: &State) -> CommitRoute {
         let may_claim = self.me.is_writer && !self.is_leaving;
         let Some(sequencer) = state.sequencer() else {
-            return if may_claim { Route::Claim { evicts: false } } else { Route::Race };
+            return if may_claim { CommitRoute::Claim { evicts: false } } else { CommitRoute::Race };
         };
         if sequencer.id == self.me.id {
-            return Route::Sequence;
+            return CommitRoute::Sequence;
         }
         // One node with the wrong secret must not take the role from all the others.
         let may_claim = may_claim && self.contact.reachability != Reachability::Refusing;
@@ -72,15 +72,15 @@ impl RouteInputs<'_> {
         let is_dead = is_silent && idle_for > ACTIVE_PERIOD && (self.ready_for.is_some() || self.was_in_touch());
         let has_stalled = waited.min(idle_for) > STALL_TIMEOUT + spacing;
         if may_claim && (is_dead || has_stalled) {
-            Route::Claim { evicts: is_silent }
+            CommitRoute::Claim { evicts: is_silent }
         } else if has_stalled || waited > FORWARD_TIMEOUT + spacing {
-            Route::Race
+            CommitRoute::Race
         } else if !is_silent && state.is_listed(self.me.id) {
-            Route::Forward(sequencer.clone())
+            CommitRoute::Forward(sequencer.clone())
         } else if is_silent && idle_for <= ACTIVE_PERIOD {
-            Route::Inbox
+            CommitRoute::Inbox
         } else {
-            Route::Race
+            CommitRoute::Race
         }
     }
 

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use siltlog_guards::Guard;
-use siltlog_metadata::{Commit, CommitContext, CommitId, Decision, SequencerClaim, State, Submission, decide};
+use siltlog_metadata::{Commit, CommitContext, CommitId, CommitPlan, SequencerClaim, State, Submission, decide};
 use siltlog_store::{Backoff, Now, ProbeDepth, StoreError};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, timeout_at};
@@ -20,7 +20,7 @@ use crate::chain::{RaceOutcome, StoredCommit, keys};
 use crate::error::ManifestError;
 use crate::options::ManifestOptions;
 use crate::pipeline::Pipeline;
-use crate::submissions::route::Route;
+use crate::submissions::route::CommitRoute;
 
 /// The task that decides and sends commits.
 struct Committer {
@@ -113,7 +113,7 @@ impl Committer {
     }
 
     /// Returns the route if this process should commit now. Otherwise it waits until that may have changed.
-    async fn route_if_due(&mut self) -> Option<Route> {
+    async fn route_if_due(&mut self) -> Option<CommitRoute> {
         self.wakeups.mark_unchanged();
         let confirmed = self.pipeline.snapshot();
         let is_tip_confirmed = confirmed.next_slot() >= self.tip.next_slot();
@@ -126,7 +126,7 @@ impl Committer {
             self.pipeline.wait_for_work(&mut self.wakeups).await;
             return None;
         }
-        if route == Route::Sequence && !self.was_full && self.pipeline.pacing().is_shared(Instant::now()) {
+        if route == CommitRoute::Sequence && !self.was_full && self.pipeline.pacing().is_shared(Instant::now()) {
             let commit_at = self.pipeline.pacing().next_commit_at();
             if !is_tip_confirmed {
                 // The other writers cut their segments only once they have the last commit's outcome.
@@ -141,10 +141,10 @@ impl Committer {
     }
 
     /// Returns the facts of the commit after the tip and their time, or `None` if the route must be chosen again.
-    fn decide(&self, route: &Route, submissions: &[Submission]) -> Option<(Decision, i64)> {
+    fn decide(&self, route: &CommitRoute, submissions: &[Submission]) -> Option<(CommitPlan, i64)> {
         let Now { stamp_ms: now_ms, removal_ms } = self.pipeline.host().now();
         let claim = match *route {
-            Route::Claim { evicts } => self.pipeline.me().map(|claimant| SequencerClaim { claimant, evicts }),
+            CommitRoute::Claim { evicts } => self.pipeline.me().map(|claimant| SequencerClaim { claimant, evicts }),
             _ => None,
         };
         // The state may have moved on since the route was chosen, and with it the reasons for a claim.
@@ -182,7 +182,7 @@ impl Committer {
     }
 
     /// Races for the commit's slot, and passes a win on to be confirmed.
-    async fn send(&mut self, route: &Route, commit: Commit, records: Vec<Bytes>) -> ControlFlow<()> {
+    async fn send(&mut self, route: &CommitRoute, commit: Commit, records: Vec<Bytes>) -> ControlFlow<()> {
         self.pipeline.record_attempt(&commit);
         let stored = StoredCommit::encode(commit, self.tip.format_level());
         let mut after = self.tip.clone();
@@ -190,7 +190,8 @@ impl Committer {
         let body: Vec<_> = [stored.envelope.clone()].into_iter().chain(records).collect();
         let sent_at = Instant::now();
         self.pipeline.activity().record_sent(sent_at);
-        let outcome = self.pipeline.chain().race(&stored.commit, &body, |error| self.pipeline.report(error)).await;
+        let outcome =
+            self.pipeline.chain().write_slot(&stored.commit, &body, |error| self.pipeline.report(error)).await;
         let RaceOutcome::Won(e_tag) = outcome else {
             self.lose_slot(true).await;
             return Continue(());
@@ -202,11 +203,14 @@ impl Committer {
             return Break(());
         }
         if closes_volume {
-            // A false win inside a retired volume is harmless, but its successor would lie outside that volume.
+            // Wait until this commit is confirmed. If its volume has been retired it does not count, and the next
+            // commit would lie in another volume, whose marker would not show that.
             let _ = self.pipeline.subscribe().wait_for(|state| state.next_slot() >= self.tip.next_slot()).await;
         }
         self.wins_in_a_row += 1;
-        if *route == Route::Race && self.tip.sequencer().is_some() && self.wins_in_a_row.is_multiple_of(WINS_BEFORE_GAP)
+        if *route == CommitRoute::Race
+            && self.tip.sequencer().is_some()
+            && self.wins_in_a_row.is_multiple_of(WINS_BEFORE_GAP)
         {
             sleep(sent_at.elapsed().min(AUDIT_INTERVAL) * 2).await;
         }

@@ -44,7 +44,7 @@ struct PollNumbers {
 
 /// When a request arrived, given as the last poll that had begun by then. Any later poll is fresh enough to answer it.
 #[derive(Debug, Clone, Copy)]
-pub struct Arrival(u64);
+pub struct PollMark(u64);
 
 impl Follower {
     /// Reads the chain to its head, then keeps following it. Also returns the state at the end of the last volume
@@ -67,16 +67,16 @@ impl Follower {
         Ok((Self { state: pipeline.subscribe(), failure: pipeline.subscribe_to_failure(), waiters, polls }, volume_end))
     }
 
-    pub fn arrival(&self) -> Arrival {
-        Arrival(self.polls.last_begun.load(SeqCst))
+    pub fn arrival(&self) -> PollMark {
+        PollMark(self.polls.last_begun.load(SeqCst))
     }
 
     /// Returns the state if a poll that began after `arrival` has succeeded.
-    pub fn confirmed_since(&self, arrival: Arrival) -> Option<Arc<State>> {
+    pub fn confirmed_since(&self, arrival: PollMark) -> Option<Arc<State>> {
         (self.polls.last_succeeded.load(SeqCst) > arrival.0).then(|| self.state.borrow().clone())
     }
 
-    pub async fn sync_since(&self, arrival: Arrival) -> Result<Arc<State>, ManifestError> {
+    pub async fn sync_since(&self, arrival: PollMark) -> Result<Arc<State>, ManifestError> {
         if let Some(state) = self.confirmed_since(arrival) { Ok(state) } else { self.sync().await }
     }
 

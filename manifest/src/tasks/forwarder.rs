@@ -12,7 +12,7 @@ use super::inbox;
 use crate::node::ForwardOutcome;
 use crate::pipeline::Pipeline;
 use crate::submissions::queue::SubmissionId;
-use crate::submissions::route::Route;
+use crate::submissions::route::CommitRoute;
 
 /// How submissions get to the sequencer.
 enum Transport {
@@ -83,10 +83,10 @@ async fn forward_forever(pipeline: Arc<Pipeline>) {
 /// Returns `None` if the submissions are left to this process's committer alone.
 fn choose_transport(pipeline: &Pipeline, state: &State) -> Option<Transport> {
     match pipeline.route(state) {
-        Route::Forward(sequencer) => Some(Transport::Peer(sequencer)),
-        Route::Inbox => Some(Transport::Inbox),
-        Route::Race if pipeline.activity().losses_since_win() >= LOSSES_BEFORE_INBOX => Some(Transport::Inbox),
-        Route::Race | Route::Sequence | Route::Claim { .. } => None,
+        CommitRoute::Forward(sequencer) => Some(Transport::Peer(sequencer)),
+        CommitRoute::Inbox => Some(Transport::Inbox),
+        CommitRoute::Race if pipeline.activity().losses_since_win() >= LOSSES_BEFORE_INBOX => Some(Transport::Inbox),
+        CommitRoute::Race | CommitRoute::Sequence | CommitRoute::Claim { .. } => None,
     }
 }
 

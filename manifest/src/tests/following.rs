@@ -37,7 +37,7 @@ async fn syncs_share_a_read_but_never_one_that_began_before_them() {
     let late = async {
         sleep(Duration::from_millis(100)).await;
         offset(b.send(1)).await.unwrap();
-        a.manifest.arrival()
+        a.manifest.poll_mark()
     };
     let arrival = tokio::join!(a.manifest.sync(), late).1;
     assert_eq!(a.manifest.sync_since(arrival).await.unwrap(), b.manifest.snapshot());

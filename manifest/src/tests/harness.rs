@@ -92,7 +92,7 @@ impl Process {
             SegmentInfo {
                 id: SegmentId::from_random(self.manifest.host().random()),
                 blocks,
-                idempotent_appends: Vec::new(),
+                keyed_appends: Vec::new(),
             },
             vec![body.into()],
             groups,

@@ -24,7 +24,7 @@ pub(crate) fn decide(state: &State, request: &GroupRequest) -> Result<Vec<Fact>,
     };
     match request.operation.as_ref().ok_or(Refusal::OutcomeUnknown)? {
         GroupOperation::UpdateMembership(update) => state.decide_membership(name, update),
-        GroupOperation::Commit(commit) => state.decide_commit(name, commit),
+        GroupOperation::Commit(commit) => state.decide_offset_commit(name, commit),
         GroupOperation::Reset(reset) => state.decide_reset(name, reset),
         &GroupOperation::ClearLosses(ClearLosses { topic, partition }) => {
             let lossy = existing?.positions_in(topic).filter(|position| position.lost_records > 0).map(partition_of);
@@ -79,20 +79,20 @@ impl State {
         Ok(vec![Fact::MembershipChanged(MembershipChanged { group: name.to_owned(), change: change.clone() })])
     }
 
-    fn decide_commit(&self, name: &str, commit: &OffsetCommit) -> Result<Vec<Fact>, Refusal> {
+    fn decide_offset_commit(&self, name: &str, commit: &OffsetCommit) -> Result<Vec<Fact>, Refusal> {
         let OffsetCommit { coordinator, seen, member: ref sender, retention_ms, now_ms, ref offsets } = *commit;
         let group = self.group(name);
         if Guard::FencesCoordinators.is_on() {
             self.check_coordinator(name, coordinator)?;
             // The role may have moved away and come back while this request was on its way, so later offsets may
             // already be in.
-            if group.and_then(|group| group.last_commit_by_another(coordinator)) >= Some(seen) {
+            if group.and_then(|group| group.last_offset_commit_by_another(coordinator)) >= Some(seen) {
                 return Err(Refusal::NotCoordinator);
             }
         }
         match group {
             Some(group) if Guard::FencesMembers.is_on() => group.membership.check_committer(sender, offsets)?,
-            None if sender.generation >= 0 => return Err(Refusal::NoSuchGroup),
+            None if sender.generation_or_member_epoch >= 0 => return Err(Refusal::NoSuchGroup),
             _ => {}
         }
         let is_unchanged = |offset: &OffsetAndMetadata| {
@@ -129,7 +129,8 @@ impl State {
         offsets: &[OffsetAndMetadata],
     ) -> Result<Vec<OffsetAndMetadata>, Refusal> {
         // Older producers do not say which member the offsets are from, and are fenced by their transactional id alone.
-        let is_anonymous = sender.generation < 0 && sender.member_id.is_empty() && sender.instance_id.is_none();
+        let is_anonymous =
+            sender.generation_or_member_epoch < 0 && sender.member_id.is_empty() && sender.instance_id.is_none();
         match self.group(name) {
             Some(group) if !is_anonymous && Guard::FencesMembers.is_on() => {
                 match group.membership.check_committer(sender, offsets) {
@@ -138,7 +139,7 @@ impl State {
                     result => result?,
                 }
             }
-            None if sender.generation >= 0 => return Err(Refusal::NoSuchGroup),
+            None if sender.generation_or_member_epoch >= 0 => return Err(Refusal::NoSuchGroup),
             _ => {}
         }
         let offsets: Vec<_> = self.last_per_partition(offsets).map(|(offset, _)| offset.clone()).collect();
@@ -224,7 +225,7 @@ impl State {
 impl GroupMembership {
     /// Checks that `sender` may commit these offsets, so that a zombie cannot overwrite its successor's progress.
     fn check_committer(&self, sender: &MemberIdentity, offsets: &[OffsetAndMetadata]) -> Result<(), Refusal> {
-        if sender.generation < 0 && self.is_empty() {
+        if sender.generation_or_member_epoch < 0 && self.is_empty() {
             return Ok(());
         }
         let member = self.identify(&sender.member_id, sender.instance_id.as_deref())?;
@@ -232,15 +233,18 @@ impl GroupMembership {
             // A member need not have heard of its newest epoch, if it has owned these partitions since the epoch that
             // it names.
             let has_had = |offset: &OffsetAndMetadata| {
-                member.owned(offset.topic_partition).is_some_and(|owned| owned.since_epoch <= sender.generation)
+                member
+                    .owned(offset.topic_partition)
+                    .is_some_and(|owned| owned.since_epoch <= sender.generation_or_member_epoch)
             };
-            match sender.generation == member.epoch || (sender.generation < member.epoch && offsets.iter().all(has_had))
+            match sender.generation_or_member_epoch == member.epoch
+                || (sender.generation_or_member_epoch < member.epoch && offsets.iter().all(has_had))
             {
                 true => Ok(()),
                 false if member.is_classic() => Err(Refusal::IllegalGeneration),
                 false => Err(Refusal::StaleMemberEpoch),
             }
-        } else if sender.generation != self.metadata.generation {
+        } else if sender.generation_or_member_epoch != self.metadata.generation {
             Err(Refusal::IllegalGeneration)
         } else if self.metadata.state() == GroupState::CompletingRebalance {
             Err(Refusal::Rebalancing)
@@ -268,7 +272,7 @@ impl GroupMembership {
 
 impl Group {
     /// The last slot in which any other coordinator committed offsets for the group.
-    fn last_commit_by_another(&self, coordinator: NodeId) -> Option<Slot> {
+    fn last_offset_commit_by_another(&self, coordinator: NodeId) -> Option<Slot> {
         if self.last_committer == Some(coordinator) { self.other_committed_in } else { self.last_committed_in }
     }
 

@@ -5,7 +5,7 @@ use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use crate::apply::{CommitInfo, require};
-use crate::idempotency;
+use crate::idempotency_keys;
 use crate::producers::SequenceCheck;
 use crate::{
     Appended, AppendedBlock, AppendedExtent, BatchInfo, BatchOutcome, Block, BlockInfo, BlockLocation, CommitContext,
@@ -31,7 +31,7 @@ struct PartitionDraft<'a> {
 }
 
 /// Where an accepted batch's records are.
-enum Placement {
+enum BatchPosition {
     New {
         base_offset: Offset,
         producer_batch: Option<ProducerBatch>,
@@ -60,17 +60,17 @@ pub(crate) fn decide_append<'a>(
             let placement =
                 refusal.map_or_else(|| place_batch(state, drafts, batch, submission.in_doubt, max_producers), Err);
             outcomes.push(match placement {
-                Ok(Placement::New { base_offset, producer_batch }) => {
+                Ok(BatchPosition::New { base_offset, producer_batch }) => {
                     add_to_block(&mut block, batch, base_offset).producer_batches.extend(producer_batch);
                     BatchOutcome { base_offset: base_offset.0, ..BatchOutcome::default() }
                 }
-                Ok(Placement::Repeat(first)) => BatchOutcome {
+                Ok(BatchPosition::Repeat(first)) => BatchOutcome {
                     refused: None,
                     base_offset: first.base_offset,
                     repeat_of_timestamp_ms: Some(first.max_timestamp_ms),
                 },
                 Err(refusal) => {
-                    let refusal = if submission.in_doubt && refusal != Refusal::OldRepeat {
+                    let refusal = if submission.in_doubt && refusal != Refusal::AlreadyStored {
                         Refusal::OutcomeUnknown
                     } else {
                         refusal
@@ -85,13 +85,13 @@ pub(crate) fn decide_append<'a>(
             blocks.push(block);
         }
     }
-    idempotency::share_refusals(segment, outcomes);
+    idempotency_keys::share_refusals(segment, outcomes);
     if blocks.is_empty() {
         return Vec::new();
     }
     let appended =
         Appended { segment: segment.id, epoch: submission.session.epoch.0, inline_at: submission.inline_at, blocks };
-    [Fact::Appended(appended)].into_iter().chain(idempotency::used_keys(segment, outcomes, now_ms)).collect()
+    [Fact::Appended(appended)].into_iter().chain(idempotency_keys::used_keys(segment, outcomes, now_ms)).collect()
 }
 
 /// Checks one batch, and if it is new, gives it the partition's next offsets.
@@ -101,7 +101,7 @@ fn place_batch<'a>(
     batch: &BatchInfo,
     in_doubt: bool,
     max_producers: u64,
-) -> Result<Placement, Refusal> {
+) -> Result<BatchPosition, Refusal> {
     let draft = match drafts.partitions.entry((batch.topic, batch.partition)) {
         Entry::Occupied(draft) => draft.into_mut(),
         Entry::Vacant(entry) => {
@@ -117,9 +117,9 @@ fn place_batch<'a>(
         }
         // Without a sequence number, nothing tells whether the batch has landed before.
         None if in_doubt => return Err(Refusal::OutcomeUnknown),
-        None => Placement::New { base_offset: draft.end_offset, producer_batch: None },
+        None => BatchPosition::New { base_offset: draft.end_offset, producer_batch: None },
     };
-    if matches!(placement, Placement::New { .. }) {
+    if matches!(placement, BatchPosition::New { .. }) {
         draft.end_offset += i64::from(batch.record_count);
     }
     Ok(placement)
@@ -133,7 +133,7 @@ fn place_producer_batch(
     batch: &BatchInfo,
     sequence: &ProducerSequence,
     new_producers: Option<&mut u64>,
-) -> Result<Placement, Refusal> {
+) -> Result<BatchPosition, Refusal> {
     let (id, is_transactional, before) = (sequence.producer_id, sequence.transaction.is_some(), draft.before);
     if is_transactional {
         state
@@ -150,7 +150,7 @@ fn place_producer_batch(
         // be acknowledged and dropped.
         let open_from = before.open_transaction(id).map_or(before.end_offset, |open| open.first_offset());
         let has_ended = is_transactional && first.base_offset() < open_from;
-        return if has_ended { Err(Refusal::OutOfOrderSequence) } else { Ok(Placement::Repeat(first)) };
+        return if has_ended { Err(Refusal::OutOfOrderSequence) } else { Ok(BatchPosition::Repeat(first)) };
     }
     // A transaction that began in this draft is not yet among the partition's open ones.
     let is_in_draft = |last: &ProducerBatch| last.is_transactional && last.base_offset() >= before.end_offset;
@@ -170,7 +170,7 @@ fn place_producer_batch(
         is_transactional,
     };
     producer.remember(producer_batch);
-    Ok(Placement::New { base_offset: draft.end_offset, producer_batch: Some(producer_batch) })
+    Ok(BatchPosition::New { base_offset: draft.end_offset, producer_batch: Some(producer_batch) })
 }
 
 /// Adds the batch at the end of the block, to the extent that it adjoins or else to a new one.

@@ -57,7 +57,7 @@ impl Feature for Hooks {
 
     fn check_forwarded(&self, request: &Request) -> Result<(), Contradiction> {
         match request {
-            Request::Append(segment) => segment.blocks.iter().try_for_each(BlockInfo::check),
+            Request::AppendSegment(segment) => segment.blocks.iter().try_for_each(BlockInfo::check),
             Request::Swap(swap) => swap.open().map(drop),
             _ => Ok(()),
         }

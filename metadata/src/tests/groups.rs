@@ -20,7 +20,7 @@ impl Log {
 
     fn offset_commit(&self, coordinator: u128, offset: i64) -> OffsetCommit {
         let (member, offsets) = (
-            MemberIdentity { generation: -1, ..MemberIdentity::default() },
+            MemberIdentity { generation_or_member_epoch: -1, ..MemberIdentity::default() },
             vec![OffsetAndMetadata::new(topic_partition(), Offset(offset))],
         );
         OffsetCommit {

@@ -4,7 +4,7 @@ mod access;
 mod format;
 mod groups;
 mod growth;
-mod idempotency;
+mod idempotency_keys;
 mod levels;
 mod transactions;
 
@@ -63,7 +63,7 @@ fn batch(record_count: u32, sequence: Option<(i64, i16, i32)>) -> BatchInfo {
 
 fn append(segment: u128, batches: Vec<BatchInfo>) -> Request {
     let blocks = batches.chunks(4).map(|batches| BlockInfo { crc32c: 0, batches: batches.to_vec() }).collect();
-    Request::Append(SegmentInfo { id: segment.into(), blocks, idempotent_appends: Vec::new() })
+    Request::AppendSegment(SegmentInfo { id: segment.into(), blocks, keyed_appends: Vec::new() })
 }
 
 impl Log {
@@ -74,7 +74,7 @@ impl Log {
     }
 
     fn draft(&self, submissions: &[Submission]) -> Commit {
-        let Decision { facts, closes_volume } =
+        let CommitPlan { facts, closes_volume } =
             decide(&self.state, submissions, CommitContext::new(self.now_ms, self.volume_commits));
         let id = CommitId::from(u128::from(self.state.last_commit()) + 1);
         Commit {
@@ -90,7 +90,7 @@ impl Log {
 
     /// Commits the submissions. The commit is encoded and decoded first, so that what is applied is what a follower
     /// would read.
-    fn commit(&mut self, submissions: &[Submission]) -> Vec<Decided> {
+    fn commit(&mut self, submissions: &[Submission]) -> Vec<SubmissionOutcome> {
         let commit = Commit::decode(&self.draft(submissions).encode_to_vec()[..]).unwrap();
         self.state.apply(&commit, 0).unwrap();
         commit
@@ -100,7 +100,7 @@ impl Log {
     }
 
     /// Commits one request, in a session of its own.
-    fn run(&mut self, request: Request) -> Decided {
+    fn run(&mut self, request: Request) -> SubmissionOutcome {
         self.numbers += 1;
         self.commit(&[submission(u128::from(self.numbers) << 64, self.state.epoch().0, 0, request)]).remove(0)
     }
@@ -159,7 +159,7 @@ fn a_repeat_of_any_of_the_last_five_batches_gets_its_first_offset() {
     for n in 1..6 {
         assert_eq!(log.send(nth(n)), Ok(i64::from(n) * 2));
     }
-    assert_eq!(log.send(nth(0)), Err(Refusal::OldRepeat));
+    assert_eq!(log.send(nth(0)), Err(Refusal::AlreadyStored));
     assert_eq!(log.send(nth(7)), Err(Refusal::OutOfOrderSequence));
     assert_eq!(log.end_offset(), 12, "repeats and refusals spend no offsets");
 }
@@ -272,7 +272,7 @@ impl ModelPartition {
                     };
                     let is_old = (sent.first_sequence..sent.first_sequence + batch.record_count as i32).all(is_stored);
                     let repeated = own.iter().take(5).find(|(old, count, _)| is_same(old, *count));
-                    let refusal = if is_old { Refusal::OldRepeat } else { Refusal::OutOfOrderSequence };
+                    let refusal = if is_old { Refusal::AlreadyStored } else { Refusal::OutOfOrderSequence };
                     return repeated.map(|seen| seen.2).ok_or(refusal);
                 }
             }
@@ -319,7 +319,7 @@ impl Model {
     fn run(&mut self, request: &Request) -> Option<Vec<Result<i64, Refusal>>> {
         let is_free = |name: &str| !self.0.values().any(|topic| topic.0 == name && !topic.1);
         match request {
-            Request::Append(segment) => {
+            Request::AppendSegment(segment) => {
                 let mut position = 0;
                 let outcomes = segment.blocks.iter().flat_map(|block| &block.batches).map(|batch| {
                     position += u64::from(batch.size_bytes);

@@ -13,7 +13,7 @@ fn topic_partition() -> TopicIdPartition {
 
 fn stage(offset: i64) -> TxnAction {
     let (member, offsets) = (
-        MemberIdentity { generation: -1, ..MemberIdentity::default() },
+        MemberIdentity { generation_or_member_epoch: -1, ..MemberIdentity::default() },
         vec![OffsetAndMetadata::new(topic_partition(), Offset(offset))],
     );
     TxnAction::CommitOffsets(TxnOffsetCommit { group: "g".into(), member, offsets, retention_ms: None, joins: true })

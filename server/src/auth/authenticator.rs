@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use siltlog_admin::scram;
-use siltlog_manifest::{Arrival, Manifest};
+use siltlog_manifest::{Manifest, PollMark};
 use siltlog_metadata::State;
 use siltlog_metadata::access::{Login, Mechanism, Principal, Verifier};
 use tokio::sync::{Semaphore, oneshot, watch};
@@ -117,7 +117,7 @@ impl Authenticator {
         name: &str,
         password: &[u8],
     ) -> Result<Login, LoginError> {
-        let (began_at, arrival) = (Instant::now(), self.manifest.arrival());
+        let (began_at, arrival) = (Instant::now(), self.manifest.poll_mark());
         let has_failed =
             || self.throttle.has_failed(from, &password_verifier(&self.manifest.snapshot(), name), password);
         if has_failed() {
@@ -159,7 +159,7 @@ impl Authenticator {
         from: IpAddr,
         name: &str,
         password: Vec<u8>,
-        arrival: Arrival,
+        arrival: PollMark,
         began_at: Instant,
     ) -> LoginResult {
         let failure = self.read_head(arrival, began_at).await;
@@ -237,7 +237,7 @@ impl Authenticator {
 
     /// Reads the head. Returns the error for a login that then fails: it is wrong for certain only if the head could be
     /// read.
-    pub(super) async fn read_head(&self, arrival: Arrival, began_at: Instant) -> LoginError {
+    pub(super) async fn read_head(&self, arrival: PollMark, began_at: Instant) -> LoginError {
         match timeout_at(began_at + HEAD_TIMEOUT, self.manifest.sync_since(arrival)).await {
             Ok(Ok(_)) => LoginError::Wrong,
             _ => LoginError::Unconfirmed,

@@ -67,7 +67,7 @@ impl SaslExchange {
                 _ => Err(Malformed("it does not have PLAIN's three parts")),
             },
             Self::ScramFirst(mechanism) => {
-                let failure = authenticator.read_head(authenticator.manifest.arrival(), began_at).await;
+                let failure = authenticator.read_head(authenticator.manifest.poll_mark(), began_at).await;
                 let (head, nonce) =
                     (authenticator.manifest.snapshot(), format!("{:032x}", authenticator.manifest.host().random()));
                 let (challenge, answer) = ScramChallenge::new(text, &nonce, |user| {

@@ -238,7 +238,7 @@ impl From<AppendError> for Problem {
             AppendError::TooLarge { .. } | AppendError::RecordTooLarge { .. } => Code::TooLarge,
             AppendError::IdempotencyRecordsFull => Code::Overloaded,
             AppendError::NotStored(_) => Code::Unavailable,
-            AppendError::OutcomeUnknown(_) | AppendError::OldDuplicate => Code::OutcomeUnknown,
+            AppendError::OutcomeUnknown(_) | AppendError::AlreadyStored => Code::OutcomeUnknown,
             _ => Code::Invalid,
         };
         code.because(error)

@@ -1,11 +1,13 @@
 //! The Kafka APIs, one to a row: the request, its versions, its route, its rights and its handler.
 //!
 //! `route.rs` explains the routes and `rights.rs` the rights. A handler gets the form of rights that its row names, and
-//! has no other way to ask for them.
+//! has no other way to ask for them. The rows for a group's coordinator have no column of rights. Their handlers must
+//! call `CoordinatorContext::check` or `call` first, which checks the right on the group and reports a failure of
+//! routing.
 
 use kafka_protocol::messages::*;
 use siltlog_metadata::access::AclOperation::{Alter, Describe, DescribeConfigs};
-use siltlog_node::GroupRequestKind::{Deletion, Membership, OffsetCommit, Rebalance};
+use siltlog_node::GroupRequestKind::{Deletion, OffsetCommit, Prompt, WaitsForMembers};
 
 use super::api::{
     acls, cluster, configs, fetch, find_coordinator, groups, list_offsets, metadata, replicas, sasl, topics,
@@ -14,14 +16,14 @@ use super::api::{
 use super::forward::CoordinatorHandler;
 use super::rights::{AclAdmin, AnyClient, AtHead, Confirmed, OnCluster, PerResource};
 use super::route::Order::{Exclusive, InTurn};
-use super::route::{Api, Route};
+use super::route::{Api, ApiRoute};
 
 /// A row for an API that this node answers. The steps round the handler are the same for all of them.
 macro_rules! local {
     ($request:ty, $versions:expr, $order:expr, $rights:expr, $handler:path) => {
         Api::new::<$request>(
             $versions,
-            Route::Local($order, |mut context| {
+            ApiRoute::Local($order, |mut context| {
                 Box::pin(async move {
                     let request: $request = context.decode()?;
                     let rights = $rights.resolve(&context).await;
@@ -46,7 +48,7 @@ macro_rules! coordinator {
     ($request:ty, $versions:expr, $kind:expr, $handler:expr) => {
         Api::new::<$request>(
             $versions,
-            Route::Coordinator(CoordinatorHandler {
+            ApiRoute::Coordinator(CoordinatorHandler {
                 kind: $kind,
                 group_of: super::forward::group_of::<$request>,
                 run: |context, bodies| {
@@ -62,7 +64,7 @@ macro_rules! coordinator {
 
 #[rustfmt::skip]
 static APIS: &[Api] = &[
-    Api::new::<ProduceRequest>(3..=13, Route::Writer),
+    Api::new::<ProduceRequest>(3..=13, ApiRoute::Writer),
     // Versions 17 and 18 add only what Kafka's own replicas use.
     local!(FetchRequest,                       4..=16, InTurn,    PerResource,          fetch::fetch),
     local!(ListOffsetsRequest,                 1..=10, InTurn,    AtHead::SinceArrival, list_offsets::list_offsets),
@@ -71,11 +73,11 @@ static APIS: &[Api] = &[
     local!(OffsetFetchRequest,                 1..=9,  InTurn,    AtHead::Now,          groups::offset_fetch),
     coordinator!(OffsetCommitRequest,          2..=9,  OffsetCommit,                    groups::offset_commit),
     coordinator!(OffsetDeleteRequest,          0..=0,  Deletion,                   each groups::offset_delete),
-    coordinator!(JoinGroupRequest,             0..=9,  Rebalance,                  each groups::join_group),
-    coordinator!(SyncGroupRequest,             0..=5,  Rebalance,                  each groups::sync_group),
-    coordinator!(HeartbeatRequest,             0..=4,  Membership,                 each groups::heartbeat),
-    coordinator!(LeaveGroupRequest,            0..=5,  Membership,                 each groups::leave_group),
-    coordinator!(ConsumerGroupHeartbeatRequest, 0..=1, Membership,                 each groups::consumer_group_heartbeat),
+    coordinator!(JoinGroupRequest,             0..=9,  WaitsForMembers,            each groups::join_group),
+    coordinator!(SyncGroupRequest,             0..=5,  WaitsForMembers,            each groups::sync_group),
+    coordinator!(HeartbeatRequest,             0..=4,  Prompt,                     each groups::heartbeat),
+    coordinator!(LeaveGroupRequest,            0..=5,  Prompt,                     each groups::leave_group),
+    coordinator!(ConsumerGroupHeartbeatRequest, 0..=1, Prompt,                     each groups::consumer_group_heartbeat),
     local!(ListGroupsRequest,                  0..=5,  InTurn,    AtHead::SinceArrival, groups::list_groups),
     local!(DescribeGroupsRequest,              0..=6,  InTurn,    AtHead::SinceArrival, groups::describe_groups),
     local!(ConsumerGroupDescribeRequest,       0..=1,  InTurn,    AtHead::SinceArrival, groups::consumer_group_describe),

@@ -161,7 +161,7 @@ impl From<AppendError> for Failure {
             AppendError::TransactionsFull | AppendError::IdempotencyRecordsFull | AppendError::ProducersFull => {
                 Code::PolicyViolation
             }
-            AppendError::OutOfOrderSequence | AppendError::OldDuplicate => Code::OutOfOrderSequenceNumber,
+            AppendError::OutOfOrderSequence | AppendError::AlreadyStored => Code::OutOfOrderSequenceNumber,
             AppendError::StaleProducerEpoch => Code::InvalidProducerEpoch,
             AppendError::NotStored(_) => STORE_UNAVAILABLE,
             AppendError::OutcomeUnknown(_) => Code::RequestTimedOut,

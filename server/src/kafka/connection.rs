@@ -17,7 +17,7 @@ use tokio::time::{Instant, timeout_at};
 use super::client::Client;
 use super::context::Reply;
 use super::login;
-use super::pipeline::{self, PendingReply, UnstartedRequests};
+use super::requests::{self, PendingReply, UnstartedRequests};
 use super::server::KafkaServer;
 use crate::auth::LOGIN_TIMEOUT;
 use crate::stall;
@@ -75,7 +75,7 @@ pub(super) async fn serve_stream(
         let (sender, requests) = mpsc::unbounded_channel();
         let reading = async {
             if is_logged_in {
-                pipeline::read(client, &mut input, sender, &producer).await;
+                requests::read(client, &mut input, sender, &producer).await;
             }
             // The rest is read and discarded. Closing with unread bytes would reset the connection, and the client
             // could lose its last responses.
@@ -135,7 +135,7 @@ async fn serve_requests(client: &Arc<Client>, requests: UnstartedRequests, outpu
                 Ok(())
             }
             () = client.server.frontend.authenticator.revoked(client.principal()) => Err(anyhow!("its user has been deleted")),
-            outcome = pipeline::start(client, requests, replies) => outcome,
+            outcome = requests::start(client, requests, replies) => outcome,
         };
         closing.cancel();
         outcome

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail};
 use bytes::{BufMut, Bytes};
 use kafka_protocol::messages::ApiKey;
 use kafka_protocol::protocol::{Decodable, Encodable, StrBytes};
-use siltlog_manifest::Arrival;
+use siltlog_manifest::PollMark;
 use siltlog_metadata::Slot;
 use siltlog_node::Node;
 use siltlog_segment::Rope;
@@ -28,9 +28,9 @@ pub(super) struct RequestContext {
     pub client_id: StrBytes,
     pub read_at: Instant,
     /// Any read of the head that begins after this is fresh enough for the request.
-    pub arrival: Arrival,
+    pub poll_mark: PollMark,
     /// Every commit before this slot was in the chain before the request arrived.
-    pub seen: Slot,
+    pub next_slot_before_arrival: Slot,
     /// This is `None` once the body has been decoded, and for an ApiVersions request that is too new to read.
     pub body: Option<Bytes>,
 }
@@ -77,8 +77,8 @@ impl From<Bytes> for ResponseBody {
 
 impl RequestContext {
     /// The context of a request that is being read now. It has version 0 and no body until its header has been read.
-    pub fn new(client: Arc<Client>, key: ApiKey, correlation_id: i32, seen: Slot) -> Self {
-        let (read_at, arrival) = (Instant::now(), client.node().manifest.arrival());
+    pub fn new(client: Arc<Client>, key: ApiKey, correlation_id: i32, next_slot_before_arrival: Slot) -> Self {
+        let (read_at, arrival) = (Instant::now(), client.node().manifest.poll_mark());
         Self {
             client,
             key,
@@ -86,8 +86,8 @@ impl RequestContext {
             correlation_id,
             client_id: StrBytes::default(),
             read_at,
-            arrival,
-            seen,
+            poll_mark: arrival,
+            next_slot_before_arrival,
             body: None,
         }
     }

@@ -51,7 +51,11 @@ pub(super) fn isolation(level: i8) -> Isolation {
 }
 
 pub(super) fn member_identity(member_id: &StrBytes, instance_id: &Option<StrBytes>, generation: i32) -> MemberIdentity {
-    MemberIdentity { member_id: member_id.to_string(), instance_id: owned(instance_id), generation }
+    MemberIdentity {
+        member_id: member_id.to_string(),
+        instance_id: owned(instance_id),
+        generation_or_member_epoch: generation,
+    }
 }
 
 /// The number that a response carries, which is 0 for success.

@@ -13,7 +13,7 @@ pub(super) struct CoordinatorContext<'a> {
     pub client: ClientInfo,
     principal: Principal,
     /// Every commit before this slot was in the chain before the request arrived.
-    pub seen: Slot,
+    pub next_slot_before_arrival: Slot,
     /// This is set if the request could not reach its coordinator. The handler then runs only to put this error into
     /// the right response.
     routing_error: Option<GroupError>,
@@ -30,7 +30,14 @@ impl<'a> CoordinatorContext<'a> {
         let (client_id, client_host) = (request.client_id.clone(), request.client_host.clone());
         let principal = Principal::from_stored(request.login.clone(), &client_host);
         let client = ClientInfo { client_id, client_host, login: request.login.clone() };
-        Self { node, client, principal, seen: request.seen, routing_error, closing }
+        Self {
+            node,
+            client,
+            principal,
+            next_slot_before_arrival: request.next_slot_before_arrival,
+            routing_error,
+            closing,
+        }
     }
 
     /// Succeeds if the client has this right on the group, and the request has reached a node that may run it.

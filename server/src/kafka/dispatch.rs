@@ -17,18 +17,18 @@ use super::api::cluster::unsupported_api_versions;
 use super::client::Client;
 use super::context::{Reply, RequestContext};
 use super::frame::MIN_FRAME_BYTES;
-use super::route::Route;
+use super::route::ApiRoute;
 use super::{apis, forward, layout};
 
 /// A request whose header has been read, and whose body is safe to decode.
 pub(super) struct Request {
-    pub route: &'static Route,
+    pub route: &'static ApiRoute,
     pub context: RequestContext,
 }
 
 impl Request {
-    /// Every commit before `seen` must have been in the chain before the request arrived.
-    pub fn parse(client: Arc<Client>, mut frame: Bytes, seen: Slot) -> Result<Self> {
+    /// Every commit before `next_slot_before_arrival` must have been in the chain before the request arrived.
+    pub fn parse(client: Arc<Client>, mut frame: Bytes, next_slot_before_arrival: Slot) -> Result<Self> {
         ensure!(
             frame.len() >= MIN_FRAME_BYTES,
             "it sent a request of {} bytes, which cannot hold a header",
@@ -43,7 +43,7 @@ impl Request {
         };
         let (info, key) = (&api.info, api.info.key);
         client.record_api(key);
-        let mut context = RequestContext::new(client, key, correlation_id, seen);
+        let mut context = RequestContext::new(client, key, correlation_id, next_slot_before_arrival);
         if info.versions.contains(&version) {
             let header = layout::check(&frame, info.layout, version, info.is_flexible(version))
                 .and_then(|()| RequestHeader::decode(&mut frame, key.request_header_version(version)))
@@ -56,14 +56,14 @@ impl Request {
         Ok(Self { route: &api.route, context })
     }
 
-    /// Answers any request but Produce, which the pipeline queues by itself.
+    /// Answers any request but Produce, which `requests.rs` queues by itself.
     pub async fn answer(self) -> Result<Reply> {
         let Self { route, context } = self;
         match route {
             _ if context.body.is_none() => context.reply(unsupported_api_versions(&context)),
-            Route::Local(_, handler) => handler(context).await,
-            Route::Coordinator(handler) => forward::answer(handler, vec![context]).await,
-            Route::Writer => bail!("{:?} cannot be answered in turn", context.key),
+            ApiRoute::Local(_, handler) => handler(context).await,
+            ApiRoute::Coordinator(handler) => forward::answer(handler, vec![context]).await,
+            ApiRoute::Writer => bail!("{:?} cannot be answered in turn", context.key),
         }
     }
 }
@@ -73,7 +73,7 @@ impl Request {
 pub fn answer_forwarded(node: &Node, message: Bytes) -> BoxFuture<'_, Result<Bytes>> {
     Box::pin(async move {
         let request = ForwardedRequest::decode(message)?;
-        let Some(Route::Coordinator(handler)) = apis::with_key(request.api_key as i16, false).map(|api| &api.route)
+        let Some(ApiRoute::Coordinator(handler)) = apis::with_key(request.api_key as i16, false).map(|api| &api.route)
         else {
             bail!("it forwarded API key {}, which is not for a coordinator", request.api_key);
         };

@@ -116,7 +116,7 @@ fn without_bodies(context: &RequestContext) -> ForwardedRequest {
         client_id: context.client_id.to_string(),
         client_host: context.client.host().to_string(),
         bodies: Vec::new(),
-        seen: context.seen,
+        next_slot_before_arrival: context.next_slot_before_arrival,
         login: context.client.principal().login.clone(),
     }
 }

@@ -95,7 +95,8 @@ impl<'a> LayoutChecker<'a> {
 
     /// Steps over a structure's tagged fields by their sizes. kafka-protocol reads a tag that it knows by its type
     /// instead, and so could end up at another position. That is harmless only while no advertised version has a known
-    /// tag that holds an array or comes before one.
+    /// tag that holds an array or comes before one. Before such a version is advertised, this check must learn to read
+    /// that tag by its type too.
     fn tagged_fields(&mut self) -> Result<()> {
         if self.is_flexible {
             let count = self.varint()?;

@@ -1,6 +1,6 @@
 //! The Kafka API.
 //!
-//! `listener.rs` accepts a connection and `connection.rs` serves it. `pipeline.rs` reads its requests and starts each
+//! `listener.rs` accepts a connection and `connection.rs` serves it. `requests.rs` reads its requests and starts each
 //! in its turn. `dispatch.rs` finds a request's row in `apis.rs`, which names its handler in `api/`.
 
 mod api;
@@ -24,7 +24,7 @@ mod layout;
 mod layouts;
 mod listener;
 mod login;
-mod pipeline;
+mod requests;
 mod rights;
 mod route;
 mod server;

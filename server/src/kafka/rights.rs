@@ -78,7 +78,7 @@ impl AtHead {
     pub async fn resolve(self, context: &RequestContext) -> Head {
         let manifest = &context.node().manifest;
         let state = match self {
-            Self::SinceArrival => manifest.sync_since(context.arrival).await,
+            Self::SinceArrival => manifest.sync_since(context.poll_mark).await,
             Self::Now => manifest.sync().await,
         };
         Head { state, authorizer: LazyAuthorizer(&context.client).known() }

@@ -13,13 +13,13 @@ use super::layout::RequestLayout;
 /// One row of the table of APIs.
 pub(super) struct Api {
     pub info: ApiInfo,
-    pub route: Route,
+    pub route: ApiRoute,
 }
 
 /// Where a request is answered.
-pub(super) enum Route {
-    /// The request is queued with this node's writer as soon as it is read, so that a connection's requests share
-    /// commits.
+pub(super) enum ApiRoute {
+    /// The request is queued with this node's writer without waiting for earlier responses, so that a connection's
+    /// requests share commits.
     Writer,
     /// This node answers the request.
     Local(Order, fn(RequestContext) -> BoxFuture<'static, Result<Reply>>),
@@ -37,7 +37,7 @@ pub(super) enum Order {
 }
 
 impl Api {
-    pub const fn new<R: RequestLayout>(versions: RangeInclusive<i16>, route: Route) -> Self {
+    pub const fn new<R: RequestLayout>(versions: RangeInclusive<i16>, route: ApiRoute) -> Self {
         Self { info: ApiInfo { key: R::API_KEY, versions, layout: R::FIELDS }, route }
     }
 }

@@ -68,7 +68,7 @@ fn run_once(load: CommitLoad) -> (f64, f64) {
     let commits = BATCHES / (load.partitions * load.producers);
     let (mut time, mut size_bytes) = (Duration::ZERO, 0);
     for number in 0..commits {
-        let append = |writer| submission(writer, number, Request::Append(segment(load, topic, writer, number)));
+        let append = |writer| submission(writer, number, Request::AppendSegment(segment(load, topic, writer, number)));
         let submissions: Vec<_> = (0..load.writers).map(append).collect();
         let start = Instant::now();
         size_bytes += commit(&mut state, &submissions);
@@ -126,9 +126,5 @@ fn segment(load: CommitLoad, topic: TopicId, writer: u32, number: u32) -> Segmen
     let partitions = (writer..load.partitions).step_by(load.writers as usize);
     let batches = partitions.flat_map(|partition| (0..load.producers).map(move |producer| batch(partition, producer)));
     let id = (u128::from(writer) << 64 | u128::from(number)).into();
-    SegmentInfo {
-        id,
-        blocks: vec![BlockInfo { crc32c: 0, batches: batches.collect() }],
-        idempotent_appends: Vec::new(),
-    }
+    SegmentInfo { id, blocks: vec![BlockInfo { crc32c: 0, batches: batches.collect() }], keyed_appends: Vec::new() }
 }

@@ -180,7 +180,7 @@ impl Process<'_> {
         self.send(destination, self.world.batch(2, id).finish_transactional(Codec::None, sequence), Some(transaction))
             .await;
         let (member, offsets) = (
-            MemberIdentity { generation: -1, ..MemberIdentity::default() },
+            MemberIdentity { generation_or_member_epoch: -1, ..MemberIdentity::default() },
             vec![OffsetAndMetadata::new(destination, Offset(2))],
         );
         let offset_commit = TxnOffsetCommit { group: "audit".into(), member, offsets, retention_ms: None, joins: true };
@@ -247,7 +247,7 @@ impl Process<'_> {
         let (coordinator, seen, partition) =
             (NODE_ID.into(), self.manifest.snapshot().next_slot(), topic_partition(ORDERS, 0));
         let (member, offsets) = (
-            MemberIdentity { generation: -1, ..MemberIdentity::default() },
+            MemberIdentity { generation_or_member_epoch: -1, ..MemberIdentity::default() },
             vec![OffsetAndMetadata::new(partition, Offset(1))],
         );
         let commit = OffsetCommit { coordinator, seen, member, retention_ms: None, now_ms: START_MS, offsets };

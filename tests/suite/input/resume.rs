@@ -284,10 +284,10 @@ fn a_batch_that_a_killed_run_left_in_the_inbox_is_not_stored_twice_when_it_arriv
             }))
         };
         let blocks = vec![BlockInfo { crc32c: siltlog_segment::checksum(batch.bytes()), batches: vec![info] }];
-        let request = Request::Append(SegmentInfo {
+        let request = Request::AppendSegment(SegmentInfo {
             id: SegmentId::from_random(host.random()),
             blocks,
-            idempotent_appends: Vec::new(),
+            keyed_appends: Vec::new(),
         })
         .into();
         let session = Session { id: SessionId::from_random(host.random()), epoch: state.epoch() };

@@ -1,5 +1,5 @@
-//! Produce. A request's batches are queued with the writer as soon as the request is read, and its response is built
-//! when their commit is confirmed.
+//! Produce. A request's batches are queued with the writer without waiting for earlier responses, and its response is
+//! built when their commit is confirmed.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -34,7 +34,7 @@ const ANSWER_EARLY: Duration = Duration::from_millis(500);
 /// About what each topic and partition of a request takes in memory, beside its records, until it is answered.
 const ENTRY_BYTES: usize = 384;
 /// Only this many refusals in one response say why, since the messages could outweigh the request many times.
-const MAX_MESSAGES: usize = 1000;
+const MAX_ERROR_MESSAGES: usize = 1000;
 /// The least that the length field of a batch can say, in any of Kafka's formats.
 const MIN_BATCH_LENGTH: i32 = 14;
 
@@ -115,7 +115,7 @@ impl Produce {
         let deadline = expects_answer.then(|| Instant::now() + timeout);
         let is_java = context.client.is_java.load(Relaxed);
         stream.set_timeout(expects_answer.then_some(timeout));
-        stream.set_in_flight_elsewhere(is_java);
+        stream.set_may_overtake_across_nodes(is_java);
         let transaction =
             request.transactional_id.as_ref().map(|id| arrival.transaction_context(id, context.version >= 12));
         let dialect = ErrorDialect { is_java, transactional_version: transaction.map(|_| context.version) };
@@ -160,7 +160,8 @@ impl QueuedProduce {
         let state = node.manifest.snapshot();
         let respond = |topic: PendingTopic| topic.into_response(&state, node.me.is_writer, dialect, &mut outcomes);
         let responses = Vec::from_iter(topics.into_iter().map(respond));
-        if deadline.is_some() {
+        let expects_answer = deadline.is_some();
+        if expects_answer {
             return context.reply(ProduceResponse::default().with_responses(responses)).map(Some);
         }
         // With no response to carry an error, closing the connection is the only way to tell the client.
@@ -217,7 +218,7 @@ fn split(
                 None => batches.push(incoming),
                 Some(refusal) => {
                     refusal_count += 1;
-                    if refusal_count > MAX_MESSAGES {
+                    if refusal_count > MAX_ERROR_MESSAGES {
                         refusal.message = String::new();
                     }
                     // The client will send this batch again, so its later ones must not be stored ahead of it.

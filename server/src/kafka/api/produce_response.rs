@@ -6,7 +6,7 @@ use kafka_protocol::messages::produce_response::{
 };
 use siltlog_metadata::{Offset, Partition, State, TopicRef};
 use siltlog_segment::BatchError;
-use siltlog_writer::{AppendError, Appended};
+use siltlog_writer::{AppendError, BatchAck};
 
 use crate::kafka::codes::{self, Failure};
 use crate::kafka::convert::partition_index;
@@ -42,7 +42,7 @@ impl PendingTopic {
         state: &State,
         is_writer: bool,
         dialect: ErrorDialect,
-        outcomes: &mut impl Iterator<Item = Result<Appended, AppendError>>,
+        outcomes: &mut impl Iterator<Item = Result<BatchAck, AppendError>>,
     ) -> TopicProduceResponse {
         let Self { topic, response, is_denied, partitions } = self;
         let found = state.find(&topic);
@@ -63,7 +63,7 @@ impl PendingTopic {
 /// The response for a partition whose batch reached the writer.
 fn of_outcome(
     index: i32,
-    outcome: Result<Appended, AppendError>,
+    outcome: Result<BatchAck, AppendError>,
     partition: Option<&Partition>,
     dialect: ErrorDialect,
 ) -> PartitionProduceResponse {
@@ -82,7 +82,7 @@ fn of_outcome(
             refusal(index, error.clone().into()).with_record_errors(records.iter().map(record_error).collect())
         }
         // Java's producer takes this for success. Told "out of order", it would renumber the batch and store it again.
-        Err(error @ AppendError::OldDuplicate) if dialect.is_java => {
+        Err(error @ AppendError::AlreadyStored) if dialect.is_java => {
             refusal(index, Failure::new(Code::DuplicateSequenceNumber, error))
         }
         // Kafka refuses these before it has looked at the log.

@@ -74,7 +74,7 @@ impl History {
                 self.note_stored_at(id, *base_offset);
             }
             Err(AppendError::OutcomeUnknown(_)) => {}
-            Err(AppendError::OldDuplicate) => _ = self.reported_duplicates.insert(first_attempt),
+            Err(AppendError::AlreadyStored) => _ = self.reported_duplicates.insert(first_attempt),
             Err(error) => {
                 let is_expected = match error {
                     AppendError::NoSuchTopic(_) => partition == DELETABLE,

@@ -26,7 +26,7 @@ pub async fn tail(world: Arc<World>, process: Process) {
             0 => *position = 0,
             1..3 => *position = acknowledged_end,
             3..6 => {
-                let arrival = process.manifest.arrival();
+                let arrival = process.manifest.poll_mark();
                 world.sleep_ms(0..100).await;
                 let Ok(head) = process.manifest.sync_since(arrival).await else { continue };
                 let end_offset =

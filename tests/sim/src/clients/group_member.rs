@@ -44,7 +44,7 @@ pub async fn run(world: Arc<World>) {
     loop {
         let is_classic = world.chance(world.config.classic_member_share);
         let member_id = if is_classic { String::new() } else { world.draw(0..u64::MAX).to_string() };
-        let identity = MemberIdentity { member_id, instance_id: None, generation: 0 };
+        let identity = MemberIdentity { member_id, instance_id: None, generation_or_member_epoch: 0 };
         let (owned, timed_out_commits) = (BTreeMap::new(), BTreeMap::new());
         let mut member =
             Member { world: world.clone(), is_classic, identity, owned, coordinator: None, timed_out_commits };
@@ -53,7 +53,7 @@ pub async fn run(world: Arc<World>) {
             if outcome.as_ref().is_err_and(|error| member.is_fenced_by(error)) {
                 world.trace((&member.identity.member_id, "is fenced", &outcome.err().map(|error| error.to_string())));
                 member.owned.clear();
-                member.identity.generation = 0;
+                member.identity.generation_or_member_epoch = 0;
             }
             // Sometimes the member commits many times without a heartbeat, so that it goes on committing as a zombie.
             for _ in 0..if world.should_inject(0.03) { 30 } else { 1 } {
@@ -63,7 +63,7 @@ pub async fn run(world: Arc<World>) {
         }
         if world.chance(0.7) {
             let leave = ConsumerHeartbeat {
-                identity: MemberIdentity { generation: -1, ..member.identity.clone() },
+                identity: MemberIdentity { generation_or_member_epoch: -1, ..member.identity.clone() },
                 ..ConsumerHeartbeat::default()
             };
             let _ = member
@@ -118,7 +118,7 @@ impl Member {
     /// Sends a heartbeat in the classic protocol, or joins and syncs if the member has no generation. Like an eager
     /// consumer, it has given up all its partitions before it joins.
     async fn classic_heartbeat(&mut self) -> Result<(), GroupError> {
-        if self.identity.generation > 0 {
+        if self.identity.generation_or_member_epoch > 0 {
             return self.call(MembershipRequest::Heartbeat(self.identity.clone())).await.map(drop);
         }
         let join = JoinGroup {
@@ -140,7 +140,7 @@ impl Member {
             let numbers = [own.len() as u32].into_iter().chain(own).flat_map(u32::to_be_bytes);
             (member.id.clone(), ONE_TOPIC.into_iter().chain(numbers).chain(NO_USER_DATA).collect())
         });
-        let identity = MemberIdentity { generation: joined.generation, ..self.identity.clone() };
+        let identity = MemberIdentity { generation_or_member_epoch: joined.generation, ..self.identity.clone() };
         let sync = SyncGroup { identity: identity.clone(), assignments: assignments.collect(), ..SyncGroup::default() };
         let MembershipResponse::Synced(synced) = self.call(MembershipRequest::Sync(sync)).await? else {
             panic!("not a SyncGroup response")
@@ -148,7 +148,7 @@ impl Member {
         let numbers = synced.assignment.get(ONE_TOPIC.len() + 4..).unwrap_or_default().chunks(4);
         let partitions = numbers.filter(|number| *number != NO_USER_DATA).map(|number| u32::from(number[3]));
         self.accept_assignment(
-            identity.generation,
+            identity.generation_or_member_epoch,
             partitions.map(|partition| TopicIdPartition { topic: PLAIN[0].topic(), partition }).collect(),
         );
         Ok(())
@@ -176,7 +176,7 @@ impl Member {
     }
 
     fn accept_assignment(&mut self, generation: i32, partitions: BTreeSet<TopicIdPartition>) {
-        self.identity.generation = generation;
+        self.identity.generation_or_member_epoch = generation;
         self.owned.retain(|partition, _| partitions.contains(partition));
         for partition in partitions {
             self.owned.entry(partition).or_insert_with(|| {

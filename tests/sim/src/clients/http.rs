@@ -135,7 +135,7 @@ async fn send_once(world: Arc<World>, process: Process, number: usize) {
             Ok((true, first_offsets)) => Ok(first_offsets[index].offset),
             // Either this attempt or another has used the key.
             Ok((false, _))
-            | Err(AppendRequestError::Append(AppendError::OldDuplicate | AppendError::OutcomeUnknown(_))) => {
+            | Err(AppendRequestError::Append(AppendError::AlreadyStored | AppendError::OutcomeUnknown(_))) => {
                 Err(AppendError::OutcomeUnknown(String::new()))
             }
             Err(AppendRequestError::TimedOut | AppendRequestError::Append(AppendError::NotStored(_))) => {

@@ -62,7 +62,7 @@ pub async fn change_holds(world: Arc<World>) {
         let offsets =
             vec![size_limited_offset((start_offset + if world.chance(0.5) { 0 } else { world.draw(0..30) }).0)];
         let commit = CommitOffsets {
-            identity: MemberIdentity { generation: -1, ..MemberIdentity::default() },
+            identity: MemberIdentity { generation_or_member_epoch: -1, ..MemberIdentity::default() },
             offsets,
             retention: None,
         };

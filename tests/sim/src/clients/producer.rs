@@ -136,12 +136,12 @@ async fn send_on_one_connection(world: &Arc<World>, batches: Vec<(SendAttempt, B
     let responses = process.pid.run(async move {
         let _connection = process.connect()?;
         let (mut stream, mut outcomes) = (process.writer.stream(), Vec::new());
-        stream.set_in_flight_elsewhere(true);
+        stream.set_may_overtake_across_nodes(true);
         for (attempt, sequence) in batches {
             outcomes.push(send(&world, &process, &mut stream, attempt, Some(sequence)).await);
         }
         let outcomes = join_all(outcomes).await.into_iter();
-        Some(outcomes.map(|outcome| matches!(outcome, Ok(Ok(_) | Err(AppendError::OldDuplicate)))).collect())
+        Some(outcomes.map(|outcome| matches!(outcome, Ok(Ok(_) | Err(AppendError::AlreadyStored)))).collect())
     });
     tokio::time::timeout(max_wait, responses).await.ok().and_then(Result::ok).flatten().unwrap_or(failure)
 }

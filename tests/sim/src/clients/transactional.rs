@@ -129,7 +129,7 @@ impl ProducerInstance {
             }
             world.chain.lock().transactions.transaction(number).has_offset = true;
             let offsets = vec![OffsetAndMetadata::new(topic_partition(TRANSACTIONAL[0]), Offset(number as i64))];
-            let member = MemberIdentity { generation: -1, ..MemberIdentity::default() };
+            let member = MemberIdentity { generation_or_member_epoch: -1, ..MemberIdentity::default() };
             self.run_operation(TxnAction::CommitOffsets(TxnOffsetCommit {
                 group: self.id.into(),
                 member,

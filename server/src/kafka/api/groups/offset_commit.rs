@@ -97,7 +97,13 @@ pub(in crate::kafka) async fn offset_commit(
     };
     let commits: Vec<_> = requests.iter().map(commit).collect();
     let outcomes = match state {
-        Ok(_) => context.node.groups.commit_offsets(&requests[0].0.group_id, &commits, context.seen).await,
+        Ok(_) => {
+            context
+                .node
+                .groups
+                .commit_offsets(&requests[0].0.group_id, &commits, context.next_slot_before_arrival)
+                .await
+        }
         // Each partition reports the error, through `offset`.
         Err(_) => vec![Ok(()); commits.len()],
     };

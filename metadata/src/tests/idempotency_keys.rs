@@ -1,29 +1,29 @@
 //! Idempotency keys.
 
 use super::*;
-use crate::idempotency::IDEMPOTENCY_RETENTION_MS;
+use crate::idempotency_keys::IDEMPOTENCY_RETENTION_MS;
 
 const MINUTE_MS: i64 = 60_000;
 
 /// A segment with one batch of two records for each of these idempotency keys.
-fn keyed_append(ids: &[u128], made_ms: i64) -> Request {
-    let Request::Append(segment) = append(0, vec![batch(2, None); ids.len()]) else { unreachable!() };
-    let keyed = |(index, id): (u32, &u128)| IdempotentAppend {
+fn keyed_append(ids: &[u128], arrived_ms: i64) -> Request {
+    let Request::AppendSegment(segment) = append(0, vec![batch(2, None); ids.len()]) else { unreachable!() };
+    let keyed = |(index, id): (u32, &u128)| KeyedAppend {
         key: IdempotencyKey { id: (*id).into(), digest: 7, partitions: 1 },
-        made_ms,
+        arrived_ms,
         batch_indexes: vec![index],
     };
-    Request::Append(SegmentInfo { idempotent_appends: (0..).zip(ids).map(keyed).collect(), ..segment })
+    Request::AppendSegment(SegmentInfo { keyed_appends: (0..).zip(ids).map(keyed).collect(), ..segment })
 }
 
-fn refusals(decided: &Decided) -> Vec<Option<Refusal>> {
+fn refusals(decided: &SubmissionOutcome) -> Vec<Option<Refusal>> {
     decided.batches.iter().map(BatchOutcome::refusal).collect()
 }
 
 #[test]
 fn a_key_is_accepted_once_in_a_segment_in_a_commit_and_after_a_checkpoint() {
     let mut log = Log::with_topic();
-    let (accepted, repeat) = (None, Some(Refusal::OldRepeat));
+    let (accepted, repeat) = (None, Some(Refusal::AlreadyStored));
     let decided =
         log.commit(&[submission(8, 0, 0, keyed_append(&[1, 1, 2], 0)), submission(9, 0, 0, keyed_append(&[2, 3], 0))]);
     assert_eq!(
@@ -55,7 +55,7 @@ fn a_record_outlives_every_request_made_before_it() {
     log.run(keyed_append(&[1], 0));
     log.now_ms = IDEMPOTENCY_RETENTION_MS;
     log.send(batch(1, None)).unwrap();
-    assert_eq!(refusals(&log.run(keyed_append(&[1], log.now_ms))), [Some(Refusal::OldRepeat)]);
+    assert_eq!(refusals(&log.run(keyed_append(&[1], log.now_ms))), [Some(Refusal::AlreadyStored)]);
 
     log.now_ms += 2 * MINUTE_MS;
     assert_eq!(log.draft(&[]).facts, [], "an idle cluster writes nothing to forget it");

@@ -24,7 +24,7 @@ use super::context::{Reply, RequestContext};
 use super::dispatch::Request;
 use super::forward::{self, CoordinatorHandler};
 use super::frame::{self, Frame};
-use super::route::{Order, Route};
+use super::route::{ApiRoute, Order};
 use crate::frontend::Frontend;
 use crate::stall::CONTENDED_TIMEOUT;
 
@@ -81,20 +81,22 @@ async fn try_read(
     connection: &ProducerConnection,
 ) -> Result<()> {
     let (manifest, read_ahead) = (&client.node().manifest, Budget::new(READ_AHEAD_BYTES));
-    // This is not taken as each request is read, since the request may have lain in the socket all through a pause of
-    // this process.
-    let mut seen = manifest.snapshot().next_slot();
+    // Both of these say how far the chain had come before the next request arrived. Neither is sampled when the request
+    // is read, since it may have lain in the socket all through a pause of this process. Offset commits use the first,
+    // which is sampled whenever the read buffer is empty. Produce requests use the second, which also has a time, and
+    // moves on only when the socket itself was empty.
+    let mut next_slot_before_arrival = manifest.snapshot().next_slot();
     let mut arrival = client.node().arrival_bound();
     while let Some(frame) = next_frame(&client.server.frontend, input, &mut arrival, connection).await? {
         let size_bytes = frame.bytes.len();
         connection.add_read_bytes(size_bytes);
         let frame_memory =
             frame.memory.map(Arc::new).inspect(|memory| *client.unstarted_frame.lock() = Arc::downgrade(memory));
-        let request = Request::parse(client.clone(), frame.bytes, seen)?;
+        let request = Request::parse(client.clone(), frame.bytes, next_slot_before_arrival)?;
         if input.buffer().is_empty() {
-            seen = manifest.snapshot().next_slot();
+            next_slot_before_arrival = manifest.snapshot().next_slot();
         }
-        let (request, held_bytes) = if let Route::Writer = request.route {
+        let (request, held_bytes) = if let ApiRoute::Writer = request.route {
             let produce = Produce::read(request.context, arrival, connection)?;
             let held_bytes = produce.memory_bytes();
             (ReadRequest::Produce(produce), held_bytes)
@@ -206,7 +208,7 @@ async fn start_each(
             }
             continue;
         }
-        let is_exclusive = matches!(request.route, Route::Local(Order::Exclusive, _));
+        let is_exclusive = matches!(request.route, ApiRoute::Local(Order::Exclusive, _));
         let _ = replies.send(request.answer().map(|reply| reply.map(Some)).inspect(|_| drop(memory)).boxed());
         if is_exclusive {
             // The whole budget is free only when every request has been answered.
@@ -218,7 +220,7 @@ async fn start_each(
 
 fn offset_commit_handler(request: &ReadRequest) -> Option<&'static CoordinatorHandler> {
     match request {
-        ReadRequest::Other(Request { route: Route::Coordinator(handler), .. }) => {
+        ReadRequest::Other(Request { route: ApiRoute::Coordinator(handler), .. }) => {
             Some(handler).filter(|handler| handler.kind == GroupRequestKind::OffsetCommit)
         }
         _ => None,

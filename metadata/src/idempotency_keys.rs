@@ -1,5 +1,5 @@
-//! Idempotency keys. When the batches of a request with a key land, the state keeps a record of it, by which any writer
-//! recognises a retry.
+//! The idempotency keys of HTTP requests; `producers.rs` has Kafka's idempotent producers. When the batches of a
+//! request with a key land, the state keeps a record of it, by which any writer recognises a retry.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use imbl::{OrdMap, Vector};
 use crate::apply::require;
 use crate::checkpoint::CheckpointSize;
 use crate::feature::Feature;
-pub use crate::proto::idempotency::*;
+pub use crate::proto::idempotency_keys::*;
 use crate::{
     BatchInfo, BatchOutcome, Checkpoint, Contradiction, Fact, IdempotencyKeyId, Offset, Refusal, Request, SegmentInfo,
     State,
@@ -54,10 +54,10 @@ impl IdempotencyRecords {
     /// The indexes of the segment's batches that are refused because of their idempotency keys, and why.
     pub fn refusals(&self, segment: &SegmentInfo, now_ms: i64) -> BTreeMap<u32, Refusal> {
         let (mut refusals, mut used, mut size_bytes) = (BTreeMap::new(), BTreeSet::new(), self.size_bytes);
-        for IdempotentAppend { key, made_ms, batch_indexes } in &segment.idempotent_appends {
+        for KeyedAppend { key, arrived_ms, batch_indexes } in &segment.keyed_appends {
             let refusal = if self.by_id.contains_key(&key.id) || used.contains(&key.id) {
-                Refusal::OldRepeat
-            } else if now_ms.saturating_sub(*made_ms) > IDEMPOTENCY_RETENTION_MS {
+                Refusal::AlreadyStored
+            } else if now_ms.saturating_sub(*arrived_ms) > IDEMPOTENCY_RETENTION_MS {
                 // The writer was paused. The client's retry may have landed elsewhere, and its record may have expired
                 // since.
                 Refusal::IdempotencyKeyTooOld
@@ -93,9 +93,9 @@ impl IdempotencyRecords {
 /// was itself refused, nothing was stored, so they get its refusal.
 pub(crate) fn share_refusals(segment: &SegmentInfo, outcomes: &mut [BatchOutcome]) {
     let mut refusals = BTreeMap::new();
-    for IdempotentAppend { key, batch_indexes, .. } in &segment.idempotent_appends {
+    for KeyedAppend { key, batch_indexes, .. } in &segment.keyed_appends {
         let Some(outcome) = batch_indexes.first().map(|index| outcomes[*index as usize]) else { continue };
-        if outcome.refusal() != Some(Refusal::OldRepeat) {
+        if outcome.refusal() != Some(Refusal::AlreadyStored) {
             refusals.insert(key.id, outcome.refused);
         } else if let Some(refused @ Some(_)) = refusals.get(&key.id) {
             batch_indexes.iter().for_each(|index| outcomes[*index as usize].refused = *refused);
@@ -105,11 +105,11 @@ pub(crate) fn share_refusals(segment: &SegmentInfo, outcomes: &mut [BatchOutcome
 
 /// A fact for each idempotency key whose batches have landed.
 pub(crate) fn used_keys(segment: &SegmentInfo, outcomes: &[BatchOutcome], now_ms: i64) -> Vec<Fact> {
-    if segment.idempotent_appends.is_empty() {
+    if segment.keyed_appends.is_empty() {
         return Vec::new();
     }
     let batches: Vec<&BatchInfo> = segment.blocks.iter().flat_map(|block| &block.batches).collect();
-    let fact = |append: &IdempotentAppend| {
+    let fact = |append: &KeyedAppend| {
         let landed =
             append.batch_indexes.iter().map(|index| *index as usize).filter(|index| outcomes[*index].refused.is_none());
         let starts = FirstOffset::gather(landed.map(|index| (batches[index].partition, outcomes[index].base_offset())));
@@ -119,7 +119,7 @@ pub(crate) fn used_keys(segment: &SegmentInfo, outcomes: &[BatchOutcome], now_ms
             starts,
         }))
     };
-    segment.idempotent_appends.iter().filter_map(fact).collect()
+    segment.keyed_appends.iter().filter_map(fact).collect()
 }
 
 fn record_bytes(start_count: usize) -> u64 {
@@ -143,9 +143,9 @@ impl Feature for Hooks {
     }
 
     fn check_forwarded(&self, request: &Request) -> Result<(), Contradiction> {
-        let Request::Append(segment) = request else { return Ok(()) };
+        let Request::AppendSegment(segment) = request else { return Ok(()) };
         let batch_count: usize = segment.blocks.iter().map(|block| block.batches.len()).sum();
-        let mut indexes = segment.idempotent_appends.iter().flat_map(|append| &append.batch_indexes);
+        let mut indexes = segment.keyed_appends.iter().flat_map(|append| &append.batch_indexes);
         require(
             indexes.all(|index| (*index as usize) < batch_count),
             "it has an idempotency key for a batch that it lacks",

@@ -63,7 +63,7 @@ impl<R: RecordSource, C: AppendClient<R::Error>> Appender<'_, R, C> {
                     return Ok(StoredRecords { partitions, first_offsets, stored_bytes, response_permit });
                 }
                 // Another copy of the request has landed first, and the refusal's commit shows where.
-                Err(error @ AppendError::OldDuplicate) => {
+                Err(error @ AppendError::AlreadyStored) => {
                     drop(response_permit);
                     let record = key.and_then(|key| self.node.manifest.snapshot().idempotency_record(key.id).cloned());
                     return self.replay(record.ok_or(AppendRequestError::Append(error))?).await;

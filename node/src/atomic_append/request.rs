@@ -20,7 +20,7 @@ pub struct AppendRequest<R> {
     pub auto_create: bool,
     pub records: R,
     pub key: Option<RequestKey>,
-    /// When the request began to arrive. Any pause of this node after that counts against the life of its key.
+    /// When this node began to read the request. Any pause of this node after that counts against the life of its key.
     pub arrived_ms: i64,
     /// When the request stops waiting for the store.
     pub deadline: Instant,

@@ -10,7 +10,7 @@ use tokio::sync::{Notify, oneshot};
 use tokio::time::Instant;
 
 use crate::flush::{AdmittedBatch, BufferedAppend, OutcomeReceiver, flush};
-use crate::queued::StreamShared;
+use crate::waiter::StreamShared;
 use crate::{DatedIdempotencyKey, WriterOptions};
 
 /// A segment this large is cut without waiting for the flush interval.
@@ -25,7 +25,7 @@ const STALL_THRESHOLD: Duration = Duration::from_secs(1);
 const STALL_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
 /// The handle through which appends enter the open segment. A background task, [`flush_forever`], cuts the segments.
-pub(crate) struct Batcher {
+pub(crate) struct SegmentCutter {
     shared: Arc<BatcherShared>,
     /// The flush task stops when this is dropped.
     _alive: oneshot::Sender<()>,
@@ -49,7 +49,7 @@ struct OpenSegment {
     wake_at_bytes: usize,
 }
 
-impl Batcher {
+impl SegmentCutter {
     pub fn start(manifest: Manifest, options: WriterOptions) -> Self {
         let (open, grown, flush_interval) = (Mutex::default(), Notify::new(), options.flush_interval);
         let shared = Arc::new(BatcherShared { open, grown, manifest: manifest.clone(), flush_interval });

@@ -17,8 +17,8 @@ use crate::flush::{AdmittedBatch, OutcomeReceiver};
 use crate::window::InFlightWindow;
 use crate::{DatedIdempotencyKey, Writer};
 
-/// An append that the batcher has taken, and that has no outcome yet.
-pub(crate) struct QueuedAppend {
+/// An append that the cutter has taken, and that has no outcome yet.
+pub(crate) struct AppendWaiter {
     writer: Writer,
     stream: Arc<StreamShared>,
     outcomes: OutcomeReceiver,
@@ -43,7 +43,7 @@ pub(crate) struct StreamShared {
 const LONG_STALL: Duration = Duration::from_secs(20);
 const CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
-impl QueuedAppend {
+impl AppendWaiter {
     /// Adds `batches` to the writer's open segment. `memory` is held until they have an outcome.
     pub fn enqueue(
         writer: &Writer,
@@ -53,7 +53,7 @@ impl QueuedAppend {
         memory: Grant,
         max_wait: Option<Duration>,
     ) -> Self {
-        let outcomes = writer.batcher.push(batches, idempotency_key, &stream, memory);
+        let outcomes = writer.cutter.push(batches, idempotency_key, &stream, memory);
         Self { writer: writer.clone(), stream, outcomes, queued_at: Instant::now(), max_wait }
     }
 
@@ -90,7 +90,7 @@ impl QueuedAppend {
 
     /// Whether the writer is stalled and the producer has given up on this append, or soon will.
     fn is_overdue(&self) -> bool {
-        self.max_wait.zip(self.writer.batcher.stalled_for()).is_some_and(|(max_wait, stall)| {
+        self.max_wait.zip(self.writer.cutter.stalled_for()).is_some_and(|(max_wait, stall)| {
             self.stream.is_closed.load(Relaxed)
                 || self.queued_at.elapsed() >= max_wait
                 || stall >= max_wait.max(LONG_STALL)
@@ -101,14 +101,14 @@ impl QueuedAppend {
     /// were any.
     fn withdraw(&self) -> bool {
         let (ordering_group, cause) = (&self.stream.ordering_group, self.writer.manifest.explain_delay());
-        self.writer.batcher.withdraw(ordering_group, &cause) | self.writer.manifest.withdraw(ordering_group, &cause)
+        self.writer.cutter.withdraw(ordering_group, &cause) | self.writer.manifest.withdraw(ordering_group, &cause)
     }
 }
 
-impl Drop for QueuedAppend {
+impl Drop for AppendWaiter {
     /// A producer that has hung up during a stall is going to send the append again, so this copy is withdrawn.
     fn drop(&mut self) {
-        if self.max_wait.is_some() && self.writer.batcher.stalled_for().is_some() {
+        if self.max_wait.is_some() && self.writer.cutter.stalled_for().is_some() {
             self.withdraw();
         }
     }
