@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 use siltlog_metadata::transactions::{TransactionMetadata, TransactionState};
-use siltlog_metadata::{Offset, Refusal, State};
+use siltlog_metadata::{Offset, ProducerEpoch, Refusal, State};
 
 use crate::lag::seconds;
 use crate::{Admin, AdminError, ExecutionMode};
@@ -13,7 +13,7 @@ pub struct TransactionReport {
     pub transactional_id: String,
     pub state: TransactionState,
     pub producer_id: i64,
-    pub producer_epoch: i32,
+    pub producer_epoch: ProducerEpoch,
     pub timeout_seconds: f64,
     /// How long the open transaction has been open. The fields after this one describe that transaction too.
     pub open_seconds: Option<f64>,
@@ -58,7 +58,7 @@ impl TransactionReport {
             transactional_id: transaction.id.to_string(),
             state: status.state(),
             producer_id,
-            producer_epoch: status.producer.epoch,
+            producer_epoch: status.producer.epoch(),
             timeout_seconds: seconds(status.timeout_ms.into()),
             open_seconds: began.map(|(began_ms, _)| seconds(now_ms.saturating_sub(began_ms))),
             records: partitions.iter().map(|partition| partition.records).sum(),

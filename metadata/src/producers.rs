@@ -6,7 +6,7 @@ use crate::apply::CommitInfo;
 use crate::checkpoint::CheckpointSize;
 use crate::feature::Feature;
 pub use crate::proto::producers::*;
-use crate::{BatchInfo, Checkpoint, Contradiction, Fact, Partition, Refusal, Slot, State, Topic};
+use crate::{BatchInfo, Checkpoint, Contradiction, Fact, Partition, ProducerEpoch, Refusal, Slot, State, Topic};
 
 /// The default of [`CommitContext::max_producers`](crate::CommitContext::max_producers).
 pub const MAX_PRODUCERS: u64 = 2_000_000;
@@ -17,7 +17,7 @@ pub const PRODUCER_EXPIRY_MS: i64 = 24 * 60 * 60 * 1000;
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct ProducerSequence {
     pub producer_id: i64,
-    pub producer_epoch: i16,
+    pub producer_epoch: ProducerEpoch,
     pub first_sequence: i32,
     /// If the partition does not know the producer, the batch must have sequence 0. This is set when the producer may
     /// have an earlier batch that was turned away, or is at another node.
@@ -51,7 +51,7 @@ impl BatchInfo {
         let Some(sequence) = sequence else { return Self::default() };
         Self {
             producer_id: Some(sequence.producer_id),
-            producer_epoch: sequence.producer_epoch.into(),
+            producer_epoch: sequence.producer_epoch.0,
             first_sequence: sequence.first_sequence,
             must_start_at_zero: sequence.must_start_at_zero,
             joins: sequence.transaction == Some(TxnVerification::Joins),
@@ -65,7 +65,7 @@ impl BatchInfo {
         let added = self.seen.map(|seen| TxnVerification::Added { seen });
         Some(ProducerSequence {
             producer_id: self.producer_id?,
-            producer_epoch: self.producer_epoch as i16,
+            producer_epoch: ProducerEpoch::from_wire(self.producer_epoch as i16),
             first_sequence: self.first_sequence,
             must_start_at_zero: self.must_start_at_zero,
             transaction: added.or(self.joins.then_some(TxnVerification::Joins)),
@@ -100,12 +100,11 @@ impl ProducerState {
                 Ok(SequenceCheck::New)
             };
         };
-        let epoch = i32::from(sequence.producer_epoch);
-        if epoch < last.producer_epoch {
+        if sequence.producer_epoch < last.producer_epoch() {
             return Err(Refusal::StaleProducerEpoch);
         }
         let mut expected = 0;
-        if epoch == last.producer_epoch {
+        if sequence.producer_epoch == last.producer_epoch() {
             let is_same = |stored: &&ProducerBatch| {
                 stored.first_sequence == sequence.first_sequence && stored.record_count == record_count
             };
@@ -130,7 +129,7 @@ impl ProducerState {
 
     /// Records a batch that has been accepted.
     pub(crate) fn remember(&mut self, batch: ProducerBatch) {
-        self.recent.retain(|seen| seen.producer_epoch == batch.producer_epoch);
+        self.recent.retain(|seen| seen.producer_epoch() == batch.producer_epoch());
         self.record_count = if self.recent.is_empty() { 0 } else { self.record_count } + u64::from(batch.record_count);
         if self.recent.len() >= REMEMBERED_BATCHES {
             self.recent.remove(0);

@@ -94,7 +94,7 @@ pub fn abort_operation<'a>(
     partitions: &BTreeSet<TopicIdPartition>,
 ) -> Result<TxnOperation<'a>, TransactionError> {
     let transaction = state.transaction_of(producer.producer_id).ok_or(TransactionError::UnknownProducer)?;
-    if transaction.status.producer.epoch != producer.epoch {
+    if transaction.status.producer.epoch() != producer.epoch() {
         return Err(TransactionError::Fenced);
     }
     let began = transaction.began.filter(|_| transaction.partitions().any(|partition| partitions.contains(&partition)));

@@ -137,8 +137,8 @@ impl BlockCache {
         let request = (!claimed.is_empty()).then(|| self.loader.request(&claimed));
         let hint = if priority == CachePriority::Tail { Hint::Normal } else { Hint::Low };
         let reads = blocks.iter().zip(claims).map(|(block, claim)| {
-            if let Some(Marker { producer_id, producer_epoch, commits, time_ms }) = block.marker() {
-                return Either::Left(ready(Ok(Batch::marker(producer_id, producer_epoch as i16, commits, time_ms))));
+            if let Some(marker @ Marker { producer_id, commits, time_ms, .. }) = block.marker() {
+                return Either::Left(ready(Ok(Batch::marker(producer_id, marker.producer_epoch(), commits, time_ms))));
             }
             let load = || {
                 let (loader, block) = (self.loader.clone(), block.clone());

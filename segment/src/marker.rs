@@ -1,20 +1,20 @@
 //! Transaction markers: the control batches that commit or abort a transaction in a partition.
 
 use bytes::Bytes;
-use siltlog_metadata::Offset;
+use siltlog_metadata::{Offset, ProducerEpoch};
 
 use crate::batch::{at, field, flag, set};
 use crate::{Batch, BatchBuilder, BatchSequence, Codec, PlacedBatch, Record};
 
 impl Batch {
     /// Encodes a marker, which commits the producer's transaction if `commits` is true and otherwise aborts it.
-    pub fn marker(producer_id: i64, producer_epoch: i16, commits: bool, timestamp_ms: i64) -> Bytes {
+    pub fn marker(producer_id: i64, producer_epoch: ProducerEpoch, commits: bool, timestamp_ms: i64) -> Bytes {
         // The key and the value each begin with a version of two bytes. The key then has the outcome, and the value has
         // the coordinator's epoch.
         let (key, value) = ([0, 0, 0, u8::from(commits)], [0; 6]);
         let mut builder = BatchBuilder::default();
         builder.push(&Record { timestamp_ms, key: Some(&key), value: Some(&value), ..Record::default() });
-        let sequence = BatchSequence { producer_id, producer_epoch, base_sequence: -1 };
+        let sequence = BatchSequence { producer_id, producer_epoch: producer_epoch.to_wire(), base_sequence: -1 };
         builder.finish_with_flags(Codec::None, Some(sequence), flag::TRANSACTIONAL | flag::CONTROL)
     }
 

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::Bytes;
-use siltlog_metadata::{ProducerSequence, State, TopicId, TopicIdPartition, TopicRef, TxnVerification};
+use siltlog_metadata::{ProducerEpoch, ProducerSequence, State, TopicId, TopicIdPartition, TopicRef, TxnVerification};
 use siltlog_segment::{Batch, BatchError, BatchSequence, CheckedBatch, MAX_DECOMPRESSED_BYTES};
 use siltlog_store::{Budget, Grant};
 use tokio::time::Instant;
@@ -250,6 +250,7 @@ impl AppendStream {
         // Under KIP-890 each transaction has an epoch of its own, so its sequences start at 0.
         let must_start_at_zero =
             follows_failure || self.may_overtake_across_nodes || transaction == Some(TxnVerification::Joins);
+        let producer_epoch = ProducerEpoch::from_wire(producer_epoch);
         ProducerSequence { producer_id, producer_epoch, first_sequence: first, must_start_at_zero, transaction }
     }
 }

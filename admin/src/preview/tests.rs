@@ -115,7 +115,7 @@ impl Fixture {
         let producer = init.run(&self.manifest, Duration::from_secs(8), |_| true, submit).await.unwrap();
         let sequence = BatchSequence {
             producer_id: producer.producer_id,
-            producer_epoch: producer.epoch as i16,
+            producer_epoch: producer.epoch().to_wire(),
             base_sequence: 0,
         };
         let batch = self.batch().finish_transactional(Codec::None, sequence);

@@ -231,7 +231,10 @@ async fn pending_runs(manifest: &Manifest, topic: &Topic) -> Result<Vec<RunId>> 
             // A run with a later batch has stored an earlier one, and is found by that.
             let firsts = sequences.filter(|sequence| sequence.first_sequence == 0 && sequence.transaction.is_none());
             runs.extend(
-                firsts.map(|sequence| RunId { producer_id: sequence.producer_id, epoch: sequence.producer_epoch }),
+                firsts.map(|sequence| RunId {
+                    producer_id: sequence.producer_id,
+                    epoch: sequence.producer_epoch.to_wire(),
+                }),
             );
         }
     }

@@ -3,7 +3,7 @@
 
 use rand::prelude::*;
 use siltlog_metadata::transactions::{EndTxn, ProducerIdAndEpoch, TxnAction};
-use siltlog_metadata::{Abort, MARKER_BYTES, TxnVerification};
+use siltlog_metadata::{Abort, MARKER_BYTES, ProducerEpoch, TxnVerification};
 use siltlog_reader::TimeQuery;
 use siltlog_segment::{Batch, BatchSequence};
 use siltlog_store::faulty::seeds;
@@ -50,7 +50,7 @@ impl Producer {
         let sent = self.open.entry(number).or_default();
         let sequence = BatchSequence {
             producer_id: self.identity.producer_id,
-            producer_epoch: self.identity.epoch as i16,
+            producer_epoch: self.identity.epoch().to_wire(),
             base_sequence: sent.len() as i32,
         };
         let batch = build(rows).finish_transactional(Codec::Lz4, sequence);
@@ -244,7 +244,7 @@ async fn consumers_and_counts_see_exactly_what_was_committed_as_the_model_says()
 
 #[tokio::test(start_paused = true)]
 async fn markers_do_not_pile_up_in_a_compacted_partition() {
-    assert_eq!(Batch::marker(1, 0, true, START_MS).len(), MARKER_BYTES as usize);
+    assert_eq!(Batch::marker(1, ProducerEpoch::ZERO, true, START_MS).len(), MARKER_BYTES as usize);
     let (_cluster, a) = Cluster::with_topic(TINY, &[COMPACT]).await;
     let mut producer = Producer::start(&a, "p").await;
     for round in 0..30 {

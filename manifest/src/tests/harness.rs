@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use siltlog_metadata::{
-    BatchInfo, BlockInfo, CreateTopic, Epoch, Offset, ProducerSequence, Refusal, Request, SegmentId, SegmentInfo,
-    TopicId,
+    BatchInfo, BlockInfo, CreateTopic, Epoch, Offset, ProducerEpoch, ProducerSequence, Refusal, Request, SegmentId,
+    SegmentInfo, TopicId,
 };
 use siltlog_store::faulty::{Bucket, Client, Fault};
 use siltlog_store::{Access, RequestKind};
@@ -72,7 +72,7 @@ impl Process {
         body[..2].copy_from_slice(&label.to_be_bytes());
         let sequence = sequence.map(|first| ProducerSequence {
             producer_id: 7,
-            producer_epoch: 0,
+            producer_epoch: ProducerEpoch::ZERO,
             first_sequence: first,
             must_start_at_zero: false,
             transaction: None,

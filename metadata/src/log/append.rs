@@ -162,7 +162,7 @@ fn place_producer_batch(
     }
     let producer_batch = ProducerBatch {
         producer_id: id,
-        producer_epoch: sequence.producer_epoch.into(),
+        producer_epoch: sequence.producer_epoch.0,
         first_sequence: sequence.first_sequence,
         record_count: batch.record_count,
         base_offset: draft.end_offset.0,

@@ -44,7 +44,7 @@ fn create(id: u128, name: &str, partitions: u32) -> Request {
 fn batch(record_count: u32, sequence: Option<(i64, i16, i32)>) -> BatchInfo {
     let producer_sequence = |(producer_id, producer_epoch, first_sequence)| ProducerSequence {
         producer_id,
-        producer_epoch,
+        producer_epoch: ProducerEpoch::from_wire(producer_epoch),
         first_sequence,
         must_start_at_zero: false,
         transaction: None,

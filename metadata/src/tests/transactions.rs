@@ -20,7 +20,7 @@ fn stage(offset: i64) -> TxnAction {
 }
 
 fn transactional_batch(producer: ProducerIdAndEpoch, first_sequence: i32, verification: TxnVerification) -> BatchInfo {
-    let plain = batch(1, Some((producer.producer_id, producer.epoch as i16, first_sequence)));
+    let plain = batch(1, Some((producer.producer_id, producer.epoch().to_wire(), first_sequence)));
     let sequence = ProducerSequence { transaction: Some(verification), ..plain.sequence().unwrap() };
     let BatchInfo { joins, seen, .. } = BatchInfo::with_sequence(Some(sequence));
     BatchInfo { joins, seen, ..plain }

@@ -11,7 +11,7 @@ use super::{
     TxnOffsetCommit,
 };
 use crate::groups::{OffsetAndMetadata, OffsetsCommitted};
-use crate::{Fact, ProducerSequence, Refusal, State, TopicIdPartition, TxnVerification};
+use crate::{Fact, ProducerEpoch, ProducerSequence, Refusal, State, TopicIdPartition, TxnVerification};
 
 /// The facts that a request would give, which may be none, and the producer's id and epoch afterwards.
 #[derive(Debug, Clone, PartialEq)]
@@ -19,9 +19,6 @@ pub struct TxnDecision {
     pub facts: Vec<Fact>,
     pub producer: ProducerIdAndEpoch,
 }
-
-/// The greatest epoch that a producer gets. The one after it is left for the marker that fences it.
-const LAST_EPOCH: i32 = i16::MAX as i32 - 1;
 
 impl State {
     /// Works out what `request` would do in this state. Nothing is committed.
@@ -33,7 +30,7 @@ impl State {
         let Some(transaction) = self.transaction(&request.id) else {
             let &TxnAction::Init(timeout_ms) = action else { return Err(Refusal::UnknownProducer) };
             self.check_transaction_room(TRANSACTIONAL_ID_BYTES + request.id.len() as u64)?;
-            let producer = ProducerIdAndEpoch { producer_id: request.spare_producer_id, epoch: 0 };
+            let producer = ProducerIdAndEpoch::new(request.spare_producer_id, ProducerEpoch::ZERO);
             return Ok(with_status(
                 request,
                 Vec::new(),
@@ -95,7 +92,7 @@ impl State {
         topic_partition: TopicIdPartition,
     ) -> Result<(), Refusal> {
         let transaction = self.transaction_of(sequence.producer_id).ok_or(Refusal::StaleProducerEpoch)?;
-        if transaction.status.producer.epoch != i32::from(sequence.producer_epoch) && Guard::FencesProducers.is_on() {
+        if transaction.status.producer.epoch() != sequence.producer_epoch && Guard::FencesProducers.is_on() {
             return Err(Refusal::StaleProducerEpoch);
         }
         match (sequence.transaction, transaction.has_partition(topic_partition)) {
@@ -138,10 +135,12 @@ impl State {
                 false => with_status(request, Vec::new(), empty(current, previous)),
             });
         }
-        let markers = self.markers(transaction, false, current.epoch + 1);
+        let marker_epoch = current.epoch().next();
+        let markers = self.markers(transaction, false, marker_epoch);
         // As in Kafka, a new instance does not share an epoch with the marker that fences the old one.
-        let bumps = 1 + i32::from(transaction.is_open() && request.producer.is_none());
-        Ok(with_status(request, Vec::from_iter(markers), empty(current.bumped(bumps, request), request.producer)))
+        let skips_marker_epoch = transaction.is_open() && request.producer.is_none();
+        let epoch = if skips_marker_epoch { marker_epoch.next() } else { marker_epoch };
+        Ok(with_status(request, Vec::from_iter(markers), empty(current.bumped_to(epoch, request), request.producer)))
     }
 
     fn decide_growth(
@@ -193,9 +192,10 @@ impl State {
         ending: EndTxn,
     ) -> TxnDecision {
         let mut status = TransactionStatus { state: ending.state().into(), ..transaction.status };
-        let epoch = status.producer.epoch + i32::from(ending.bumps_epoch);
+        let mut epoch = status.producer.epoch();
         if ending.bumps_epoch {
-            (status.previous, status.producer) = (Some(status.producer), status.producer.bumped(1, request));
+            epoch = epoch.next();
+            (status.previous, status.producer) = (Some(status.producer), status.producer.bumped_to(epoch, request));
         }
         let mut facts = Vec::from_iter(self.markers(transaction, ending.commits, epoch));
         if ending.commits {
@@ -205,9 +205,9 @@ impl State {
     }
 
     /// The fact that writes the transaction's markers, unless it has no partitions.
-    fn markers(&self, transaction: &TransactionMetadata, commits: bool, epoch: i32) -> Option<Fact> {
+    fn markers(&self, transaction: &TransactionMetadata, commits: bool, epoch: ProducerEpoch) -> Option<Fact> {
         let markers = self.marker_offsets(transaction);
-        let producer = ProducerIdAndEpoch { epoch, ..transaction.status.producer };
+        let producer = ProducerIdAndEpoch::new(transaction.status.producer.producer_id, epoch);
         (!markers.is_empty()).then_some(Fact::MarkersWritten(MarkersWritten { producer, commits, markers }))
     }
 
@@ -260,10 +260,11 @@ impl TransactionMetadata {
 
 impl ProducerIdAndEpoch {
     /// Raises the epoch, or moves to the request's spare producer id if the epochs have run out.
-    fn bumped(self, bumps: i32, request: &TransactionRequest) -> Self {
-        match self.epoch + bumps {
-            epoch @ ..=LAST_EPOCH => Self { epoch, ..self },
-            _ => Self { producer_id: request.spare_producer_id, epoch: 0 },
+    fn bumped_to(self, epoch: ProducerEpoch, request: &TransactionRequest) -> Self {
+        if epoch <= ProducerEpoch::LAST {
+            Self::new(self.producer_id, epoch)
+        } else {
+            Self::new(request.spare_producer_id, ProducerEpoch::ZERO)
         }
     }
 }

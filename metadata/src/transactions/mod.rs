@@ -19,7 +19,7 @@ use crate::feature::Feature;
 use crate::groups::{OffsetAndMetadata, PartitionList};
 pub use crate::proto::transactions::transaction_request::Action as TxnAction;
 pub use crate::proto::transactions::*;
-use crate::{Checkpoint, Contradiction, Fact, Request, Salvage, Slot, State, TopicIdPartition};
+use crate::{Checkpoint, Contradiction, Fact, ProducerEpoch, Request, Salvage, Slot, State, TopicIdPartition};
 
 /// The limit on the memory that all transactional ids and their open transactions take, on every node.
 pub const MAX_TRANSACTIONS_BYTES: u64 = 256 << 20;
@@ -164,6 +164,10 @@ impl From<TransactionRequest> for Request {
 }
 
 impl ProducerIdAndEpoch {
+    pub fn new(producer_id: i64, epoch: ProducerEpoch) -> Self {
+        Self { producer_id, epoch: epoch.0 }
+    }
+
     /// Makes a new producer id. It is one of 2^62, so choosing it needs no commit.
     pub fn id_from_random(random: u128) -> i64 {
         (random >> 66) as i64

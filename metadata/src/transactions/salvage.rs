@@ -31,7 +31,7 @@ pub(super) fn prepare(salvage: &mut Salvage, fact: &Fact, commit: CommitInfo) {
 /// Makes up a transactional id for the batch's producer, if its real one was initialised in a lost commit.
 fn ensure_transactional_id(salvage: &mut Salvage, batch: &ProducerBatch, commit: CommitInfo) {
     if salvage.state.transaction_of(batch.producer_id).is_none() {
-        let producer = ProducerIdAndEpoch { producer_id: batch.producer_id, epoch: batch.producer_epoch };
+        let producer = ProducerIdAndEpoch::new(batch.producer_id, batch.producer_epoch());
         let status = TransactionStatus { producer, timeout_ms: MAX_TIMEOUT_MS, ..TransactionStatus::default() };
         let id = format!("recovered-{}", batch.producer_id);
         salvage.assume(Fact::TransactionStatusChanged(TransactionStatusChanged { id, status }), commit);
@@ -57,7 +57,7 @@ pub(crate) fn abort_undecided_transactions(salvage: &mut Salvage) {
         if let Some(open) = salvage.state.transaction(&id).filter(|transaction| transaction.is_open()).cloned() {
             // The producer is fenced, because if the transaction had not ended it must not go on to commit the rest.
             let producer = open.status.producer;
-            abort(salvage, &open, ProducerIdAndEpoch { epoch: producer.epoch + 1, ..producer });
+            abort(salvage, &open, ProducerIdAndEpoch::new(producer.producer_id, producer.epoch().next()));
         }
     }
 }
@@ -79,7 +79,7 @@ fn is_still_open(open: &TransactionMetadata, fact: &Fact) -> Option<bool> {
             let mut batches =
                 appended.blocks.iter().flat_map(|block| &block.extents).flat_map(|extent| &extent.producer_batches);
             batches
-                .any(|batch| batch.producer_id == producer.producer_id && batch.producer_epoch != producer.epoch)
+                .any(|batch| batch.producer_id == producer.producer_id && batch.producer_epoch() != producer.epoch())
                 .then_some(false)
         }
         _ => None,

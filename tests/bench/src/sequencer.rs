@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use siltlog_manifest::chain::StoredCommit;
 use siltlog_metadata::{
-    BatchInfo, BlockInfo, Commit, CommitContext, CreateTopic, Epoch, ProducerSequence, Request, SegmentInfo, Session,
-    State, Submission, TopicId, decide,
+    BatchInfo, BlockInfo, Commit, CommitContext, CreateTopic, Epoch, ProducerEpoch, ProducerSequence, Request,
+    SegmentInfo, Session, State, Submission, TopicId, decide,
 };
 
 use crate::options::Options;
@@ -117,7 +117,7 @@ fn segment(load: CommitLoad, topic: TopicId, writer: u32, number: u32) -> Segmen
         max_timestamp_ms: 1_800_000_000_010,
         ..BatchInfo::with_sequence(load.is_idempotent.then_some(ProducerSequence {
             producer_id: producer.into(),
-            producer_epoch: 0,
+            producer_epoch: ProducerEpoch::ZERO,
             first_sequence: (number * RECORDS_PER_BATCH) as i32,
             must_start_at_zero: false,
             transaction: None,

@@ -172,7 +172,7 @@ impl Process<'_> {
         self.run_txn_operation(id, Some(producer), TxnAction::add_partitions([destination])).await;
         let sequence = BatchSequence {
             producer_id: producer.producer_id,
-            producer_epoch: producer.epoch as i16,
+            producer_epoch: producer.epoch().to_wire(),
             base_sequence: 0,
         };
         let transaction =

@@ -6,8 +6,8 @@ use bytes::Bytes;
 use siltlog_manifest::chain::{envelope, keys};
 use siltlog_manifest::{Manifest, ManifestOptions};
 use siltlog_metadata::{
-    BatchInfo, BlockInfo, ForwardedSubmission, ProducerSequence, Request, SegmentId, SegmentInfo, Session, SessionId,
-    Submission, SubmissionBatch, TopicRef,
+    BatchInfo, BlockInfo, ForwardedSubmission, ProducerEpoch, ProducerSequence, Request, SegmentId, SegmentInfo,
+    Session, SessionId, Submission, SubmissionBatch, TopicRef,
 };
 use siltlog_reader::Reader;
 use siltlog_rig::{Fault, Faults, Process, Siltlog, Store, Tool, skipped_without, wait_until};
@@ -277,7 +277,7 @@ fn a_batch_that_a_killed_run_left_in_the_inbox_is_not_stored_twice_when_it_arriv
             max_timestamp_ms: batch.max_timestamp_ms(),
             ..BatchInfo::with_sequence(Some(ProducerSequence {
                 producer_id,
-                producer_epoch,
+                producer_epoch: ProducerEpoch::from_wire(producer_epoch),
                 first_sequence: first,
                 must_start_at_zero: false,
                 transaction: None,

@@ -195,7 +195,7 @@ impl ProducerInstance {
         }
         let sequence = BatchSequence {
             producer_id: producer.producer_id,
-            producer_epoch: producer.epoch as i16,
+            producer_epoch: producer.epoch().to_wire(),
             base_sequence: first_sequence,
         };
         let incoming = IncomingBatch {

@@ -19,7 +19,7 @@ use siltlog_admin::check_topic_name;
 use siltlog_metadata::access::AclOperation::{Alter, ClusterAction, Describe, Read};
 use siltlog_metadata::access::{Authorizer, Resource};
 use siltlog_metadata::transactions::{ProducerIdAndEpoch, TransactionMetadata};
-use siltlog_metadata::{Partition, ProducerState, State};
+use siltlog_metadata::{Partition, ProducerEpoch, ProducerState, State};
 use siltlog_node::abort_operation;
 
 use super::producer::run_operation;
@@ -103,7 +103,7 @@ pub(in crate::kafka) async fn describe_transactions(
             .with_transaction_timeout_ms(transaction.status.timeout_ms)
             .with_transaction_start_time_ms(transaction.began.map_or(-1, |began| began.0))
             .with_producer_id(ProducerId(transaction.status.producer.producer_id))
-            .with_producer_epoch(transaction.status.producer.epoch as i16)
+            .with_producer_epoch(transaction.status.producer.epoch().to_wire())
             .with_topics(topics.collect()))
     };
     // An id is answered only once, since a few bytes of the request could otherwise bring a long list each time.
@@ -204,7 +204,7 @@ async fn abort(context: &RequestContext, state: &State, marker: &WritableTxnMark
         // A commit is refused, because only the producer knows whether its transaction is complete.
         return Err(Code::InvalidRequest);
     }
-    let producer = ProducerIdAndEpoch { producer_id: marker.producer_id.0, epoch: marker.producer_epoch.into() };
+    let producer = ProducerIdAndEpoch::new(marker.producer_id.0, ProducerEpoch::from_wire(marker.producer_epoch));
     let partitions = marker
         .topics
         .iter()

@@ -16,10 +16,10 @@ use kafka_protocol::messages::{
     EndTxnRequest, EndTxnResponse, InitProducerIdRequest, InitProducerIdResponse, ProducerId, TxnOffsetCommitRequest,
     TxnOffsetCommitResponse,
 };
-use siltlog_metadata::State;
 use siltlog_metadata::access::AclOperation::{IdempotentWrite, Read, Write};
 use siltlog_metadata::access::{Authorizer, Resource, ResourceType};
 use siltlog_metadata::transactions::{EndTxn, ProducerIdAndEpoch, TxnAction, TxnOffsetCommit};
+use siltlog_metadata::{ProducerEpoch, State};
 use siltlog_writer::{TransactionError, TxnOperation};
 
 use super::wake;
@@ -32,7 +32,7 @@ use crate::kafka::rights::{LazyAuthorizer, allow};
 const NO_PRODUCER: ProducerIdAndEpoch = ProducerIdAndEpoch { producer_id: -1, epoch: -1 };
 
 fn producer_of(producer_id: ProducerId, epoch: i16) -> Option<ProducerIdAndEpoch> {
-    Some(ProducerIdAndEpoch { producer_id: producer_id.0, epoch: epoch.into() })
+    Some(ProducerIdAndEpoch::new(producer_id.0, ProducerEpoch::from_wire(epoch)))
 }
 
 /// Runs an operation for this connection, and returns the producer's id and epoch afterwards.
@@ -80,10 +80,10 @@ pub(in crate::kafka) async fn init_producer_id(
     let outcome = match &request.transactional_id {
         _ if allowed.is_err() => allowed.map(|()| NO_PRODUCER),
         _ if (request.producer_id == -1) != (request.producer_epoch == -1) => Err(Code::InvalidRequest),
-        None => Ok(ProducerIdAndEpoch {
-            producer_id: ProducerIdAndEpoch::id_from_random(context.node().manifest.host().random()),
-            epoch: 0,
-        }),
+        None => {
+            let producer_id = ProducerIdAndEpoch::id_from_random(context.node().manifest.host().random());
+            Ok(ProducerIdAndEpoch::new(producer_id, ProducerEpoch::ZERO))
+        }
         Some(id) => {
             let action = TxnAction::Init(request.transaction_timeout_ms);
             let outcome = run_operation(context, TxnOperation { id, producer, action }).await;
@@ -98,7 +98,7 @@ pub(in crate::kafka) async fn init_producer_id(
     Ok(InitProducerIdResponse::default()
         .with_error_code(error_code(outcome.map(drop)))
         .with_producer_id(ProducerId(producer.producer_id))
-        .with_producer_epoch(producer.epoch as i16))
+        .with_producer_epoch(producer.epoch().to_wire()))
 }
 
 /// Adds all of the request's partitions to the transaction, or none of them.
@@ -228,7 +228,7 @@ pub(in crate::kafka) async fn end_txn(
     }
     Ok(match run_operation(context, TxnOperation { id: &request.transactional_id, producer, action }).await {
         Ok(next) if context.version >= 5 => {
-            response.with_producer_id(ProducerId(next.producer_id)).with_producer_epoch(next.epoch as i16)
+            response.with_producer_id(ProducerId(next.producer_id)).with_producer_epoch(next.epoch().to_wire())
         }
         Ok(_) => response,
         Err(error) => response.with_error_code(of_transaction(&error, context.version >= 2).code()),
