@@ -28,6 +28,7 @@ mod clamp;
 mod decide;
 mod feature;
 mod ids;
+mod number;
 mod offset;
 mod producer_epoch;
 mod proto;

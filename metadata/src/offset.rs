@@ -1,11 +1,12 @@
 //! Offsets, as a type that cannot be mixed up with a count, a timestamp or a producer id.
 
-use std::fmt;
 use std::num::ParseIntError;
 use std::ops::{Add, AddAssign, Range, Sub, SubAssign};
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
+
+use crate::number::format_as_number;
 
 /// A record's position in its partition. It prints, parses and serializes as the bare number.
 ///
@@ -98,15 +99,4 @@ impl FromStr for Offset {
     }
 }
 
-impl fmt::Display for Offset {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(&self.0, out)
-    }
-}
-
-/// Logs and errors print ranges with `{:?}`, and those should read as `5..9`.
-impl fmt::Debug for Offset {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(&self.0, out)
-    }
-}
+format_as_number!(Offset);

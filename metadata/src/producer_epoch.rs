@@ -1,12 +1,12 @@
 //! Producer epochs, as a type that cannot be mixed up with a sequence number or with any other kind of epoch.
 
-use std::fmt;
-
 use serde::Serialize;
+
+use crate::number::format_as_number;
 
 /// The epoch of a producer id. A later epoch fences the earlier ones. It prints and serializes as the bare number.
 ///
-/// Kafka gives it 16 bits. It has 32 here because that is Protobuf's smallest integer.
+/// An epoch has 16 bits in Kafka's protocol. It is stored in 32, because Protobuf has no smaller integer.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(transparent)]
 pub struct ProducerEpoch(pub i32);
@@ -30,14 +30,4 @@ impl ProducerEpoch {
     }
 }
 
-impl fmt::Display for ProducerEpoch {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(&self.0, out)
-    }
-}
-
-impl fmt::Debug for ProducerEpoch {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(&self.0, out)
-    }
-}
+format_as_number!(ProducerEpoch);

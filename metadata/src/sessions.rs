@@ -1,14 +1,13 @@
 //! Sessions, which make each submission land at most once, and the epoch and floor, which tell the collector that an
 //! unreferenced object can never become referenced.
 
-use std::fmt;
-
 use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 use siltlog_guards::Guard;
 
 use crate::apply::{CommitInfo, require};
 use crate::feature::Feature;
+use crate::number::format_as_number;
 pub use crate::proto::sessions::*;
 use crate::{Checkpoint, Contradiction, Fact, Refusal, Request, Salvage, SessionId, State, SubmissionOutcome};
 
@@ -27,17 +26,7 @@ impl Epoch {
     }
 }
 
-impl fmt::Display for Epoch {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(&self.0, out)
-    }
-}
-
-impl fmt::Debug for Epoch {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(&self.0, out)
-    }
-}
+format_as_number!(Epoch);
 
 /// A session, and the epoch in which it began. The objects that it uploads carry that epoch.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -192,12 +192,13 @@ impl State {
         ending: EndTxn,
     ) -> TxnDecision {
         let mut status = TransactionStatus { state: ending.state().into(), ..transaction.status };
-        let mut epoch = status.producer.epoch();
+        let mut marker_epoch = status.producer.epoch();
         if ending.bumps_epoch {
-            epoch = epoch.next();
-            (status.previous, status.producer) = (Some(status.producer), status.producer.bumped_to(epoch, request));
+            marker_epoch = marker_epoch.next();
+            (status.previous, status.producer) =
+                (Some(status.producer), status.producer.bumped_to(marker_epoch, request));
         }
-        let mut facts = Vec::from_iter(self.markers(transaction, ending.commits, epoch));
+        let mut facts = Vec::from_iter(self.markers(transaction, ending.commits, marker_epoch));
         if ending.commits {
             facts.extend(self.staged_offsets(transaction));
         }
