@@ -53,6 +53,7 @@ impl Admin {
             Refusal::NoSuchUser => AdminError::NoSuchUser(user.to_owned()),
             Refusal::UserExists => AdminError::UserExists(user.to_owned()),
             Refusal::AccessFull => AdminError::AccessFull,
+            Refusal::NeedsUpgrade => AdminError::NeedsUpgrade,
             Refusal::Invalid => AdminError::InvalidAccess("the user or the ACL is not valid"),
             _ => AdminError::outcome_unknown(),
         };

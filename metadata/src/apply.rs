@@ -4,7 +4,7 @@ use siltlog_guards::Guard;
 
 pub use crate::proto::commit::stored_fact::Fact;
 pub use crate::proto::commit::{Commit, StoredFact};
-use crate::{Epoch, FormatLevel, Slot, State};
+use crate::{Epoch, FormatLevel, SchemaId, Slot, State};
 use crate::{groups, log, producers, topics, transactions};
 
 /// A commit or a checkpoint says something that cannot be true. The state that it was applied to must be thrown away.
@@ -86,6 +86,12 @@ impl State {
             Fact::UserDeleted(name) => self.access.delete_user(name)?,
             Fact::AclsAdded(added) => self.access.add_acls(&added.acls)?,
             Fact::AclsRemoved(removed) => self.access.remove_acls(&removed.acls)?,
+
+            Fact::SchemaAdded(schema) => self.schemas.add_schema(schema.clone())?,
+            Fact::SchemaVersionChanged(version) => self.schemas.put_version(version)?,
+            Fact::SchemaVersionPurged(version) => self.schemas.purge_version(version)?,
+            Fact::SchemaSettingsChanged(settings) => self.schemas.put_settings(settings)?,
+            Fact::SchemaIdsReserved(through) => self.schemas.reserve_ids(SchemaId(*through)),
 
             Fact::FormatLevelRaised(level) => self.format_level.raise_to(FormatLevel(*level))?,
             Fact::TimesClamped(now_ms) => self.clamp_times(*now_ms),

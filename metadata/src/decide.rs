@@ -10,7 +10,7 @@ use crate::{
     Epoch, Fact, FormatLevel, MAX_PRODUCERS, Refusal, Request, SequencerClaim, SessionId, State, StoredFact,
     Submission, SubmissionOutcome,
 };
-use crate::{access, clamp, cluster, groups, level, log, sessions, topics, transactions};
+use crate::{access, clamp, cluster, groups, level, log, schemas, sessions, topics, transactions};
 
 /// What the committer brings to a decision, since `decide` reads no clock and no configuration.
 #[derive(Debug, Clone, Copy)]
@@ -98,6 +98,10 @@ fn decide_submissions(state: &State, submissions: &[Submission], context: Commit
                 decided.producer = Some(decision.producer);
                 decision.facts
             }),
+            Request::Schema(request) => schemas::decide(&draft, request).map(|decision| {
+                decided.registered = decision.registered;
+                decision.facts
+            }),
             request => draft.effects(request),
         };
         match effects {
@@ -140,6 +144,8 @@ impl State {
             Request::ExpireTransactionalIds(before_ms) => Ok(transactions::decide_expiry(self, *before_ms)),
 
             Request::Access(request) => access::decide(self, request),
+
+            Request::Schema(request) => Ok(schemas::decide(self, request)?.facts),
 
             Request::RaiseFormatLevel(level) => level::decide_raise(self, FormatLevel(*level)),
         }

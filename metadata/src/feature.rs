@@ -3,12 +3,15 @@
 use crate::apply::CommitInfo;
 use crate::checkpoint::CheckpointSize;
 use crate::{Checkpoint, Contradiction, Fact, FormatLevel, Request, Salvage, State, TopicId};
-use crate::{access, cluster, groups, idempotency_keys, level, log, producers, sessions, topics, transactions};
+use crate::{
+    access, cluster, groups, idempotency_keys, level, log, producers, schemas, sessions, topics, transactions,
+};
 
 /// Every feature. Hooks are called in this order.
 pub(crate) const FEATURES: &[&dyn Feature] = &[
     &transactions::Hooks,
     &access::Hooks,
+    &schemas::Hooks,
     &level::Hooks,
     &groups::Hooks,
     &idempotency_keys::Hooks,

@@ -59,6 +59,10 @@ fn kafka_base64(bits: u128) -> String {
     URL_SAFE_NO_PAD.encode(bits.to_be_bytes())
 }
 
+fn hyphenated(bits: u128) -> String {
+    uuid::Uuid::from_u128(bits).to_string()
+}
+
 id!(ClusterId, kafka_base64);
 id!(TopicId, kafka_base64);
 id!(CommitId, hex);
@@ -66,6 +70,8 @@ id!(SessionId, hex);
 id!(NodeId, hex);
 id!(SegmentId, hex);
 id!(IdempotencyKeyId, hex);
+id!(SchemaGuid, hyphenated);
+id!(SchemaFingerprint, hex);
 
 impl Slot {
     /// The slot of the commit that follows the one in this slot.

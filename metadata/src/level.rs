@@ -18,7 +18,7 @@ pub struct FormatLevel(pub u32);
 impl FormatLevel {
     /// The level of a store that has never been raised.
     pub const FIRST: Self = Self(1);
-    /// This level adds the clamping of future times.
+    /// This level adds the clamping of future times, and the schema registry with its ACLs.
     pub const SECOND: Self = Self(2);
     /// The highest level that this binary reads, and the level of a new store.
     pub const NEWEST: Self = Self::SECOND;

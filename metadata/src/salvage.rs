@@ -7,7 +7,7 @@ use std::sync::Arc;
 use crate::apply::CommitInfo;
 use crate::feature::FEATURES;
 use crate::{ClusterId, Commit, Contradiction, Fact, FormatLevel, Offset, Slot, State, TopicIdPartition};
-use crate::{log, transactions};
+use crate::{log, schemas, transactions};
 
 /// A state that is being rebuilt from a damaged chain.
 pub struct Salvage {
@@ -65,6 +65,9 @@ impl Salvage {
     /// Makes the state the end of `volume`. The cluster gets `spare_cluster` as its id if the first commit is lost.
     pub fn finish(mut self, volume: u64, spare_cluster: ClusterId) -> Salvaged {
         transactions::abort_undecided_transactions(&mut self);
+        if self.has_lost_commit {
+            schemas::skip_lost_ids(&mut self);
+        }
         self.state.cluster.id.get_or_insert(spare_cluster);
         self.state.next_slot = Slot { volume: volume + 1, index: 0 };
         self.state.sessions.end_all(volume, self.state.last_commit_ms);

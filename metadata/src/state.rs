@@ -6,6 +6,7 @@ use crate::access::Access;
 use crate::cluster::Cluster;
 use crate::groups::Groups;
 use crate::idempotency_keys::IdempotencyRecords;
+use crate::schemas::Schemas;
 use crate::sessions::Sessions;
 use crate::topics::Topics;
 use crate::transactions::Transactions;
@@ -29,6 +30,7 @@ pub struct State {
     pub(crate) format_level: FormatLevel,
     pub(crate) groups: Groups,
     pub(crate) idempotency: IdempotencyRecords,
+    pub(crate) schemas: Schemas,
     pub(crate) sessions: Sessions,
     pub(crate) topics: Topics,
     pub(crate) transactions: Transactions,

@@ -19,6 +19,7 @@ pub enum Resource<'a> {
     Group(&'a str),
     Cluster,
     TransactionalId(&'a str),
+    Subject(&'a str),
 }
 
 impl Acl {
@@ -39,6 +40,10 @@ impl Acl {
             (self.operation(), operation),
             (Read | Write | Delete | Alter, Describe) | (AlterConfigs, DescribeConfigs)
         );
+        // A serializer reads a subject's schemas as well as registering them, and settings are seen with the subject.
+        let is_implied = is_implied
+            || (self.kind() == ResourceType::Subject
+                && matches!((self.operation(), operation), (Write, Read) | (AlterConfigs, Describe)));
         ([All, operation].contains(&self.operation()) || (is_implied && !self.denies))
             && (self.host == ANY || network(&self.host).is_some_and(|network| network.contains(&address)))
     }
@@ -56,6 +61,7 @@ impl ResourceType {
             Self::Group => "group",
             Self::Cluster => "cluster",
             Self::TransactionalId => "transactional-id",
+            Self::Subject => "subject",
         }
     }
 
@@ -67,6 +73,7 @@ impl ResourceType {
             Self::Group => &[Read, Delete, Describe, DescribeConfigs, AlterConfigs],
             Self::Cluster => &[Create, Alter, Describe, ClusterAction, DescribeConfigs, AlterConfigs, IdempotentWrite],
             Self::TransactionalId => &[Write, Describe],
+            Self::Subject => &[Read, Write, Delete, Describe, AlterConfigs],
         }
     }
 }
@@ -96,6 +103,7 @@ impl<'a> Resource<'a> {
             Self::Group(name) => (ResourceType::Group, name),
             Self::Cluster => (ResourceType::Cluster, CLUSTER_NAME),
             Self::TransactionalId(id) => (ResourceType::TransactionalId, id),
+            Self::Subject(name) => (ResourceType::Subject, name),
         }
     }
 }

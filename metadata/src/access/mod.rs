@@ -17,7 +17,7 @@ use crate::checkpoint::CheckpointSize;
 use crate::feature::Feature;
 pub use crate::proto::access::access_request::Change as AccessChange;
 pub use crate::proto::access::*;
-use crate::{Checkpoint, Contradiction, Fact, Request, State};
+use crate::{Checkpoint, Contradiction, Fact, FormatLevel, Request, State};
 
 pub const MAX_USERS: usize = 10_000;
 pub const MAX_ACLS: usize = 100_000;
@@ -162,6 +162,17 @@ impl Feature for Hooks {
 
     fn measure(&self, state: &State, size: &mut CheckpointSize) {
         size.large_entries += (state.access.users.len() + state.access.acl_count) as u64;
+    }
+
+    fn required_level(&self, request: &Request) -> FormatLevel {
+        match request {
+            Request::Access(AccessRequest { change: Some(AccessChange::AddAcls(Acls { acls })) })
+                if acls.iter().any(|acl| acl.kind() == ResourceType::Subject) =>
+            {
+                FormatLevel::SECOND
+            }
+            _ => FormatLevel::FIRST,
+        }
     }
 
     fn check_forwarded(&self, request: &Request) -> Result<(), Contradiction> {

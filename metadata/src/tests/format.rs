@@ -23,8 +23,8 @@ fn an_unknown_kind_of_fact_or_request_asks_for_an_upgrade() {
     let commit = Commit { facts: vec![StoredFact::decode(&unknown[..]).unwrap()], ..log.draft(&[]) };
     assert_eq!(log.state.apply(&commit, 0), Err(Contradiction::UNKNOWN_KIND));
 
-    // The field lies in the submission itself, and then in a request about a group, a transaction and access.
-    for request_header in [&[][..], &[0x8a, 1, 3], &[0x92, 1, 3], &[0xa2, 1, 3]] {
+    // The field lies in the submission itself, and then in a request about a group, a transaction, access and schemas.
+    for request_header in [&[][..], &[0x8a, 1, 3], &[0x92, 1, 3], &[0xa2, 1, 3], &[0xba, 1, 3]] {
         let submission = [request_header, &unknown].concat();
         let batch = [&[0x22, submission.len() as u8][..], &submission].concat();
         assert_eq!(SubmissionBatch::decode(&batch[..]).unwrap().unpack(), Err(Contradiction::UNKNOWN_KIND));

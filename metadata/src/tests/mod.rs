@@ -6,6 +6,7 @@ mod groups;
 mod growth;
 mod idempotency_keys;
 mod levels;
+mod schemas;
 mod transactions;
 
 use std::collections::BTreeMap;

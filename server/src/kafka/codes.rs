@@ -77,7 +77,8 @@ pub(super) fn of_denial(denied: &Denied) -> Code {
     match denied.kind {
         ResourceType::Topic => Code::TopicAuthorizationFailed,
         ResourceType::Group => Code::GroupAuthorizationFailed,
-        ResourceType::Cluster => Code::ClusterAuthorizationFailed,
+        // No Kafka request is about a subject.
+        ResourceType::Cluster | ResourceType::Subject => Code::ClusterAuthorizationFailed,
         ResourceType::TransactionalId => Code::TransactionalIdAuthorizationFailed,
     }
 }

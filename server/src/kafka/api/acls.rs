@@ -37,6 +37,11 @@ const PRINCIPAL_TYPE: &str = "User:";
 /// The most filters in one request, since each is compared with every ACL.
 const MAX_FILTERS: usize = 1000;
 
+/// Kafka has no subjects, and its clients fail on a whole response that names a type of resource that they do not know.
+fn is_known_to_kafka(kind: i32) -> bool {
+    ResourceType::try_from(kind).is_ok_and(|kind| kind != ResourceType::Subject)
+}
+
 fn pattern_type(acl: &Acl) -> i8 {
     if acl.is_prefixed { PATTERN_PREFIXED } else { PATTERN_LITERAL }
 }
@@ -72,7 +77,7 @@ fn matching_acls<'a>(state: &'a State, filter: &DeleteAclsFilter) -> Result<Vec<
                 .is_none_or(|principal| principal.strip_prefix(PRINCIPAL_TYPE) == Some(&acl.user))
             && filter.host_filter.as_deref().is_none_or(|host| host == acl.host)
     };
-    Ok(state.access().acls().filter(matches).collect())
+    Ok(state.access().acls().filter(|acl| is_known_to_kafka(acl.kind)).filter(matches).collect())
 }
 
 pub(in crate::kafka) async fn describe_acls(
@@ -110,9 +115,7 @@ fn parse_acl(creation: &AclCreation) -> Result<Acl, Failure> {
     let user = creation.principal.strip_prefix(PRINCIPAL_TYPE);
     let why = match user {
         None => "a principal must be User:NAME, or User:* for every user",
-        _ if ResourceType::try_from(kind).is_err() => {
-            "a resource must be a topic, a group, a transactional id or the cluster"
-        }
+        _ if !is_known_to_kafka(kind) => "a resource must be a topic, a group, a transactional id or the cluster",
         _ if AclOperation::try_from(operation).is_err() => "the operation is not one that can be granted here",
         _ if ![PATTERN_LITERAL, PATTERN_PREFIXED].contains(&creation.resource_pattern_type) => {
             "a pattern must be literal or prefixed"
