@@ -16,6 +16,7 @@ mod peers;
 mod permissions;
 mod preview;
 mod produce;
+mod registry_client;
 mod safety;
 mod serve;
 mod store;
