@@ -40,6 +40,9 @@ pub enum Tool {
     Faketime,
     /// Kafka Connect and MirrorMaker 2. `tests/run` installs this and the rest only with `--full`.
     Connect,
+    /// Debezium's connector for PostgreSQL, in a folder that serves as Connect's `plugin.path`.
+    Debezium,
+    Postgres,
     /// PySpark and its Kafka source.
     Spark,
     /// OpenTofu and its provider for AWS.
@@ -132,7 +135,7 @@ pub(crate) fn isolated(program: impl AsRef<OsStr>) -> Command {
         let upper = name.to_string_lossy().to_uppercase();
         let prefixes = [
             "AWS_", "SILTLOG_", "MINIO_", "KCAT_", "KAFKA", "SPARK_", "PYSPARK_", "MC_", "KUBE", "HELM_", "TF_",
-            "COMPOSE_", "DOCKER_",
+            "COMPOSE_", "DOCKER_", "PG",
         ];
         if prefixes.iter().any(|prefix| upper.starts_with(prefix)) || upper.ends_with("_PROXY") {
             command.env_remove(name);
