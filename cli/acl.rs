@@ -15,6 +15,7 @@ pub enum Command {
     /// Allow or deny a user operations on resources
     #[command(after_help = "Examples:
   siltlog acl add shop --topic orders --allow write
+  siltlog acl add shop --topic orders --subject 'orders-*' --allow write
   siltlog acl add billing --topic orders --group 'billing-*' --allow read
   siltlog acl add '*' --topic 'audit.*' --deny delete,alter-configs
   siltlog acl add prometheus --cluster --topic '*' --group '*' --allow describe")]
@@ -42,13 +43,16 @@ pub enum Command {
 
 #[derive(clap::Args)]
 pub struct AclArgs {
-    /// A topic's name, a prefix followed by *, or * for all. May be repeated, like --group and --transactional-id
+    /// A topic's name, a prefix followed by *, or * for all. May be repeated, like the next three flags
     #[arg(long, value_name = "PATTERN")]
     topic: Vec<String>,
     #[arg(long, value_name = "PATTERN")]
     group: Vec<String>,
     #[arg(long, value_name = "PATTERN")]
     transactional_id: Vec<String>,
+    /// A subject of the schema registry, such as orders-value
+    #[arg(long, value_name = "PATTERN")]
+    subject: Vec<String>,
     /// The cluster itself: its nodes, metrics, users and ACLs
     #[arg(long)]
     cluster: bool,
@@ -127,6 +131,7 @@ impl AclArgs {
             (ResourceType::Topic, &self.topic),
             (ResourceType::Group, &self.group),
             (ResourceType::TransactionalId, &self.transactional_id),
+            (ResourceType::Subject, &self.subject),
         ];
         let named = named.into_iter().flat_map(|(kind, patterns)| {
             patterns.iter().map(move |pattern| {
@@ -158,7 +163,9 @@ impl AclArgs {
     fn acls(&self, user: &str) -> Result<Vec<Acl>, String> {
         let (resources, operations) = (self.resources(), self.operations());
         if resources.is_empty() || operations.is_empty() {
-            return Err("give --topic, --group, --transactional-id or --cluster, and --allow or --deny".into());
+            return Err(
+                "give --topic, --group, --transactional-id, --subject or --cluster, and --allow or --deny".into()
+            );
         }
         let applies =
             |kind: ResourceType, operation| operation == AclOperation::All || kind.operations().contains(&operation);

@@ -5,19 +5,22 @@ use std::time::Duration;
 
 use siltlog_manifest::Manifest;
 use siltlog_metadata::{Refusal, Request, State};
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, Semaphore};
 
+use crate::schemas::MAX_PARSERS;
 use crate::{AdminError, TopicDefaults};
 
-/// Changes topics, groups, transactions, users and ACLs.
+/// Changes topics, groups, transactions, schemas, users and ACLs.
 #[derive(Clone)]
 pub struct Admin {
     pub(crate) manifest: Manifest,
     pub(crate) defaults: TopicDefaults,
     /// How long to wait for a commit before calling its outcome unknown.
-    commit_timeout: Duration,
+    pub(crate) commit_timeout: Duration,
     /// A preview holds this lock while it counts what key compaction would remove.
     pub(crate) compaction_count_lock: Arc<Mutex<()>>,
+    /// Whatever parses schemas holds one of these.
+    pub(crate) parser_permits: Arc<Semaphore>,
 }
 
 /// Whether an operation is committed or only checked.
@@ -30,7 +33,8 @@ pub enum ExecutionMode {
 
 impl Admin {
     pub fn new(manifest: Manifest, defaults: TopicDefaults, commit_timeout: Duration) -> Self {
-        Self { manifest, defaults, commit_timeout, compaction_count_lock: Arc::default() }
+        let parser_permits = Arc::new(Semaphore::new(MAX_PARSERS));
+        Self { manifest, defaults, commit_timeout, compaction_count_lock: Arc::default(), parser_permits }
     }
 
     pub fn defaults(&self) -> TopicDefaults {

@@ -29,6 +29,9 @@ pub struct StoreReport {
     pub producers: u64,
     pub users: usize,
     pub acls: usize,
+    /// The number of versions of all subjects, including soft-deleted ones.
+    pub schema_versions: usize,
+    pub schema_bytes: usize,
     /// The number of extents, including those that are listed in pages.
     pub extents: u64,
     pub extents_in_memory: u64,
@@ -95,6 +98,8 @@ impl StoreReport {
             producers: state.producer_count(),
             users: state.access().users().count(),
             acls: state.access().acls().count(),
+            schema_versions: state.schemas().version_count(),
+            schema_bytes: state.schemas().size_bytes(),
             extents,
             extents_in_memory: state.extent_count(),
             unsealed_extents: state.fresh_count(),

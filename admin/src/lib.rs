@@ -20,6 +20,7 @@ mod preview;
 mod prices;
 mod reset;
 mod retry;
+pub mod schemas;
 pub mod scram;
 #[cfg(test)]
 mod tests;

@@ -36,9 +36,12 @@ pub struct Args {
     /// Where Kafka clients connect; port 0 picks a free one
     #[arg(long, env = "SILTLOG_KAFKA_LISTEN", default_value = "127.0.0.1:9092", value_name = "ADDRESS", value_parser = values::address)]
     pub(super) kafka_listen: String,
-    /// Where the HTTP API, the console, /metrics and the health checks are served
+    /// Where the HTTP API, the schema registry, the console, /metrics and the health checks are served
     #[arg(long, env = "SILTLOG_HTTP_LISTEN", default_value = "127.0.0.1:8080", value_name = "ADDRESS", value_parser = values::address)]
     pub(super) http_listen: String,
+    /// Also serve the schema registry at the root of this address, for clients that cannot add /registry to a URL
+    #[arg(long, env = "SILTLOG_REGISTRY_LISTEN", value_name = "ADDRESS", value_parser = values::address)]
+    pub(super) registry_listen: Option<String>,
     /// Host names by which HTTP clients may reach this node, besides IP addresses, localhost and --advertise; * allows
     /// any
     #[arg(long, env = "SILTLOG_HTTP_HOSTS", value_delimiter = ',', value_name = "HOST,…", value_parser = http_host)]

@@ -10,10 +10,11 @@ use super::flags::{Args, Role};
 use crate::peers::PeerListener;
 
 /// A node's listening sockets. They are opened before the store is, so that a port which is taken is reported at once.
-/// A node that is only a compactor has only the HTTP port.
+/// A node that is only a compactor has no Kafka port and no peer port.
 pub(super) struct Listeners {
     pub kafka: Option<TcpListener>,
     pub http: TcpListener,
+    pub registry: Option<TcpListener>,
     pub peer: Option<PeerListener>,
 }
 
@@ -24,11 +25,15 @@ impl Listeners {
             false => None,
         };
         let http = args.safety.listen(&args.http_listen, "--http-listen").await?;
+        let registry = match &args.registry_listen {
+            Some(address) => Some(args.safety.listen(address, "--registry-listen").await?),
+            None => None,
+        };
         let peer = match secret.filter(|_| args.serves_kafka()) {
             Some(secret) => Some(args.peers.listen(secret, args.advertised_host()).await?),
             None => None,
         };
-        Ok(Self { kafka, http, peer })
+        Ok(Self { kafka, http, registry, peer })
     }
 
     /// How the other nodes, and through them clients, will know this node. Its id is drawn later.

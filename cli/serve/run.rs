@@ -9,6 +9,7 @@ use siltlog_server::http::HttpOptions;
 use siltlog_server::kafka::KafkaOptions;
 use siltlog_server::{Frontend, http, kafka};
 use siltlog_store::Store;
+use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use super::flags::{Args, Role};
@@ -49,8 +50,12 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
         None => tokio::spawn(node.shutdown.token().cancelled_owned()),
     };
     let (address, options) = (listeners.http.local_addr()?, http_options(&args, node.manifest.store()));
-    let mut http = tokio::spawn(http::serve(listeners.http, frontend.clone(), options));
+    let registry_address = listeners.registry.as_ref().map(TcpListener::local_addr).transpose()?;
+    let mut http = tokio::spawn(http::serve(listeners.http, listeners.registry, frontend.clone(), options));
     let _ = writeln!(std::io::stdout(), "http listening on {address}");
+    if let Some(address) = registry_address {
+        let _ = writeln!(std::io::stdout(), "registry listening on {address}");
+    }
 
     let compactor = compactor(&args, &frontend);
     let outcome = tokio::select! {

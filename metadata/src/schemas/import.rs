@@ -24,14 +24,18 @@ pub enum ImportConflict {
 }
 
 impl Schemas {
-    /// The versions of an import that could not be stored, each with its reason.
-    pub fn import_conflicts<'a>(&self, versions: &'a [ImportedVersion]) -> Vec<(&'a ImportedVersion, ImportConflict)> {
+    /// The registry as an import would leave it, or else each version that could not be stored, with its reason.
+    pub fn with_imported<'a>(
+        &self,
+        versions: &'a [ImportedVersion],
+    ) -> Result<Self, Vec<(&'a ImportedVersion, ImportConflict)>> {
         let mut draft = Draft::new(self);
         let conflict = |version| {
             draft.facts.clear();
             Some((version, draft.import_version(version).err()?))
         };
-        versions.iter().filter_map(conflict).collect()
+        let conflicts = Vec::from_iter(versions.iter().filter_map(conflict));
+        if conflicts.is_empty() { Ok(draft.schemas) } else { Err(conflicts) }
     }
 
     fn check_import(&self, imported: &ImportedVersion) -> Result<(), ImportConflict> {
@@ -90,7 +94,7 @@ impl ImportedVersion {
 
 impl Schema {
     /// The texts are compared too, because a later release may derive another fingerprint from the same text.
-    pub(super) fn is_same_as(&self, other: &Self) -> bool {
+    pub fn is_same_as(&self, other: &Self) -> bool {
         self.fingerprint == other.fingerprint
             || (self.kind, &self.text, &self.references) == (other.kind, &other.text, &other.references)
     }

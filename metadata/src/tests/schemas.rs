@@ -173,7 +173,7 @@ fn an_import_lands_whole_or_not_at_all_and_can_be_repeated() {
         (imported("c", 1, 5, "y"), ImportConflict::IdTaken(SchemaId(5))),
     ] {
         let versions = vec![imported("fine", 1, 5, "fine"), rival.clone()];
-        assert_eq!(log.state.schemas().import_conflicts(&versions), [(&rival, conflict)]);
+        assert_eq!(log.state.schemas().with_imported(&versions), Err(vec![(&rival, conflict)]));
         assert_eq!(log.change(import(versions)), Err(Refusal::SchemaConflict));
         assert_eq!(log.state.schemas().version_count(), 1);
     }

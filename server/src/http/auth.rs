@@ -89,6 +89,11 @@ impl AuthContext {
         Ok(check(&within_sync_timeout(authorizer).await?)?)
     }
 
+    /// The principal's permissions in `state`.
+    pub fn authorizer_in(&self, state: &siltlog_metadata::State) -> Authorizer {
+        self.principal.authorizer(state)
+    }
+
     /// The user's name, or `None` at a node without logins.
     pub fn name(&self) -> Option<&str> {
         self.principal.login.as_ref().map(|login| login.user.as_str())

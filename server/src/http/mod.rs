@@ -1,7 +1,7 @@
-//! The HTTP server: the API, the console, metrics and health checks.
+//! The HTTP server: the API, the schema registry, the console, metrics and health checks.
 //!
-//! `listener.rs` accepts connections and builds the router, `connection.rs` serves one connection, and `api/` has the
-//! handlers. `server.rs` has what they all share.
+//! `listener.rs` accepts connections and builds the router, `connection.rs` serves one connection, and `api/` and
+//! `registry/` have the handlers. `server.rs` has what they all share.
 
 mod api;
 mod auth;
@@ -17,6 +17,7 @@ mod openapi;
 mod origin;
 mod problem;
 mod record_body;
+mod registry;
 mod response;
 mod server;
 mod startup;

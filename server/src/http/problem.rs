@@ -53,7 +53,7 @@ pub(super) struct Problem {
     title: &'static str,
     status: u16,
     pub code: Code,
-    detail: String,
+    pub detail: String,
     /// The index of the request's record that is at fault, counted from 0.
     #[serde(skip_serializing_if = "Option::is_none")]
     record: Option<u32>,
@@ -92,7 +92,7 @@ impl Code {
         }
     }
 
-    fn status(self) -> StatusCode {
+    pub fn status(self) -> StatusCode {
         match self {
             Self::Malformed => StatusCode::BAD_REQUEST,
             Self::LoginNeeded => StatusCode::UNAUTHORIZED,
@@ -137,7 +137,9 @@ impl IntoResponse for Problem {
         if code == Code::Damaged {
             tracing::error!("an HTTP request failed: {}", self.detail);
         }
-        let mut response = (code.status(), [(header::CONTENT_TYPE, MEDIA_TYPE)], Json(self)).into_response();
+        let mut response = (code.status(), [(header::CONTENT_TYPE, MEDIA_TYPE)], Json(&self)).into_response();
+        // The registry's clients expect errors in another form, which is made from this.
+        response.extensions_mut().insert(self);
         if matches!(code, Code::Overloaded | Code::Unavailable) {
             response.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from_static("1"));
         }
