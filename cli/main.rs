@@ -18,6 +18,7 @@ mod preview;
 mod produce;
 mod registry_client;
 mod safety;
+mod schema;
 mod serve;
 mod store;
 mod terminal;
@@ -80,6 +81,9 @@ enum Command {
     /// List and abort transactions
     #[command(subcommand)]
     Transaction(transaction::Command),
+    /// List, get, add, check, delete and import schemas
+    #[command(subcommand)]
+    Schema(schema::Command),
     /// Add, alter, list and delete the users who can log in
     #[command(subcommand)]
     User(user::Command),
@@ -153,6 +157,7 @@ async fn run(cli: Cli) -> anyhow::Result<()> {
         Command::Topic(command) => topic::run(&cli.store, command).await,
         Command::Group(command) => group::run(&cli.store, command).await,
         Command::Transaction(command) => transaction::run(&cli.store, command).await,
+        Command::Schema(command) => schema::run(&cli.store, command).await,
         Command::User(command) => user::run(&cli.store, command).await,
         Command::Acl(command) => acl::run(&cli.store, command).await,
         Command::Produce(args) => produce::run(&cli.store, args).await,
