@@ -35,6 +35,7 @@ mod margins;
 mod overwrites;
 mod producers;
 mod protocol;
+mod registry;
 mod replicas;
 mod requests;
 mod security;

@@ -6,6 +6,7 @@ require (
 	github.com/IBM/sarama v1.62.0
 	github.com/segmentio/kafka-go v0.4.51
 	github.com/twmb/franz-go v1.22.4
+	github.com/twmb/franz-go/pkg/sr v1.9.0
 )
 
 require (

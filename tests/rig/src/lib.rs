@@ -43,7 +43,7 @@ pub use record::{Position, Record, assert_each_stored_once, assert_keys_kept_ord
 pub use siltlog::{Siltlog, skipped_without_disks};
 pub use store::Store;
 pub use tls::Certificates;
-pub use tools::{Tool, chromium, flights_json, franz_flood, java, python, repository, skipped_without};
+pub use tools::{Tool, chromium, flights_json, franz_flood, franz_registry, java, python, repository, skipped_without};
 pub use wait::{heavy_test_lock, wait_for, wait_until};
 
 /// Runs the proxies and the S3 clients behind the blocking API.

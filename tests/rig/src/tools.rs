@@ -117,6 +117,11 @@ pub fn franz_flood() -> Command {
     isolated(installed("bin/go-flood"))
 }
 
+/// A program that uses a schema registry through franz-go's `sr` client. Needs [`Tool::Go`].
+pub fn franz_registry() -> Command {
+    isolated(installed("bin/go-registry"))
+}
+
 /// Returns a command that runs a script in `tests/clients/python`.
 pub fn python(script: &str) -> Command {
     python_of(&installed("venv"), script)

@@ -9,6 +9,7 @@ mod passwords;
 mod revocation;
 mod routes;
 mod store_failures;
+mod subjects;
 mod tls;
 
 use base64::prelude::*;
