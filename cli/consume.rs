@@ -3,17 +3,20 @@
 use std::io::{self, BufWriter, IsTerminal, Stdout, Write};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use indicatif::ProgressBar;
 use siltlog_metadata::Offset;
 use siltlog_reader::{Fetched, OffsetSpec, ReadAhead, ReadError, Reader, RecordSink, RoundOutcome, TrimmedPartition};
+use siltlog_records::decode::{DecodeError, Decoder, Part, ReadablePair, SchemaCatalog};
 use siltlog_records::follow::{Selection, StartWarning, TopicFollower};
 use siltlog_records::{parse, record};
 use siltlog_segment::Record;
 use siltlog_store::{Access, Backoff};
 use tokio::time::Instant;
 
+use crate::schema_source::RegistryArg;
 use crate::store::{COMMAND_TIMEOUT, MEMORY_BYTES, StoreArgs, choose_partitions, find_topic};
+use crate::terminal::BadUsage;
 use crate::{terminal, transaction, values};
 
 /// Print a topic's committed records, one to a line, each partition in order
@@ -24,7 +27,8 @@ records whose timestamps lie in it.
 
 Examples:
   siltlog consume orders --from -2h --format json
-  siltlog consume orders -p 3 --last 10 --follow"
+  siltlog consume orders -p 3 --last 10 --follow
+  siltlog consume payments --decode"
 )]
 pub struct Args {
     topic: String,
@@ -48,6 +52,11 @@ pub struct Args {
     follow: bool,
     #[arg(long, value_enum, default_value_t = Format::Value)]
     format: Format,
+    /// Print keys and values that have a schema as JSON: Avro, Protobuf, JSON Schema and Kafka Connect's JSON
+    #[arg(long)]
+    decode: bool,
+    #[command(flatten)]
+    registry: RegistryArg,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -64,8 +73,11 @@ struct Printer {
     topic: String,
     format: Format,
     records_left: u64,
-    /// The error from the last write, which ends the command.
+    /// The error from the last write or from the registry, which ends the command.
     failure: Option<io::Error>,
+    decoder: Option<Decoder>,
+    /// How many values name a schema, and have been printed as they are stored.
+    undecoded_count: u64,
 }
 
 const FETCH_BYTES: usize = 16 << 20;
@@ -74,6 +86,8 @@ const FETCH_BYTES: usize = 16 << 20;
 const FOLLOW_WAIT: Duration = Duration::from_secs(1);
 
 pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
+    let other_registry = args.registry.catalog()?;
+    ensure!(args.decode || other_registry.is_none(), BadUsage("--registry has no effect without --decode".into()));
     let manifest = store.manifest(Access::Read).await?;
     let reader = Reader::new(manifest.clone(), MEMORY_BYTES, None);
     let (state, now_ms) = (manifest.snapshot(), manifest.host().now_ms());
@@ -98,6 +112,11 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
         format: args.format,
         records_left: args.count.unwrap_or(u64::MAX),
         failure: None,
+        decoder: args.decode.then(|| {
+            let manifest = manifest.clone();
+            Decoder::new(other_registry.unwrap_or_else(|| SchemaCatalog::of_newest_state(move || manifest.snapshot())))
+        }),
+        undecoded_count: 0,
     };
     let (mut read_ahead, mut outage) = (ReadAhead::default(), None::<(Instant, Backoff)>);
     loop {
@@ -112,6 +131,9 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
         // The fetch is sized by the records that are still wanted, so that asking for a few reads only one block.
         let fetch = follower.next_fetch(printer.records_left.saturating_mul(1 << 10).min(FETCH_BYTES as u64) as usize);
         if fetch.partitions.is_empty() || printer.is_full() {
+            if printer.undecoded_count > 1 {
+                terminal::note(format_args!("warning: {} values could not be decoded", printer.undecoded_count));
+            }
             return Ok(());
         }
         let Fetched { partitions, memory: _blocks, .. } = tokio::select! {
@@ -148,12 +170,41 @@ fn warn_of_start(warning: StartWarning) {
     });
 }
 
+impl Printer {
+    /// Decodes what will be printed. A value that cannot be decoded is printed as it is stored, and the first is named.
+    fn decode(&mut self, partition: u32, offset: Offset, record: &Record<'_>) -> io::Result<ReadablePair> {
+        let decoded = match (&mut self.decoder, self.format) {
+            (None, _) => return Ok(ReadablePair::default()),
+            (Some(decoder), Format::Value) => ReadablePair { key: None, value: decoder.readable(Part::Value, record) },
+            (Some(decoder), Format::Json) => decoder.readable_pair(record),
+        };
+        match (&decoded.key, &decoded.value) {
+            (Some(Err(DecodeError::Unavailable(why))), _) | (_, Some(Err(DecodeError::Unavailable(why)))) => {
+                return Err(io::Error::other(format!("cannot read schemas from the registry: {why}")));
+            }
+            (_, Some(Err(error))) => {
+                self.undecoded_count += 1;
+                if self.undecoded_count == 1 {
+                    let place = format!("offset {offset} of partition {partition}");
+                    terminal::note(format_args!(
+                        "warning: the value at {place} is printed as it is stored, since {error}"
+                    ));
+                }
+            }
+            _ => {}
+        }
+        Ok(decoded)
+    }
+}
+
 impl RecordSink for Printer {
     fn take(&mut self, partition: u32, offset: Offset, record: &Record<'_>) {
-        let printed = match self.format {
-            Format::Value => self.out.write_all(record.value.unwrap_or_default()),
-            Format::Json => record::write(&mut self.out, &self.topic, partition, offset, record),
-        };
+        let printed = self.decode(partition, offset, record).and_then(|decoded| match (self.format, decoded.json()) {
+            (Format::Value, [_, json]) => {
+                self.out.write_all(json.map(str::as_bytes).or(record.value).unwrap_or_default())
+            }
+            (Format::Json, json) => record::write_decoded(&mut self.out, &self.topic, partition, offset, record, json),
+        });
         self.failure = printed.and_then(|()| self.out.write_all(b"\n")).err();
         self.records_left -= 1;
     }

@@ -19,6 +19,7 @@ mod produce;
 mod registry_client;
 mod safety;
 mod schema;
+mod schema_source;
 mod serve;
 mod store;
 mod terminal;

@@ -7,6 +7,8 @@ use siltlog_segment::Record;
 #[derive(Debug, Clone, Default)]
 pub struct Filter {
     key: Option<String>,
+    /// The JSON forms of a decoded key that also match: `key` as a string, and `key` without white space.
+    json_keys: Vec<String>,
     text: Option<Finder<'static>>,
     /// The bytes that `key` spells in hex, if those match too.
     hex_key: Option<Vec<u8>>,
@@ -27,6 +29,7 @@ impl Filter {
             hex_key: hex(key.as_deref()).filter(|bytes| is_spaced || is_binary(bytes)),
             hex_text: hex(text).map(|bytes| Finder::new(&bytes).into_owned()),
             text: text.map(|text| Finder::new(text).into_owned()),
+            json_keys: key.as_deref().map_or(Vec::new(), json_spellings),
             key,
         }
     }
@@ -35,20 +38,38 @@ impl Filter {
         self.key.is_none() && self.text.is_none()
     }
 
-    pub fn matches(&self, record: &Record<'_>) -> bool {
+    /// `decoded` has the JSON forms of the record's key and value, which match as the stored bytes do.
+    pub(crate) fn matches(&self, record: &Record<'_>, decoded: [Option<&str>; 2]) -> bool {
         let has_key = |key: &String| {
             record.key.is_some_and(|found| found == key.as_bytes() || Some(found) == self.hex_key.as_deref())
+                || decoded[0].is_some_and(|found| self.json_keys.iter().any(|key| key == found))
         };
         let has_text = |text: &Finder<'_>| {
             let headers = record.headers.iter().flat_map(|header| [Some(header.key), header.value]);
-            [record.key, record.value].into_iter().chain(headers).flatten().any(|field| {
-                text.find(field).is_some()
-                    || unescape(field).is_some_and(|plain| text.find(&plain).is_some())
-                    || self.hex_text.as_ref().is_some_and(|bytes| bytes.find(field).is_some() && is_binary(field))
-            })
+            [record.key, record.value]
+                .into_iter()
+                .chain(headers)
+                .chain(decoded.map(|json| json.map(str::as_bytes)))
+                .flatten()
+                .any(|field| {
+                    text.find(field).is_some()
+                        || unescape(field).is_some_and(|plain| text.find(&plain).is_some())
+                        || self.hex_text.as_ref().is_some_and(|bytes| bytes.find(field).is_some() && is_binary(field))
+                })
         };
         self.key.as_ref().is_none_or(has_key) && self.text.as_ref().is_none_or(has_text)
     }
+}
+
+/// Spells a key that a user has typed as the JSON forms that they may mean by it.
+fn json_spellings(key: &str) -> Vec<String> {
+    let (mut is_in_string, mut is_escaped) = (false, false);
+    let is_kept = |character: &char| {
+        is_in_string ^= *character == '"' && !is_escaped;
+        is_escaped = *character == '\\' && !is_escaped;
+        is_in_string || !character.is_whitespace()
+    };
+    vec![serde_json::Value::from(key).to_string(), key.chars().filter(is_kept).collect()]
 }
 
 /// Decodes hex in which two digits make a byte, and white space may stand between bytes.
@@ -122,7 +143,11 @@ mod tests {
             ("ü", r#""\u00f"#, false),
             ("müller", r#""M\u00fcller""#, false),
         ] {
-            assert_eq!(Filter::new(None, Some(text), false).matches(&keyed(field.as_bytes())), is_found, "{field}");
+            assert_eq!(
+                Filter::new(None, Some(text), false).matches(&keyed(field.as_bytes()), [None; 2]),
+                is_found,
+                "{field}"
+            );
         }
     }
 
@@ -137,9 +162,25 @@ mod tests {
             ("41", b"A", false, false),
             ("f f", b"\xff", false, false),
         ] {
-            assert_eq!(Filter::new(Some(typed.into()), None, true).matches(&keyed(key)), by_key, "{typed}");
-            assert_eq!(Filter::new(None, Some(typed), true).matches(&keyed(key)), by_text, "{typed}");
+            assert_eq!(Filter::new(Some(typed.into()), None, true).matches(&keyed(key), [None; 2]), by_key, "{typed}");
+            assert_eq!(Filter::new(None, Some(typed), true).matches(&keyed(key), [None; 2]), by_text, "{typed}");
         }
-        assert!(!Filter::new(Some("ff".into()), None, false).matches(&keyed(b"\xff")));
+        assert!(!Filter::new(Some("ff".into()), None, false).matches(&keyed(b"\xff"), [None; 2]));
+    }
+
+    #[test]
+    fn a_decoded_key_is_found_by_its_json_or_by_the_text_of_a_string() {
+        for (typed, json, is_found) in [
+            (r#"{ "id": 7, "in": "a \" b" }"#, r#"{"id":7,"in":"a \" b"}"#, true),
+            (r#"{"id":7,"in":"ab"}"#, r#"{"id":7,"in":"a b"}"#, false),
+            ("New York", r#""New York""#, true),
+            ("42", "42", true),
+            ("4", "42", false),
+        ] {
+            assert_eq!(
+                Filter::new(Some(typed.into()), None, false).matches(&keyed(b"\0"), [Some(json), None]),
+                is_found
+            );
+        }
     }
 }

@@ -5,13 +5,16 @@
 //! they all do it through this crate. Nothing here writes to the bucket.
 
 mod cursor;
+pub mod decode;
 mod filter;
 pub mod follow;
 pub mod json;
 pub mod parse;
 pub mod record;
 pub mod search;
+mod selector;
 pub mod time;
 
 pub use cursor::Cursor;
 pub use filter::Filter;
+pub use selector::RecordSelector;

@@ -1,4 +1,5 @@
 // Shows a record as an expandable row. Its key, value and headers can be viewed as indented JSON, as text or as hex.
+// A key or value that has a schema is first shown decoded.
 
 import { h, redraw } from "./dom.js";
 import { formatBytes, formatCount, plural, formatTime } from "./format.js";
@@ -15,14 +16,14 @@ const MAX_INDENT = 24;
 const CONTROL_CHARACTERS = /[\0-\x08\x0b\x0c\x0e-\x1f\x7f]/;
 const JSON_TOKENS = /"[^"\\]*(?:\\.[^"\\]*)*"(?:\s*:)?|\{\s*\}|\[\s*\]|[{}[\],]|[^\s{}[\],"]+/g;
 
-/** @typedef {{text: string | null, isBinary: boolean, raw: () => Uint8Array}} Payload */
+/** @typedef {{text: string | null, isBinary: boolean, raw: () => Uint8Array, decoded?: Decoded}} Payload */
 
 /**
  * Returns a record's row. Its details are built only when it is first expanded.
  * @type {(record: StoredRecord) => HTMLElement}
  */
 export function recordRow(record) {
-  const [key, value] = [payloadOf(record, "key"), payloadOf(record, "value")];
+  const [key, value] = [partOf(record, "key"), partOf(record, "value")];
   const cells = [
     formatTime(record.timestamp),
     String(record.partition),
@@ -69,8 +70,15 @@ export function recordRow(record) {
  * @type {(key: Payload | null) => string | null}
  */
 function keyToSearchBy(key) {
-  if (key === null || key.raw().length > SHOWN_BYTES) return null;
+  if (key === null || (key.decoded?.json ?? key.raw()).length > SHOWN_BYTES) return null;
+  if (key.decoded?.json !== undefined) return key.decoded.json;
   return key.text === null || key.isBinary || /[\r\n]/.test(key.text) ? hex(key.raw()) : key.text;
+}
+
+/** @type {(record: StoredRecord, name: "key" | "value") => Payload | null} */
+function partOf(record, name) {
+  const payload = payloadOf(record, name);
+  return payload && { ...payload, decoded: record[`${name}_decoded`] };
 }
 
 /** @type {(pair: KeyValue, name: "key" | "value") => Payload | null} */
@@ -95,6 +103,7 @@ const hex = (raw) => Array.from(raw, (byte) => byte.toString(16).padStart(2, "0"
  * @type {(payload: Payload | null) => Child}
  */
 function excerpt(payload) {
+  if (payload?.decoded?.json !== undefined) return h("bdi", {}, payload.decoded.json.slice(0, EXCERPT_CHARACTERS));
   if (payload === null || payload.text === "") return h("em", {}, payload ? "empty" : "null");
   if (payload.text !== null && !payload.isBinary) return h("bdi", {}, payload.text.slice(0, EXCERPT_CHARACTERS));
   return h("span", { class: "binary" }, hex(payload.raw().subarray(0, EXCERPT_CHARACTERS / 3)));
@@ -102,24 +111,26 @@ function excerpt(payload) {
 
 /** @type {(label: Child, payload: Payload | null) => HTMLElement} */
 function payloadView(label, payload) {
-  if (payload === null || payload.text === "")
+  if (payload === null || (payload.text === "" && !payload.decoded))
     return h("div", { class: "payload" }, h("header", {}, h("b", {}, label), excerpt(payload)));
-  const [{ text }, raw, body] = [payload, payload.raw(), h("div")];
-  const formats =
-    text === null ? ["Hex"] : payload.isBinary ? ["Hex", "Text"] : [...(isJson(text) ? ["JSON"] : []), "Text", "Hex"];
+  const [{ text: stored, decoded }, raw, body] = [payload, payload.raw(), h("div")];
+  const storedFormats =
+    stored === null ? ["Hex"] : payload.isBinary ? ["Hex", "Text"] : [...(isJson(stored) ? ["JSON"] : []), "Text", "Hex"];
+  const formats = decoded?.json === undefined ? storedFormats : ["Decoded", ...storedFormats];
 
   /** @type {(format: string, showsAll?: boolean) => void} */
   function show(format, showsAll = false) {
+    const [text, style] = format === "Decoded" ? [decoded?.json, "json"] : [stored, format.toLowerCase()];
     const [length, limit] = format === "Hex" ? [raw.length, SHOWN_BYTES] : [text?.length ?? 0, SHOWN_CHARACTERS];
     const end = showsAll ? length : limit;
     const content =
       format === "Hex"
         ? hexDump(raw.subarray(0, end))
-        : format === "JSON"
+        : style === "json"
           ? indentJson(text ?? "", end)
           : text?.slice(0, end);
     const more = length > end && button(`Show ${formatCount(length - end)} more`, () => show(format, true));
-    redraw(body, h("pre", { class: format.toLowerCase(), tabindex: 0 }, content), more);
+    redraw(body, h("pre", { class: style, tabindex: 0 }, content), more);
   }
 
   show(formats[0]);
@@ -127,10 +138,15 @@ function payloadView(label, payload) {
     "header",
     {},
     h("b", {}, label),
-    h("small", {}, formatBytes(raw.length)),
+    h("small", {}, formatBytes(raw.length), decoded && [" · ", h("bdi", {}, schemaNote(decoded))]),
     formats.length > 1 && switcher("Show as", formats, formats[0], show),
   );
   return h("div", { class: "payload" }, header, body);
+}
+
+/** @type {(decoded: Decoded) => string} */
+function schemaNote({ error, schema_id: id, schema_name: name }) {
+  return error === undefined ? `${name}${id === null ? "" : ` (schema ${id})`}` : `not decoded, since ${error}`;
 }
 
 /** @type {(text: string) => boolean} */

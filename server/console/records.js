@@ -9,7 +9,7 @@ import { updateUrlParams } from "./route.js";
 import { curlExample } from "./topics.js";
 import { emptyState, field, input, switcher } from "./widgets.js";
 
-/** @typedef {{from?: string, partition?: number, key?: string, text?: string, hex?: boolean}} Query */
+/** @typedef {{from?: string, partition?: number, key?: string, text?: string, hex?: boolean, decode: boolean}} Query */
 /** @typedef {{partition: number, start_offset: number, start_timestamp: number | null}} TrimmedPartition */
 /** @typedef {keyof typeof REMOVAL_MESSAGES} RemovalKind */
 /**
@@ -125,6 +125,7 @@ export async function recordsTab({ params, signal }, topic) {
 function queryOf({ text, key, from, partition }, view) {
   const index = parseWholeNumber(partition, "Partition");
   return {
+    decode: true,
     ...(text && { text }),
     ...(key && { key }),
     // Binary fields are shown as hex, so that is what the user has to search by.

@@ -166,6 +166,16 @@ interface StoredRecord extends KeyValue {
   offset: number;
   timestamp: number;
   headers: KeyValue[];
+  key_decoded?: Decoded;
+  value_decoded?: Decoded;
+}
+
+/** A key or value that names a schema. It has either its JSON form, or the reason why it was not decoded. */
+interface Decoded {
+  json?: string;
+  schema_id?: number | null;
+  schema_name?: string;
+  error?: string;
 }
 
 interface SearchResult {

@@ -8,10 +8,12 @@ use std::collections::VecDeque;
 use std::io::{self, Write};
 use std::ops::Range;
 
+use serde_json::json;
 use siltlog_metadata::Offset;
 use siltlog_segment::Record;
 
 use super::write::write_with;
+use crate::decode::ReadablePair;
 
 /// JSON that is being gathered for a response, in which some strings may not have been escaped yet.
 #[derive(Debug, Default, Clone)]
@@ -63,7 +65,23 @@ impl JsonBuffer {
             self.bytes.reserve(size_bytes / 2 * 3 + LARGE_BYTES);
         }
         let mut quote = |out: &mut Vec<u8>, text: &str| self.deferred.quote(out, text);
-        write_with(&mut self.bytes, topic, partition, offset, record, &mut quote).expect("memory takes any write");
+        write_with(&mut self.bytes, topic, partition, offset, record, [None; 2], &mut quote)
+            .expect("memory takes any write");
+    }
+
+    /// Adds the fields `key_decoded` and `value_decoded` to the last record, for the parts that have a schema.
+    pub fn add_decoded(&mut self, decoded: &ReadablePair) {
+        for (name, part) in [("key", &decoded.key), ("value", &decoded.value)] {
+            let fields = match part {
+                Some(Ok(found)) => {
+                    json!({"json": found.json, "schema_id": found.schema_id, "schema_name": found.schema_name})
+                }
+                Some(Err(error)) => json!({"error": error.to_string()}),
+                None => continue,
+            };
+            assert_eq!(self.bytes.pop(), Some(b'}'), "a record has just been added");
+            write!(self.bytes, r#","{name}_decoded":{fields}}}"#).expect("memory takes any write");
+        }
     }
 
     pub fn append(&mut self, other: Self) {

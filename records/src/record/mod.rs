@@ -15,7 +15,7 @@ use siltlog_segment::MAX_HEADERS;
 use utoipa::ToSchema;
 
 pub use self::buffer::{DeferredEscapes, JsonBuffer};
-pub use self::write::write;
+pub use self::write::{write, write_decoded};
 
 /// Why a field of a record's JSON form cannot be stored.
 #[derive(Debug, thiserror::Error)]

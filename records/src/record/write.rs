@@ -11,31 +11,47 @@ const BASE64_PIECE_BYTES: usize = 48 << 10;
 
 /// Writes the record as one JSON object, with no line break in or after it.
 pub fn write(out: &mut impl Write, topic: &str, partition: u32, offset: Offset, record: &Record<'_>) -> io::Result<()> {
-    write_with(out, topic, partition, offset, record, &mut |out, text| Ok(serde_json::to_writer(out, text)?))
+    write_decoded(out, topic, partition, offset, record, [None; 2])
 }
 
-/// Does what [`write`] does, but leaves it to `quote` to write each text as a JSON string.
+/// Does what [`write`] does, but with the JSON in `decoded` in place of the key and the value.
+pub fn write_decoded(
+    out: &mut impl Write,
+    topic: &str,
+    partition: u32,
+    offset: Offset,
+    record: &Record<'_>,
+    decoded: [Option<&str>; 2],
+) -> io::Result<()> {
+    write_with(out, topic, partition, offset, record, decoded, &mut |out, text| Ok(serde_json::to_writer(out, text)?))
+}
+
+/// Does what [`write_decoded`] does, but leaves it to `quote` to write each text as a JSON string.
 pub(super) fn write_with<W: Write>(
     out: &mut W,
     topic: &str,
     partition: u32,
     offset: Offset,
     record: &Record<'_>,
+    decoded: [Option<&str>; 2],
     quote: &mut impl FnMut(&mut W, &str) -> io::Result<()>,
 ) -> io::Result<()> {
     out.write_all(b"{")?;
     write_field(out, "topic", Some(topic.as_bytes()), quote)?;
-    write!(out, r#","partition":{partition},"offset":{offset},"timestamp":{},"#, record.timestamp_ms)?;
-    let mut write_pair = |out: &mut W, key: Option<&[u8]>, value: Option<&[u8]>| {
-        write_field(out, "key", key, quote)?;
+    write!(out, r#","partition":{partition},"offset":{offset},"timestamp":{}"#, record.timestamp_ms)?;
+    for ((name, stored), json) in [("key", record.key), ("value", record.value)].into_iter().zip(decoded) {
         out.write_all(b",")?;
-        write_field(out, "value", value, quote)
-    };
-    write_pair(out, record.key, record.value)?;
+        match json {
+            Some(json) => write!(out, r#""{name}":{json}"#)?,
+            None => write_field(out, name, stored, quote)?,
+        }
+    }
     out.write_all(br#","headers":["#)?;
     for (index, header) in record.headers.iter().enumerate() {
         out.write_all(if index == 0 { b"{" } else { b",{" })?;
-        write_pair(out, Some(header.key), header.value)?;
+        write_field(out, "key", Some(header.key), quote)?;
+        out.write_all(b",")?;
+        write_field(out, "value", header.value, quote)?;
         out.write_all(b"}")?;
     }
     out.write_all(b"]}")

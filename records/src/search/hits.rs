@@ -7,20 +7,20 @@ use siltlog_metadata::Offset;
 use siltlog_reader::{Direction, RecordSink};
 use siltlog_segment::{Record, RecordSummary};
 
-use crate::Filter;
+use crate::RecordSelector;
 
 /// A matching record, without its contents.
 #[derive(Clone, Copy)]
 pub(super) struct Hit {
     pub offset: Offset,
     pub timestamp_ms: i64,
-    /// The record's size after decompression.
+    /// The record's size after decompression, with what is shown beside it.
     pub size_bytes: usize,
 }
 
 /// A sink that keeps up to `limit` hits from one step through a partition.
 pub(super) struct Hits {
-    filter: Filter,
+    selector: RecordSelector,
     direction: Direction,
     limit: usize,
     found: VecDeque<Hit>,
@@ -32,8 +32,8 @@ pub(super) struct Hits {
 }
 
 impl Hits {
-    pub fn new(filter: Filter, direction: Direction, limit: usize) -> Self {
-        Self { filter, direction, limit, found: VecDeque::new(), in_batch: VecDeque::new(), has_dropped: false }
+    pub fn new(selector: RecordSelector, direction: Direction, limit: usize) -> Self {
+        Self { selector, direction, limit, found: VecDeque::new(), in_batch: VecDeque::new(), has_dropped: false }
     }
 
     /// Returns the hits, and `unread` extended over any hits that were dropped, so that the next step finds those
@@ -57,16 +57,17 @@ impl Hits {
 
 impl RecordSink for Hits {
     fn take(&mut self, _partition: u32, offset: Offset, record: &Record<'_>) {
-        if self.filter.matches(record) {
-            self.push(Hit { offset, timestamp_ms: record.timestamp_ms, size_bytes: record.max_encoded_bytes() });
+        if let Some(shown) = self.selector.select(record) {
+            let size_bytes = record.max_encoded_bytes() + shown.size_bytes();
+            self.push(Hit { offset, timestamp_ms: record.timestamp_ms, size_bytes });
         }
     }
 
     fn take_summary(&mut self, offset: Offset, summary: &RecordSummary) -> bool {
-        if self.filter.matches_all() {
+        if self.selector.is_trivial() {
             self.push(Hit { offset, timestamp_ms: summary.timestamp_ms, size_bytes: summary.size_bytes });
         }
-        self.filter.matches_all()
+        self.selector.is_trivial()
     }
 
     fn is_full(&self) -> bool {

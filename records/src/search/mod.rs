@@ -22,7 +22,7 @@ use utoipa::ToSchema;
 
 use self::hits::{Hit, Hits};
 use crate::record::JsonBuffer;
-use crate::{Cursor, Filter};
+use crate::{Cursor, RecordSelector};
 
 /// Whether a search returns the newest or the oldest records first.
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Deserialize, ToSchema)]
@@ -34,10 +34,10 @@ pub enum Order {
 }
 
 /// What a search looks for. `limit` is the most records on one page.
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub struct Search {
     pub order: Order,
-    pub filter: Filter,
+    pub selector: RecordSelector,
     pub limit: usize,
 }
 
@@ -139,7 +139,7 @@ impl Search {
         }
         let before: u64 = scans.iter().map(|scan| self.offsets_left(scan)).sum();
         let chosen = self.merge(reader, &mut scans, from.times).await?;
-        let (records, memory) = page::write(reader, topic, &chosen).await?;
+        let (records, memory) = page::write(reader, topic, &chosen, &self.selector).await?;
         let unsearched = scans.iter().map(|scan| self.offsets_left(scan)).sum();
         let offsets = scans.iter().map(|scan| match self.order {
             Order::Newest if self.offsets_left(scan) == 0 => EXHAUSTED,
@@ -238,7 +238,7 @@ impl Search {
         max_bytes: usize,
     ) -> Result<(VecDeque<Hit>, Range<Offset>, usize), ReadError> {
         let direction = if self.order == Order::Oldest { Direction::Forward } else { Direction::Backward };
-        let max_records = if self.filter.matches_all() { self.limit as u64 } else { u64::MAX };
+        let max_records = if self.selector.matches_all() { self.limit as u64 } else { u64::MAX };
         let step = StepRequest {
             partition: scan.index,
             offsets: scan.unread.clone(),
@@ -247,7 +247,7 @@ impl Search {
             max_bytes,
             max_records,
         };
-        let sink = Hits::new(self.filter.clone(), direction, self.limit);
+        let sink = Hits::new(self.selector.clone(), direction, self.limit);
         let StepOutcome { sink, unread, read_bytes, .. } = reader.read_step(scan.partition, step, sink).await?;
         let (hits, unread) = sink.finish(unread);
         Ok((hits, unread, read_bytes))

@@ -10,11 +10,13 @@ use siltlog_reader::{Direction, ReadError, Reader, RecordSink, ScanGrant, StepOu
 use siltlog_segment::Record;
 
 use super::{PARALLEL_PARTITIONS, ROUND_BYTES};
+use crate::RecordSelector;
 use crate::record::JsonBuffer;
 
 /// A sink for one partition's records on a page. Their total size was bounded when they were chosen.
 struct PageRecords {
     topic: Arc<str>,
+    selector: RecordSelector,
     unwritten: BTreeSet<Offset>,
     written: Vec<((u32, Offset), JsonBuffer)>,
 }
@@ -25,6 +27,7 @@ pub(super) async fn write(
     reader: &Reader,
     topic: &Topic,
     positions: &[(u32, Offset)],
+    selector: &RecordSelector,
 ) -> Result<(JsonBuffer, Option<ScanGrant>), ReadError> {
     let mut by_partition = BTreeMap::<u32, BTreeSet<Offset>>::new();
     for (partition, offset) in positions {
@@ -37,7 +40,10 @@ pub(super) async fn write(
             .first()
             .zip(unwritten.last())
             .map_or(Offset::ZERO..Offset::ZERO, |(first, last)| *first..*last + 1);
-        let (mut chosen, mut grant) = (PageRecords { topic: topic.name.clone(), unwritten, written: Vec::new() }, None);
+        let (mut chosen, mut grant) = (
+            PageRecords { topic: topic.name.clone(), selector: selector.clone(), unwritten, written: Vec::new() },
+            None,
+        );
         while !offsets.is_empty() && !chosen.is_full() {
             let (times, direction) = (TimeRange::default(), Direction::Forward);
             let step = StepRequest { partition: index, offsets, times, direction, max_bytes, max_records: u64::MAX };
@@ -64,6 +70,7 @@ impl RecordSink for PageRecords {
     fn take(&mut self, partition: u32, offset: Offset, record: &Record<'_>) {
         let mut json = JsonBuffer::default();
         json.push_record(&self.topic, partition, offset, record);
+        json.add_decoded(&self.selector.shown(record));
         self.written.push(((partition, offset), json));
         self.unwritten.remove(&offset);
     }

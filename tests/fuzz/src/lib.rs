@@ -5,6 +5,7 @@
 //! them.
 
 mod batch;
+mod decode;
 mod json;
 mod kafka;
 mod manifest;
@@ -20,12 +21,13 @@ pub struct Target {
     pub seeds: fn() -> Vec<Vec<u8>>,
 }
 
-pub const TARGETS: [Target; 5] = [
+pub const TARGETS: [Target; 6] = [
     Target { name: "kafka-frames", run: kafka::run, seeds: kafka::seeds },
     Target { name: "record-batch", run: batch::run, seeds: batch::seeds },
     Target { name: "segment", run: segment::run, seeds: segment::seeds },
     Target { name: "manifest-object", run: manifest::run, seeds: manifest::seeds },
     Target { name: "record-json", run: json::run, seeds: json::seeds },
+    Target { name: "decoders", run: decode::run, seeds: decode::seeds },
 ];
 
 #[cfg(test)]

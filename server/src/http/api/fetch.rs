@@ -79,6 +79,22 @@ pub(super) struct RecordSchema {
     #[serde(flatten)]
     pair: KeyValueSchema,
     headers: Vec<KeyValueSchema>,
+    key_decoded: Option<DecodedSchema>,
+    value_decoded: Option<DecodedSchema>,
+}
+
+/// A key or a value that names a schema. A search or a tail gives it if `decode` is true.
+#[derive(ToSchema)]
+#[expect(dead_code, reason = "it describes what is written piece by piece")]
+#[schema(as = Decoded)]
+struct DecodedSchema {
+    /// Its JSON form. That is given as text, so that no parser rounds its numbers on the way.
+    json: Option<String>,
+    /// It is null for Kafka Connect's JSON, which carries its own schema.
+    schema_id: Option<i32>,
+    schema_name: Option<String>,
+    /// Why it could not be decoded. The other fields are then absent.
+    error: Option<String>,
 }
 
 /// The key and the value of a record or of a header.

@@ -12,7 +12,7 @@ use siltlog_metadata::{State, TopicRef};
 use siltlog_reader::ReadError;
 use siltlog_records::record::whole_number;
 use siltlog_records::search::{Order, Search, SearchPage};
-use siltlog_records::{Cursor, Filter};
+use siltlog_records::{Cursor, Filter, RecordSelector};
 use utoipa::ToSchema;
 
 use super::fetch::{BodyChunk, RecordSchema, page};
@@ -42,6 +42,9 @@ pub(super) struct SearchForm {
     text: Option<String>,
     /// Whether a `key` or `text` such as `ff 00 41` also matches those bytes in a binary field.
     hex: Option<bool>,
+    /// Whether a key or a value that has a schema also comes decoded, as `key_decoded` or `value_decoded`. `key` and
+    /// `text` match the decoded forms in any case.
+    decode: Option<bool>,
     #[schema(minimum = 1, maximum = 1000, default = 50)]
     #[serde(default, deserialize_with = "whole_number")]
     limit: Option<u32>,
@@ -86,7 +89,8 @@ pub(super) async fn search(
     auth.check(Read, Resource::Topic(&topic)).await?;
     let (order, limit) = (form.order.unwrap_or_default(), super::limit(form.limit, 50, 1000)?);
     let filter = Filter::new(form.key, form.text.as_deref(), form.hex.unwrap_or_default());
-    let (search, from) = (&Search { order, filter, limit }, form.from.map(|from| from.place("from")).transpose()?);
+    let selector = RecordSelector::new(filter, server.schema_catalog(), form.decode.unwrap_or_default());
+    let (search, from) = (&Search { order, selector, limit }, form.from.map(|from| from.place("from")).transpose()?);
     let (head, node) = (server.head().await?, &server.node);
     let topic = find_topic(&head, &topic)?;
     let partitions = choose_partitions(topic, form.partition)?;

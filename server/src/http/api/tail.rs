@@ -18,7 +18,7 @@ use siltlog_metadata::{Offset, Topic, TopicId};
 use siltlog_reader::{Fetched, OffsetSpec, RecordSink, RoundOutcome};
 use siltlog_records::follow::TopicFollower;
 use siltlog_records::record::JsonBuffer;
-use siltlog_records::{Cursor, Filter};
+use siltlog_records::{Cursor, Filter, RecordSelector};
 use siltlog_segment::Record;
 use tokio::time::{Instant, timeout_at};
 use utoipa::IntoParams;
@@ -49,6 +49,9 @@ pub(super) struct TailQuery {
     text: Option<String>,
     /// Whether a `key` or `text` such as `ff 00 41` also matches those bytes in a binary field.
     hex: Option<bool>,
+    /// Whether a key or a value that has a schema also comes decoded, as `key_decoded` or `value_decoded`. `key` and
+    /// `text` match the decoded forms in any case.
+    decode: Option<bool>,
     /// End after this many records.
     #[param(minimum = 1, maximum = 2147483647)]
     limit: Option<u32>,
@@ -78,7 +81,7 @@ struct Tail {
 #[derive(Clone)]
 struct EventSink {
     topic: Arc<str>,
-    filter: Filter,
+    selector: RecordSelector,
     cursor: Cursor,
     records_left: usize,
     /// The events that have not been sent. The last is left open, so that [`Self::take_events`] can add an id or a
@@ -148,13 +151,14 @@ pub(super) async fn tail(
         first.extend([b"event: removed\ndata: ", &removed::to_json_array(removed)[..], b"\n\n"].concat());
     }
     let filter = Filter::new(query.key, query.text.as_deref(), query.hex.unwrap_or_default());
+    let selector = RecordSelector::new(filter, server.schema_catalog(), query.decode.unwrap_or_default());
     let tail = Tail {
         server: server.0,
         auth,
         source: FetchSource::default(),
         topic: topic.id,
         follower,
-        events: EventSink { topic: topic.name.clone(), filter, cursor, records_left, text: JsonBuffer::default() },
+        events: EventSink { topic: topic.name.clone(), selector, cursor, records_left, text: JsonBuffer::default() },
         wait,
         last_read_at: Instant::now(),
         last_sent_at: Instant::now(),
@@ -243,13 +247,12 @@ impl EventSink {
 
 impl RecordSink for EventSink {
     fn take(&mut self, partition: u32, offset: Offset, record: &Record<'_>) {
-        if !self.filter.matches(record) {
-            return;
-        }
+        let Some(shown) = self.selector.select(record) else { return };
         self.cursor.advance_past(partition, offset);
         self.records_left -= 1;
         self.text.push(if self.text.is_empty() { b"data: " } else { b"\ndata: " });
         self.text.push_record(&self.topic, partition, offset, record);
+        self.text.add_decoded(&shown);
         self.text.push(b"\n");
         if self.has_id_per_event() {
             self.write_id();

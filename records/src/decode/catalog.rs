@@ -1,0 +1,144 @@
+//! Finds the schemas that records name, and compiles each only once for all the threads that decode.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use siltlog_metadata::schemas::SchemaType;
+use siltlog_metadata::{SchemaId, State};
+use siltlog_registry::{Dependency, InvalidSchema, ParsedSchema};
+
+use super::avro::AvroReader;
+use super::json::JsonReader;
+use super::protobuf::ProtobufReader;
+use super::{DecodeError, SchemaKey};
+
+/// The schemas of one registry. It remembers that a schema was missing too, so every record that names one schema gets
+/// the same answer. Clones share what has been found.
+#[derive(Clone)]
+pub struct SchemaCatalog(Arc<Shared>);
+
+/// A schema as a registry has it.
+pub struct FoundSchema {
+    pub id: Option<i32>,
+    pub kind: SchemaType,
+    pub text: String,
+    /// The name and the text of everything that it refers to, each before whatever refers to it.
+    pub dependencies: Vec<(String, String)>,
+}
+
+/// Asks a registry for a schema, and may block. An error says why the registry could not tell whether it has one.
+type SchemaSource = dyn Fn(SchemaKey) -> Result<Option<FoundSchema>, String> + Send + Sync;
+
+struct Shared {
+    source: Box<SchemaSource>,
+    cache: Mutex<Cache>,
+}
+
+#[derive(Default)]
+struct Cache {
+    readers: HashMap<SchemaKey, Result<Arc<SchemaReader>, DecodeError>>,
+    /// The size of the schemas in `readers`.
+    size_bytes: usize,
+    failure: Option<Arc<str>>,
+}
+
+pub(super) enum SchemaReader {
+    Avro(AvroReader),
+    Protobuf(ProtobufReader),
+    Json(JsonReader),
+}
+
+/// The cache is emptied when it reaches either limit. Binary values that only look framed can name any number of ids.
+const MAX_CACHED_SCHEMAS: usize = 100_000;
+const MAX_CACHED_BYTES: usize = 16 << 20;
+
+impl SchemaCatalog {
+    pub fn new(source: impl Fn(SchemaKey) -> Result<Option<FoundSchema>, String> + Send + Sync + 'static) -> Self {
+        Self(Arc::new(Shared { source: Box::new(source), cache: Mutex::default() }))
+    }
+
+    /// The built-in registry, as `state` has it.
+    pub fn of_state(state: Arc<State>) -> Self {
+        Self::of_newest_state(move || state.clone())
+    }
+
+    /// The built-in registry, as the state that `newest` gives has it when a schema is first asked for. A schema is
+    /// committed before the records that name it, so any state that has a record has its schema too.
+    pub fn of_newest_state(newest: impl Fn() -> Arc<State> + Send + Sync + 'static) -> Self {
+        Self::new(move |key| Ok(FoundSchema::in_state(&newest(), key)))
+    }
+
+    /// Why the registry could not be asked, if that has happened. Records that were read since then may have been left
+    /// undecoded although their schemas exist.
+    pub fn failure(&self) -> Option<Arc<str>> {
+        self.0.cache.lock().failure.clone()
+    }
+
+    pub fn has(&self, key: SchemaKey) -> bool {
+        self.reader(key).is_ok()
+    }
+
+    pub(super) fn reader(&self, key: SchemaKey) -> Result<Arc<SchemaReader>, DecodeError> {
+        let mut cache = self.0.cache.lock();
+        if let Some(known) = cache.readers.get(&key) {
+            return known.clone();
+        }
+        let found = match &cache.failure {
+            Some(failure) => return Err(DecodeError::Unavailable(failure.clone())),
+            None => (self.0.source)(key)
+                .map_err(|why| DecodeError::Unavailable(cache.failure.insert(why.into()).clone()))?,
+        };
+        if cache.readers.len() == MAX_CACHED_SCHEMAS || cache.size_bytes >= MAX_CACHED_BYTES {
+            *cache = Cache::default();
+        }
+        cache.size_bytes += found.as_ref().map_or(0, FoundSchema::size_bytes);
+        let reader = found.ok_or(DecodeError::UnknownSchema(key)).and_then(|found| {
+            found.compile().map(Arc::new).map_err(|why| DecodeError::InvalidSchema(key, why.to_string().into()))
+        });
+        cache.readers.insert(key, reader.clone());
+        reader
+    }
+}
+
+impl fmt::Debug for SchemaCatalog {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_struct("SchemaCatalog").finish_non_exhaustive()
+    }
+}
+
+impl FoundSchema {
+    /// Looks a schema up in the built-in registry.
+    pub fn in_state(state: &State, key: SchemaKey) -> Option<Self> {
+        let schema = match key {
+            SchemaKey::Id(id) => state.schemas().by_id(SchemaId(id)),
+            SchemaKey::Guid(guid) => state.schemas().by_guid(guid),
+        }?;
+        let dependencies = state.schemas().dependencies(schema).into_iter();
+        let dependencies = dependencies.map(|(name, text)| (name.to_owned(), text.to_owned())).collect();
+        Some(Self { id: Some(schema.id().0), kind: schema.kind(), text: schema.text.clone(), dependencies })
+    }
+
+    fn size_bytes(&self) -> usize {
+        self.text.len() + self.dependencies.iter().map(|(_, text)| text.len()).sum::<usize>()
+    }
+
+    pub fn parse(&self) -> Result<ParsedSchema, InvalidSchema> {
+        let kind = match self.kind {
+            SchemaType::Avro => siltlog_registry::SchemaType::Avro,
+            SchemaType::Protobuf => siltlog_registry::SchemaType::Protobuf,
+            SchemaType::Json => siltlog_registry::SchemaType::Json,
+        };
+        let dependencies = self.dependencies.iter().cloned().map(|(name, text)| Dependency { name, text });
+        ParsedSchema::parse(kind, &self.text, &Vec::from_iter(dependencies))
+    }
+
+    fn compile(self) -> Result<SchemaReader, InvalidSchema> {
+        Ok(match self.parse()? {
+            ParsedSchema::Avro(schema) => SchemaReader::Avro(AvroReader::compile(self.id, &schema)),
+            ParsedSchema::Protobuf(schema) => SchemaReader::Protobuf(ProtobufReader::compile(self.id, &schema)),
+            ParsedSchema::Json(schema) => SchemaReader::Json(JsonReader::compile_schema(self.id, &schema)),
+        })
+    }
+}
