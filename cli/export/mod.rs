@@ -15,6 +15,7 @@ use siltlog_manifest::{Manifest, ManifestOptions};
 use siltlog_reader::OffsetSpec;
 use siltlog_store::{Access, Host, Location};
 
+use crate::schema_source::RegistryArg;
 use crate::store::{StoreArgs, choose_partitions, find_topic};
 use crate::terminal::{self, BadUsage, note, size};
 use crate::values;
@@ -45,6 +46,8 @@ pub struct Args {
     /// How the records' values are stored
     #[arg(long, value_enum, default_value_t = ValuesArg::Auto)]
     values: ValuesArg,
+    #[command(flatten)]
+    registry: RegistryArg,
     /// A JSON file that gives fields their types: {"total": "decimal(12,2)", "paid_at": "timestamp"}
     #[arg(long, value_name = "FILE")]
     schema: Option<PathBuf>,
@@ -88,11 +91,11 @@ pub struct Args {
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum ValuesArg {
-    /// JSON objects become typed columns; anything else is bytes in _value
+    /// JSON objects, and values that have a schema, become typed columns; anything else is bytes in _value
     Auto,
     /// Every value is bytes in _value
     Raw,
-    /// As auto, but JSON that is not an object is text in _rest, and what is not JSON draws a warning
+    /// JSON objects become typed columns as they are written, other JSON is text in _rest, and nothing is decoded
     Json,
 }
 
@@ -172,6 +175,11 @@ impl Args {
             ValuesArg::Raw if self.schema.is_none() && !self.add_columns => ValueMode::Raw,
             ValuesArg::Raw => bail!(BadUsage("--values raw has no columns for --schema or --add-columns".into())),
         };
+        let registry = self.registry.catalog()?;
+        ensure!(
+            registry.is_none() || values == ValueMode::Auto,
+            BadUsage(format!("--values {values} decodes nothing, so --registry has no effect"))
+        );
         let pins = self.schema.as_deref().map(|path| {
             read_pins(path).map_err(|error| BadUsage(format!("cannot use --schema {}: {error}", path.display())))
         });
@@ -183,6 +191,7 @@ impl Args {
             from: self.from,
             until: self.until,
             values,
+            registry,
             pins: pins.transpose()?.unwrap_or_default(),
             drift: match (self.keep_columns, self.add_columns) {
                 (true, _) => DriftPolicy::KeepColumns,

@@ -73,9 +73,16 @@ pub fn warnings(summary: &ExportSummary, options: &ExportOptions) -> Vec<String>
         let fields = list(summary.rest.iter().map(|rest| format!("{:?} ({})", rest.field, rest.values)));
         warnings.push(format!("values that fit no column are in _rest: {fields}{advice}"));
     }
-    if summary.columns > 0 && summary.records_without_columns > 0 {
+    if let Some(example) = &summary.undecoded_example {
+        let values = count(summary.undecoded_records, "value");
+        warnings.push(format!(
+            "{values} could not be decoded, so no columns have them; see _value. For example, {example}"
+        ));
+    }
+    let unsplit_count = summary.records_without_columns - summary.undecoded_records;
+    if summary.columns > 0 && unsplit_count > 0 {
         let place = if options.values == ValueMode::Json { "_value and _rest" } else { "_value" };
-        let values = count(summary.records_without_columns, "value");
+        let values = count(unsplit_count, "value");
         warnings
             .push(format!("{values} could not be taken apart as JSON objects, so no columns have them; see {place}"));
     } else if options.values == ValueMode::Json && summary.records_without_columns.min(summary.raw_records) > 0 {

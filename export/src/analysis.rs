@@ -1,5 +1,5 @@
-//! The analysis pass, which comes before the pass that writes. It gathers statistics on the JSON fields, so that every
-//! file gets the same columns. It also counts each period's rows, so that a period's file can be finished as soon as
+//! The analysis pass, which comes before the pass that writes. It gathers statistics on the JSON fields and the types
+//! that schemas declare, so that every file gets the same columns. It also counts each period's rows, so that a period's file can be finished as soon as
 //! its last row has been read.
 
 use std::collections::BTreeMap;
@@ -8,23 +8,43 @@ use std::sync::Arc;
 use futures_util::{StreamExt, TryStreamExt};
 use siltlog_metadata::{Extent, Offset};
 use siltlog_reader::Progress;
-use siltlog_records::json::{Kind, Parser};
+use siltlog_records::decode::{Declaration, JsonStyle, write_object};
+use siltlog_records::json::{Document, Json, Kind, Parser};
 use siltlog_segment::Record;
 
 use crate::ExportError;
 use crate::destination::Destination;
 use crate::scan::{Accumulator, PartitionScope, ScanMode, TopicScanner};
-use crate::table::{FieldStats, Partitioning, Period, PinCheck, PinCounter};
+use crate::table::{DeclaredTypes, FieldStats, Partitioning, Period, PinCheck, PinCounter};
+use crate::table::{Row, RowDecoder, RowDecoding, RowValue, TypedRow};
 
-/// What the analysis has learned about some records: what their fields hold, and how well the pins fit.
+/// What the analysis has learned about some records: what their fields hold, what their schemas declare, and how well
+/// the pins fit.
 pub(crate) struct Analysis {
     pub field_stats: FieldStats,
+    pub declared: DeclaredTypes,
     pub pin_check: PinCheck,
+    decoding: RowDecoding,
+    /// The statistics leave out plain JSON, because those of an earlier analysis already have it.
+    pub skips_plain_json: bool,
 }
 
 /// Analyzes one worker's share of the records. Its result is then merged into an [`Analysis`].
-struct FieldAnalyzer {
+struct RowAnalyzer {
+    decoder: RowDecoder,
+    fields: FieldAnalyzer,
+    declared: DeclaredTypes,
+    /// The schemas of the last decoded value and key, whose types need not be merged again.
+    last_row: Option<(Arc<Declaration>, bool)>,
+    last_key: Option<Arc<Declaration>>,
+    skips_plain_json: bool,
+    /// A key or a value has been decoded that was not decoded in its file.
+    has_decoded: bool,
+    text: Vec<u8>,
     parser: Parser,
+}
+
+struct FieldAnalyzer {
     field_stats: FieldStats,
     pin_counter: PinCounter,
 }
@@ -33,7 +53,7 @@ struct FieldAnalyzer {
 struct PeriodCounter {
     partitioning: Partitioning,
     rows: BTreeMap<Period, u64>,
-    analyzer: Option<FieldAnalyzer>,
+    analyzer: Option<RowAnalyzer>,
 }
 
 /// Counts the rows of each period in `scope`, and adds their fields to `analysis` if there is one.
@@ -69,13 +89,14 @@ pub(crate) async fn analyze_log(
         Ok(())
     };
     scanner.scan(pass, scope, &mut |_, _| Ok(()), new_counter, merge).await?;
+    analysis.map_or(Ok(()), |analysis| analysis.decoding.check())?;
     Ok(rows)
 }
 
 /// Adds the records in the destination's files `keys` to `analysis`.
 ///
-/// Returns the files of format 1 that have values outside their columns. Format 2's rules may put those values into the
-/// columns, so these files must be rewritten even if the columns stay the same.
+/// Returns the files that must be rewritten even if the columns stay the same: those with records that can now be
+/// decoded, and those of format 1 with values outside their columns, which format 2's rules may put into them.
 pub(crate) async fn analyze_files(
     scanner: &TopicScanner<'_>,
     destination: &Destination,
@@ -90,8 +111,8 @@ pub(crate) async fn analyze_files(
             for index in 0..file.metadata().num_row_groups() {
                 let group = file.row_group(index).await?;
                 let read = move || {
-                    let reader = group.for_each(|partition, offset, record| {
-                        analyzer.add(partition, offset, record);
+                    let reader = group.for_each(|row| {
+                        analyzer.add(row);
                         Ok(())
                     });
                     reader
@@ -100,46 +121,107 @@ pub(crate) async fn analyze_files(
                 (analyzer, is_outdated) = host.offload(read).await?;
             }
         }
-        Ok::<_, ExportError>((analyzer, is_outdated.then(|| key.clone())))
+        let outdated_key = (is_outdated || analyzer.has_decoded).then(|| key.clone());
+        Ok::<_, ExportError>((analyzer, outdated_key))
     };
     let mut files = futures_util::stream::iter(keys).map(analyze).buffered(scanner.limits.workers);
     while let Some((analyzer, key)) = files.try_next().await? {
         analysis.add(analyzer);
         outdated.extend(key);
     }
+    analysis.decoding.check()?;
     Ok(outdated)
 }
 
 impl Analysis {
+    pub fn new(pin_check: PinCheck, decoding: RowDecoding) -> Self {
+        let (field_stats, declared) = Default::default();
+        Self { field_stats, declared, pin_check, decoding, skips_plain_json: false }
+    }
+
     /// Returns a function that makes an empty analyzer for the same pins.
-    fn analyzer_factory(&self) -> impl Fn() -> FieldAnalyzer + Clone + Send + use<> {
-        let pins = self.pin_check.pins.fields().to_vec();
-        move || FieldAnalyzer {
+    fn analyzer_factory(&self) -> impl Fn() -> RowAnalyzer + Clone + Send + use<> {
+        let (pins, decoding) = (self.pin_check.pins.fields().to_vec(), self.decoding.clone());
+        let skips_plain_json = self.skips_plain_json;
+        move || RowAnalyzer {
+            decoder: decoding.decoder(),
+            fields: FieldAnalyzer { field_stats: FieldStats::default(), pin_counter: PinCounter::new(&pins) },
+            declared: DeclaredTypes::default(),
+            last_row: None,
+            last_key: None,
+            skips_plain_json,
+            has_decoded: false,
+            text: Vec::new(),
             parser: Parser::default(),
-            field_stats: FieldStats::default(),
-            pin_counter: PinCounter::new(&pins),
         }
     }
 
-    fn add(&mut self, analyzer: FieldAnalyzer) {
-        self.field_stats.merge(analyzer.field_stats);
-        self.pin_check.add(analyzer.pin_counter);
+    fn add(&mut self, analyzer: RowAnalyzer) {
+        self.field_stats.merge(analyzer.fields.field_stats);
+        self.declared.merge(&analyzer.declared);
+        self.pin_check.add(analyzer.fields.pin_counter);
     }
 }
 
-impl Accumulator for FieldAnalyzer {
-    fn add(&mut self, partition: u32, offset: Offset, record: &Record<'_>) {
-        let value = record.value.and_then(|value| self.parser.parse(value));
-        if let Some(object) = value.filter(|value| value.kind() == Kind::Object) {
-            self.field_stats.add(partition, offset, object);
-            self.pin_counter.add(object);
+impl RowAnalyzer {
+    fn add(&mut self, row: Row<'_>) {
+        let (value, key) = self.decoder.decode(row);
+        match key {
+            Ok(Some(key)) => {
+                if self.last_key.as_ref().is_none_or(|last| !Arc::ptr_eq(last, key.declaration)) {
+                    self.declared.key.merge(&key.declaration.value_type);
+                    (self.last_key, self.has_decoded) = (Some(key.declaration.clone()), true);
+                }
+                if key.declaration.has_unbounded_decimals {
+                    self.declared.key.widen_for(&key.value);
+                }
+            }
+            Ok(None) => {}
+            Err(error) => self.declared.note_failure(&error),
         }
+        match value {
+            RowValue::Json(Document { root, .. }) if root.kind() == Kind::Object => {
+                self.fields.add(row, root, !self.skips_plain_json);
+            }
+            RowValue::Typed(TypedRow { members, schema }) => {
+                if let Some(schema) = schema {
+                    let is_last = |(last, is_after): &(_, _)| {
+                        Arc::ptr_eq(last, schema.declaration) && *is_after == schema.is_after
+                    };
+                    if !self.last_row.as_ref().is_some_and(is_last) {
+                        self.declared.row.merge(&schema.row_type());
+                        (self.last_row, self.has_decoded) = (Some((schema.declaration.clone(), schema.is_after)), true);
+                    }
+                    if schema.declaration.has_unbounded_decimals {
+                        self.declared.row.widen_for_members(&members);
+                    }
+                }
+                let is_open = schema.is_none_or(|schema| schema.declaration.is_open);
+                if is_open || self.fields.pin_counter.has_pins() {
+                    self.text.clear();
+                    write_object(&members, JsonStyle::Table, &mut self.text);
+                    self.parser.parse(&self.text).into_iter().for_each(|object| self.fields.add(row, object, is_open));
+                }
+            }
+            RowValue::Raw(Some(error)) => self.declared.note_failure(&error),
+            RowValue::Tombstone | RowValue::Json(_) | RowValue::Raw(None) => {}
+        }
+    }
+}
+
+impl FieldAnalyzer {
+    #[inline]
+    fn add(&mut self, row: Row<'_>, object: Json<'_>, infers_types: bool) {
+        if infers_types {
+            self.field_stats.add(row.partition, row.offset, object);
+        }
+        self.pin_counter.add(object);
     }
 }
 
 impl Accumulator for PeriodCounter {
     fn add(&mut self, partition: u32, offset: Offset, record: &Record<'_>) {
         *self.rows.entry(self.partitioning.period(record.timestamp_ms)).or_default() += 1;
-        self.analyzer.iter_mut().for_each(|analyzer| analyzer.add(partition, offset, record));
+        self.analyzer.iter_mut().for_each(|analyzer| analyzer.add(Row::of_log(partition, offset, record)));
     }
 }

@@ -65,6 +65,10 @@ pub enum ExportError {
     Unreadable { key: String, cause: ParquetError },
     #[error("the offsets of the latest records take more than an eighth of --memory; give it more")]
     TooManyKeys,
+    #[error("too many rows lack a large value that Debezium did not send, for a quarter of --memory; give it more")]
+    TooManyIncompleteRows,
+    #[error("cannot read schemas from the registry: {0}. No record was left undecoded because of that; run again")]
+    Registry(String),
     #[error("cannot use a temporary file in {}: {error}; choose another folder with --temp-dir", folder.display())]
     TempFile { folder: PathBuf, error: std::io::Error },
     #[error("cannot encode Parquet: {0}")]

@@ -7,7 +7,7 @@ use crate::analysis::{self, Analysis};
 use crate::destination::Destination;
 use crate::ledger::TableContents;
 use crate::scan::{PartitionScope, TopicScanner};
-use crate::table::{Field, FieldStats, Period, PinCheck, Pins, SchemaError, TableLayout};
+use crate::table::{DeclaredTypes, Field, FieldStats, Period, PinCheck, Pins, RowDecoding, SchemaError, TableLayout};
 use crate::{ExportError, ExportOptions};
 
 /// What a run does when new records have fields that the destination's columns do not fit.
@@ -27,6 +27,7 @@ pub(crate) struct SchemaEvolution<'a> {
     pub destination: &'a Destination,
     pub options: &'a ExportOptions,
     pub layout: &'a TableLayout,
+    pub decoding: &'a RowDecoding,
     /// The destination's contents before the run. They are empty for a table of latest values, whose columns do not
     /// depend on the table that it replaces.
     pub before: &'a TableContents,
@@ -48,6 +49,7 @@ struct ExistingTable {
     /// The statistics of the exported records. An export that began in format 1 has none until a run that may rewrite
     /// its files has read them.
     field_stats: Option<FieldStats>,
+    declared: DeclaredTypes,
     /// The destination's pins, overlaid with those that this run is given.
     pins: Pins,
     pin_check: PinCheck,
@@ -67,30 +69,40 @@ impl SchemaEvolution<'_> {
         // A destination with no files has no columns to keep, so its first run chooses freely.
         let drift = before.fields.as_ref().map_or(DriftPolicy::Rewrite, |_| options.drift);
         let kept = if drift == DriftPolicy::Rewrite { Vec::new() } else { self.with_pins(before.fields().to_vec())? };
-        let ExistingTable { field_stats, pins, pin_check, outdated, mut warnings } = self.existing_table(drift).await?;
-        let mut new = Analysis { field_stats: FieldStats::default(), pin_check };
+        let ExistingTable { field_stats, mut declared, pins, pin_check, outdated, mut warnings } =
+            self.existing_table(drift).await?;
+        let mut new = Analysis::new(pin_check, self.decoding.clone());
         let rows = analysis::analyze_log(self.scanner, scope, layout.partitioning, Some(&mut new)).await?;
         new.pin_check.check()?;
 
         let are_stats_complete = field_stats.is_some();
         let mut all_stats = field_stats.unwrap_or_default();
         all_stats.merge(new.field_stats.clone());
+        // A table of rows has its source's newest columns in their order, even those that none of its rows has.
+        self.decoding.completion.iter().for_each(|completion| declared.row.merge(completion.newest_columns()));
+        declared.merge(&new.declared);
+        let declared_fields = declared.add_to(pins.fields().to_vec());
         let fields = match drift {
             DriftPolicy::KeepColumns => kept,
-            DriftPolicy::AddColumns => new.field_stats.choose_fields(kept, layout),
+            DriftPolicy::AddColumns => new.field_stats.choose_fields(declared.add_to(kept), layout),
             DriftPolicy::Rewrite => {
-                let fields = all_stats.choose_fields(pins.fields().to_vec(), layout);
+                let fields = all_stats.choose_fields(declared_fields.clone(), layout);
                 // Queries find columns by name, so a change of order alone is not worth a rewrite.
                 before.fields.clone().filter(|earlier| changes(earlier, &fields).is_empty()).unwrap_or(fields)
             }
         };
         warnings.extend(self.unused_pin_warnings(&new.pin_check));
-        warnings.extend(all_stats.newly_mixed(&fields, &[before.fields(), pins.fields()]).iter().map(|path| {
+        let mut mixed_paths = declared.mixed_paths();
+        let known_paths = before.declared.mixed_paths();
+        mixed_paths.retain(|path| !known_paths.contains(path) && !pins.has_path(path));
+        mixed_paths.extend(all_stats.newly_mixed(&fields, &[before.fields(), &declared_fields]));
+        warnings.extend(mixed_paths.iter().map(|path| {
             format!("{path:?} has values of several kinds, so its column is text; --schema can give it another type")
         }));
 
-        // A table of latest values is made afresh by each run, so it has nothing to rewrite or to remember.
+        // A table of latest values is made afresh by each run, so it has nothing to rewrite and no types to remember.
         if options.latest_per_key {
+            after.declared = DeclaredTypes { missing_schemas: declared.missing_schemas, ..DeclaredTypes::default() };
             return Ok(ColumnPlan { fields, rows, rewrites: Vec::new(), warnings });
         }
         let mut rewrites = Vec::new();
@@ -100,7 +112,7 @@ impl SchemaEvolution<'_> {
             after.listing_digest = Some(listing_digest);
             rewrites = self.files_to_rewrite(&fields, &outdated, listing_digest).await?;
         }
-        (after.field_stats, after.pins) = (are_stats_complete.then_some(all_stats), pins);
+        (after.field_stats, after.declared, after.pins) = (are_stats_complete.then_some(all_stats), declared, pins);
         if !options.pins.fields().is_empty() {
             after.pin_check = new.pin_check;
         }
@@ -127,7 +139,7 @@ impl SchemaEvolution<'_> {
             return Ok(Vec::new());
         }
         let keys = self.destination.data_files(self.layout.partitioning).await?;
-        self.destination.stale_files(&keys, fields, outdated).await
+        self.destination.stale_files(&keys, fields, outdated, u64::MAX).await
     }
 
     /// Gathers what is known of the exported records from the ledger, and reads the files for what the ledger lacks.
@@ -136,29 +148,49 @@ impl SchemaEvolution<'_> {
         let is_checked = before.pin_check.pins == *given;
         let mut table = ExistingTable {
             field_stats: before.field_stats.clone().or(before.fields.is_none().then(FieldStats::default)),
+            declared: before.declared.clone(),
             pins: given.over(&before.pins).map_err(|error| self.schema_conflict(error))?,
             pin_check: if is_checked { before.pin_check.clone() } else { PinCheck::new(given.clone()) },
             outdated: Vec::new(),
             warnings: Vec::new(),
         };
+        if before.fields.is_none() || drift != DriftPolicy::Rewrite {
+            return Ok(table);
+        }
         let is_known = table.field_stats.is_some() && (is_checked || given.fields().is_empty());
-        if is_known || before.fields.is_none() || drift != DriftPolicy::Rewrite {
+        if is_known && !self.decoding.finds_any(&before.declared.missing_schemas)? {
             return Ok(table);
         }
         let keys = self.destination.data_files(self.layout.partitioning).await?;
-        let mut stored = Analysis { field_stats: FieldStats::default(), pin_check: PinCheck::new(given.clone()) };
+        let mut stored = Analysis::new(PinCheck::new(given.clone()), self.decoding.clone());
+        stored.skips_plain_json = table.field_stats.is_some();
         table.outdated = analysis::analyze_files(self.scanner, self.destination, &keys, &mut stored).await?;
         table.pin_check = stored.pin_check;
+        // A schema counts as missing until no file has a raw record of it. The run that finishes this rewrite may have
+        // been given another registry.
+        if table.outdated.is_empty() {
+            table.declared.missing_schemas.clear();
+        }
+        table.declared.merge(&stored.declared);
         // Statistics in the ledger are preferred: they include files that were moved away, and know how numbers were
         // written.
-        if table.field_stats.is_none() {
-            let recovered = stored.field_stats.recover(before.fields()).map_err(|error| self.schema_conflict(error))?;
-            let pins = table.pins.over(&recovered).map_err(|error| self.schema_conflict(error))?;
-            if pins != table.pins {
-                table.warnings.push(format!("going by its columns, the destination has these pins: {pins}"));
-            }
-            (table.field_stats, table.pins) = (Some(stored.field_stats), pins);
+        if let Some(field_stats) = &mut table.field_stats {
+            field_stats.merge(stored.field_stats);
+            return Ok(table);
         }
+        let mut fields = before.fields().to_vec();
+        // Kafka Connect's JSON was split into these two, which no longer have a value once it is decoded.
+        fields.retain(|Field { name, .. }| {
+            !["schema", "payload"].contains(&&name[..])
+                || stored.field_stats.has_field(name)
+                || !stored.declared.has_rows()
+        });
+        let recovered = stored.field_stats.recover(&fields).map_err(|error| self.schema_conflict(error))?;
+        let pins = table.pins.over(&recovered).map_err(|error| self.schema_conflict(error))?;
+        if pins != table.pins {
+            table.warnings.push(format!("going by its columns, the destination has these pins: {pins}"));
+        }
+        (table.field_stats, table.pins) = (Some(stored.field_stats), pins);
         Ok(table)
     }
 
@@ -189,8 +221,8 @@ pub(crate) fn changes(earlier: &[Field], later: &[Field]) -> Vec<String> {
         columns
     });
     let mut changes = Vec::new();
-    for (path, old) in earlier {
-        match later.remove(&path) {
+    for (key @ (path, _), old) in &earlier {
+        match later.remove(key) {
             Some(new) if new.column != old.column => {
                 changes.push(format!("{:?} moves to {:?}", path.join("."), new.column))
             }
@@ -202,15 +234,15 @@ pub(crate) fn changes(earlier: &[Field], later: &[Field]) -> Vec<String> {
             None => changes.push(format!("{:?} loses its column", path.join("."))),
         }
     }
-    changes.extend(later.keys().map(|path| format!("{:?} is new", path.join("."))));
+    changes.extend(later.keys().map(|(path, _)| format!("{:?} is new", path.join("."))));
     changes
 }
 
 /// Adds `fields` and all the fields nested in them to `columns`, by path.
-fn flatten<'a>(fields: &'a [Field], path: &mut Vec<&'a str>, columns: &mut BTreeMap<Vec<&'a str>, &'a Field>) {
+fn flatten<'a>(fields: &'a [Field], path: &mut Vec<&'a str>, columns: &mut BTreeMap<(Vec<&'a str>, bool), &'a Field>) {
     for field in fields {
         path.push(&field.name);
-        columns.insert(path.clone(), field);
+        columns.insert((path.clone(), field.is_from_decoder), field);
         flatten(field.kind.inner_fields().unwrap_or_default(), path, columns);
         path.pop();
     }

@@ -24,7 +24,7 @@ use crate::coverage::{ALL_TIMES, Area, Coverage};
 use crate::destination::{Destination, run_of_file};
 use crate::ledger::Ledger;
 use crate::scan::{Accumulator, PartitionScope, ScanMode, TopicScanner};
-use crate::table::{CanonicalWriter, Partitioning};
+use crate::table::{CanonicalWriter, Partitioning, Row};
 
 /// What a run saw of the store. The ledger keeps it for the next run to compare.
 #[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
@@ -192,8 +192,13 @@ async fn check_files(
             let (group, wanted) = (file.row_group(index).await?, unverified.clone());
             let compare = move || {
                 let (mut digests, mut matching) = (RecordDigests::default(), Vec::new());
-                group.for_each(|partition, offset, record| {
-                    match wanted.get(&partition).and_then(|records| records.get(&offset)) {
+                group.for_each(|Row { partition, offset, record, stored }| {
+                    // A value that was decoded with a schema cannot be rebuilt as it was.
+                    match wanted
+                        .get(&partition)
+                        .and_then(|records| records.get(&offset))
+                        .filter(|_| stored.schema.is_none())
+                    {
                         Some(digest) if *digest == digests.digest(record) => matching.push((partition, offset)),
                         Some(_) => return Err(ExportError::HistoryDiverged { partition, offset }),
                         None => {}

@@ -12,7 +12,9 @@ use siltlog_metadata::Offset;
 
 use crate::coverage::{Area, Coverage};
 use crate::history::LogHistory;
-use crate::table::{Field, FieldStats, PinCheck, Pins, TableEncoder, TableLayout, ValueMode, metadata_value};
+use crate::table::{
+    DeclaredTypes, Field, FieldStats, PinCheck, Pins, TableEncoder, TableLayout, ValueMode, metadata_value,
+};
 use crate::{ExportError, LatestOrder};
 
 /// One committed run, together with the state of the whole export after it.
@@ -71,6 +73,8 @@ pub(crate) struct TableContents {
     /// files are read.
     #[serde(rename = "survey")]
     pub field_stats: Option<FieldStats>,
+    /// The types that the schemas of those records declare.
+    pub declared: DeclaredTypes,
     /// The pins of all runs so far.
     pub pins: Pins,
     /// How well the pins of the last `--schema` have fitted.

@@ -42,6 +42,7 @@ pub use limits::{MIN_MEMORY_BYTES, TIGHT_MEMORY_BYTES};
 use siltlog_manifest::Manifest;
 use siltlog_metadata::TopicId;
 use siltlog_reader::{OffsetSpec, Progress};
+use siltlog_records::decode::SchemaCatalog;
 pub use summary::{ExportSummary, RestField, RewriteCause, RewriteNotice};
 pub use table::{ColumnPrefix, MAX_COLUMNS, MAX_SCHEMA_BYTES, Partitioning, Pins, RowReader, SchemaError, ValueMode};
 
@@ -56,6 +57,8 @@ pub struct ExportOptions {
     pub from: OffsetSpec,
     pub until: OffsetSpec,
     pub values: ValueMode,
+    /// Where schemas come from, or `None` for the store's own registry.
+    pub registry: Option<SchemaCatalog>,
     pub pins: Pins,
     pub drift: DriftPolicy,
     /// `None` keeps the destination's partitioning, or takes the default for a new destination.
@@ -82,6 +85,11 @@ impl ExportOptions {
     pub fn threads(&self) -> usize {
         ExportLimits::new(self.memory_bytes, self.cores, false).workers
     }
+
+    fn catalog(&self, manifest: &Manifest) -> SchemaCatalog {
+        let manifest = manifest.clone();
+        self.registry.clone().unwrap_or_else(|| SchemaCatalog::of_newest_state(move || manifest.snapshot()))
+    }
 }
 
 /// Adds to `destination` what it lacks of the range, or replaces its table of latest values. `on_rewrite` is called
@@ -95,5 +103,8 @@ pub async fn export(
     on_rewrite: &dyn Fn(&RewriteNotice),
 ) -> Result<ExportSummary, ExportError> {
     let limits = ExportLimits::new(options.memory_bytes, options.cores, manifest.store().is_directory());
-    ExportRun { manifest, topic, destination, options, limits, on_progress, on_rewrite }.run_with_retries().await
+    let catalog = options.catalog(manifest);
+    ExportRun { manifest, topic, destination, options, limits, catalog, on_progress, on_rewrite }
+        .run_with_retries()
+        .await
 }

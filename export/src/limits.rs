@@ -39,6 +39,8 @@ pub(crate) struct ExportLimits {
     pub key_sort_bytes: usize,
     /// The memory for the offsets of each key's latest record.
     pub latest_offsets_bytes: usize,
+    /// The memory for finding the large values that latest change events lack, once the keys have been sorted.
+    pub unavailable_values_bytes: usize,
 }
 
 const MIB: usize = 1 << 20;
@@ -73,6 +75,7 @@ impl ExportLimits {
             file_column_chunks: memory_bytes / 16 / 1024,
             key_sort_bytes: memory_bytes / 4,
             latest_offsets_bytes: total_bytes / 8,
+            unavailable_values_bytes: memory_bytes / 4,
         }
     }
 }

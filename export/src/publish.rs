@@ -85,14 +85,14 @@ impl ExportRun<'_> {
         if remaining.is_empty() {
             return Ok(());
         }
-        let table = self.table_writer(&ledger.origin, next, ledger.contents.fields().to_vec())?;
+        let table = self.table_writer(&ledger.origin, next, ledger.contents.fields().to_vec(), self.decoding())?;
         let mut counted = BTreeSet::new();
         for _ in 0..REWRITE_ROUNDS {
             let total_bytes = Some(remaining.iter().map(|(_, bytes)| bytes).sum());
             (self.on_progress)(Progress::Began { job: "rewriting the earlier files", total_bytes });
             for (key, bytes) in remaining {
                 if let Some(file) = self.destination.open(&key).await?
-                    && file.is_stale(ledger.contents.fields(), &ledger.rewrites)?
+                    && file.is_stale(ledger.contents.fields(), &ledger.rewrites, ledger.run)?
                 {
                     match table.rewrite(&file).await {
                         Ok(counts) if counted.insert(key) => summary.record_rewritten(bytes, counts),
@@ -115,7 +115,7 @@ impl ExportRun<'_> {
     }
 
     async fn files_to_rewrite(&self, ledger: &Ledger) -> Result<Vec<(String, u64)>, ExportError> {
-        self.destination.stale_files(&ledger.rewrites, ledger.contents.fields(), &ledger.rewrites).await
+        self.destination.stale_files(&ledger.rewrites, ledger.contents.fields(), &ledger.rewrites, ledger.run).await
     }
 
     /// Deletes what `attempt` has staged. A failure is only logged, since the next run cleans up too.

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use siltlog_manifest::Manifest;
 use siltlog_metadata::{Topic, TopicId, TopicRef};
 use siltlog_reader::{Progress, ReadError};
+use siltlog_records::decode::SchemaCatalog;
 
 use crate::destination::{Attempt, Destination};
 use crate::ledger::{ExportOrigin, LEDGER_FORMAT, Ledger};
 use crate::limits::ExportLimits;
 use crate::plan::ExportPlan;
-use crate::table::{Field, TableLayout, count_columns};
+use crate::table::{Field, RowDecoding, TableLayout, ValueMode, count_columns};
 use crate::write::TableWriter;
 use crate::{ExportError, ExportOptions, ExportSummary, RewriteNotice};
 
@@ -21,6 +22,7 @@ pub(crate) struct ExportRun<'a> {
     pub destination: Destination,
     pub options: &'a ExportOptions,
     pub limits: ExportLimits,
+    pub catalog: SchemaCatalog,
     pub on_progress: &'a dyn Fn(Progress),
     pub on_rewrite: &'a dyn Fn(&RewriteNotice),
 }
@@ -119,8 +121,15 @@ impl ExportRun<'_> {
         origin: &ExportOrigin,
         attempt: &Attempt,
         fields: Vec<Field>,
+        decoding: RowDecoding,
     ) -> Result<Arc<TableWriter>, ExportError> {
-        TableWriter::new(self.destination.clone(), self.limits, origin, attempt.clone(), fields).map(Arc::new)
+        TableWriter::new(self.destination.clone(), self.limits, origin, attempt.clone(), fields, decoding).map(Arc::new)
+    }
+
+    /// How records are decoded, before anything is known about change events.
+    pub fn decoding(&self) -> RowDecoding {
+        let catalog = (self.options.values == ValueMode::Auto).then(|| self.catalog.clone());
+        RowDecoding { catalog, completion: None }
     }
 
     /// Describes the export that was requested. A layout option that was not given is taken from the newest ledger.

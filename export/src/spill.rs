@@ -23,7 +23,7 @@ struct SpillFile {
     folder: PathBuf,
 }
 
-/// A chunk on disk, which can be read back once.
+/// A chunk on disk. Its space is freed once it and the other chunks of its file are dropped.
 pub(crate) struct SpilledChunk {
     spill_file: Arc<SpillFile>,
     position: u64,
@@ -75,7 +75,7 @@ impl SpillWriter {
 
 impl SpilledChunk {
     /// Reads the chunk back, and checks its checksum. This blocks.
-    pub fn read(self) -> Result<Vec<u8>, ExportError> {
+    pub fn read(&self) -> Result<Vec<u8>, ExportError> {
         let mut bytes = vec![0; self.size_bytes as usize];
         let plain = self.spill_file.file.read_exact_at(&mut bytes, self.position).and_then(|()| {
             if siltlog_segment::checksum(&bytes) != self.crc32c {

@@ -10,11 +10,12 @@ use crate::coverage::{ALL_TIMES, Area};
 use crate::destination::Attempt;
 use crate::evolve::{self, ColumnPlan, SchemaEvolution};
 use crate::history::{self, LogHistory};
+use crate::latest::LatestSearch;
 use crate::ledger::{Ledger, TableContents};
 use crate::plan::{ExportPlan, check_table_records_remain};
 use crate::run::ExportRun;
 use crate::scan::{PartitionScope, ScanMode, TopicScanner};
-use crate::table::{Field, Period, TableLayout, ValueMode};
+use crate::table::{Field, Period, RowDecoding, TableLayout, ValueMode};
 use crate::write::{TableWriter, WrittenFiles};
 use crate::{DriftPolicy, ExportError, ExportSummary, Gap, LatestOrder, RewriteCause, RewriteNotice, analysis, latest};
 
@@ -36,16 +37,18 @@ impl ExportRun<'_> {
         skip_ruled_out(&scanner, &mut plan.scope).await?;
 
         let is_idle = match self.options.latest_per_key {
-            true => self.is_table_current(ledger, &plan.contents),
+            true => self.is_table_current(ledger, &plan.contents)?,
             false => plan.scope.is_empty() && ledger.contents.fields.is_none(),
         };
         if !is_idle {
             let is_small = self.cache_if_small(&mut scanner, &plan.scope).await?;
-            if self.options.latest_per_key {
-                self.narrow_to_latest(&scanner, &mut plan, &ledger.contents, summary).await?;
-            }
+            let decoding = match self.options.latest_per_key {
+                true => self.narrow_to_latest(&scanner, &mut plan, &ledger.contents, summary).await?,
+                false => self.decoding(),
+            };
             let scope = Arc::from(std::mem::take(&mut plan.scope));
-            let mut columns = self.choose_columns(&scanner, &scope, is_small, ledger, &mut plan.contents).await?;
+            let mut columns =
+                self.choose_columns(&scanner, &scope, is_small, &decoding, ledger, &mut plan.contents).await?;
             summary.warnings.append(&mut columns.warnings);
             self.check_names(&ledger.origin.layout, &ledger.contents, &columns.fields, summary)?;
             let rewrite = self.announce_rewrite(&ledger.contents, &columns);
@@ -56,8 +59,9 @@ impl ExportRun<'_> {
             }
 
             let ColumnPlan { fields, rows, rewrites, .. } = columns;
-            let table = self.table_writer(&ledger.origin, attempt, fields.clone())?;
+            let table = self.table_writer(&ledger.origin, attempt, fields.clone(), decoding.clone())?;
             let written = self.write_files(&scanner, &table, &scope, rows, &ledger.contents, &mut plan).await?;
+            summary.warnings.extend(decoding.completion.iter().flat_map(|completion| completion.warnings()));
             let had_columns = ledger.contents.fields.is_some();
             let keeps_columns = self.options.values == ValueMode::Raw
                 || (had_columns && self.options.drift == DriftPolicy::KeepColumns);
@@ -140,12 +144,13 @@ impl ExportRun<'_> {
     }
 
     /// Whether making the table of latest values again would give the table that is already there.
-    fn is_table_current(&self, last: &Ledger, after: &TableContents) -> bool {
+    fn is_table_current(&self, last: &Ledger, after: &TableContents) -> Result<bool, ExportError> {
         let before = &last.contents;
         // A table of format 1 has no history, and format 2's rules may give it other columns.
         let is_format_1 = before.fields.is_some() && last.history == LogHistory::default();
-        (&after.sources, after.order, &self.options.pins) == (&before.sources, before.order, &before.pins)
-            && !is_format_1
+        let is_same =
+            (&after.sources, after.order, &self.options.pins) == (&before.sources, before.order, &before.pins);
+        Ok(is_same && !is_format_1 && !self.decoding().finds_any(&before.declared.missing_schemas)?)
     }
 
     /// Whether `fields` already has every pinned field, with its pinned type.
@@ -153,14 +158,15 @@ impl ExportRun<'_> {
         self.options.pins.add_to(fields.to_vec()).is_ok_and(|with| with == fields)
     }
 
-    /// Narrows the plan's scope to the latest record of each key, and records what the new table is made from.
+    /// Narrows the plan's scope to the latest record of each key, and records what the new table is made from. Returns
+    /// how those records are to be decoded.
     async fn narrow_to_latest(
         &self,
         scanner: &TopicScanner<'_>,
         plan: &mut ExportPlan,
         before: &TableContents,
         summary: &mut ExportSummary,
-    ) -> Result<(), ExportError> {
+    ) -> Result<RowDecoding, ExportError> {
         let (options, order) = (self.options, plan.contents.order);
         summary.order = order;
         let state = scanner.state.borrow().clone();
@@ -170,14 +176,15 @@ impl ExportRun<'_> {
             let warning = "key compaction keeps each key's highest offset, so records with later times may be gone";
             summary.warnings.push(warning.into());
         }
-        let counts =
-            latest::narrow_to_latest(scanner, &plan.requested, &mut plan.scope, order, &options.temp_dir).await?;
+        let catalog = self.decoding().catalog;
+        let search = LatestSearch { scanner, requested: &plan.requested, order, catalog, temp_dir: &options.temp_dir };
+        let (counts, decoding) = search.narrow(&mut plan.scope).await?;
         (summary.keyless_records, summary.keys_out_of_order) = (counts.keyless_records, counts.keys_out_of_order);
         plan.contents.pins = options.pins.clone();
         plan.contents.first_rows = latest::first_rows(&plan.scope);
         // This is checked only now, since retention may have removed records during that pass.
         plan.gaps.extend(check_table_records_remain(scanner.topic_in(&scanner.state.borrow())?, before, options)?);
-        Ok(())
+        Ok(decoding)
     }
 
     /// Chooses the run's columns, and counts its rows where that is worth a pass. Raw values need no analysis.
@@ -186,6 +193,7 @@ impl ExportRun<'_> {
         scanner: &TopicScanner<'_>,
         scope: &Arc<[PartitionScope]>,
         is_small: bool,
+        decoding: &RowDecoding,
         ledger: &Ledger,
         after: &mut TableContents,
     ) -> Result<ColumnPlan, ExportError> {
@@ -202,7 +210,9 @@ impl ExportRun<'_> {
             return Ok(ColumnPlan { fields: last.to_vec(), ..ColumnPlan::default() });
         }
         let before = if options.latest_per_key { &empty } else { &ledger.contents };
-        SchemaEvolution { scanner, destination: &self.destination, options, layout, before }.choose(scope, after).await
+        SchemaEvolution { scanner, destination: &self.destination, options, layout, decoding, before }
+            .choose(scope, after)
+            .await
     }
 
     /// Warns of fields whose columns have other names, and refuses a new column that a folder above the destination

@@ -24,9 +24,14 @@ pub struct ExportSummary {
     pub rewritten_bytes: u64,
     /// How many records have their value in `_value`.
     pub raw_records: u64,
-    /// How many records in new and rewritten files have a value that is neither null nor a JSON object that could be
+    /// How many records in new and rewritten files have a value that is neither null nor something that could be
     /// split into columns.
     pub records_without_columns: u64,
+    /// How many of those values name a schema, but could not be decoded with it.
+    pub undecoded_records: u64,
+    /// Where one of them is, and why it was not decoded.
+    #[serde(skip)]
+    pub undecoded_example: Option<String>,
     /// How many records were left out of a table of latest values because they have no key.
     pub keyless_records: u64,
     /// In a table of latest values, the keys whose highest offset and latest timestamp belong to different records.
@@ -94,6 +99,8 @@ impl ExportSummary {
 
     fn add_counts(&mut self, counts: RowCounts) {
         self.records_without_columns += counts.columnless;
+        self.undecoded_records += counts.undecoded;
+        self.undecoded_example = self.undecoded_example.take().or(counts.undecoded_example);
         let mut rest_counts = RestCounts(self.rest.drain(..).map(|rest| (rest.field, rest.values)).collect());
         rest_counts.merge(counts.rest_counts);
         self.rest = rest_counts.0.into_iter().map(|(field, values)| RestField { field, values }).collect();

@@ -111,7 +111,13 @@ impl Input {
                     let file = ParquetFile::open(file, args.memory_bytes(), progress)?;
                     let edited =
                         "was an export, but its columns have been changed, so each row is stored as a JSON object";
-                    warning = file.is_edited_export.then(|| edited.into());
+                    let decoded = "has values that were decoded with a schema, and they are read as JSON; only an export with \
+                                   --values raw gives back their bytes";
+                    warning = file
+                        .is_edited_export
+                        .then_some(edited)
+                        .or(file.has_decoded_values().then_some(decoded))
+                        .map(Into::into);
                     break Body::Parquet(Box::new(file));
                 }
                 DetectedContent::Unreadable(what) if args.format != Some(Format::Lines) => bail!(format::refusal(what)),

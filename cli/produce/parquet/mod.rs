@@ -79,6 +79,11 @@ impl ParquetFile {
         self.for_each(count).map(drop)
     }
 
+    /// Whether it is an export whose values were decoded with schemas, and so do not come back as they were stored.
+    pub fn has_decoded_values(&self) -> bool {
+        matches!(&self.rows, RowDecoder::Exported(reader) if reader.has_decoded_values())
+    }
+
     pub fn is_export(&self) -> bool {
         matches!(self.rows, RowDecoder::Exported(_))
     }

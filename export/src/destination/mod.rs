@@ -185,10 +185,11 @@ impl Destination {
         keys: &[String],
         fields: &[Field],
         outdated: &[String],
+        run: u64,
     ) -> Result<Vec<(String, u64)>, ExportError> {
         let check = async |key: &String| {
             let Some(file) = self.open(key).await? else { return Ok(None) };
-            Ok(file.is_stale(fields, outdated)?.then(|| (key.clone(), file.size_bytes())))
+            Ok(file.is_stale(fields, outdated, run)?.then(|| (key.clone(), file.size_bytes())))
         };
         let found = futures_util::stream::iter(keys).map(check).buffered(PARALLEL_FOOTERS);
         found.try_filter_map(async |stale| Ok(stale)).try_collect().await

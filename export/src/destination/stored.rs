@@ -5,12 +5,10 @@ use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, Parq
 use parquet::errors::ParquetError;
 use parquet::file::metadata::ParquetMetaData;
 use parquet::file::reader::{ChunkReader, Length};
-use siltlog_metadata::Offset;
-use siltlog_segment::Record;
 use siltlog_store::Store;
 
 use crate::ExportError;
-use crate::table::{Field, RowReader};
+use crate::table::{Field, RUN_KEY, Row, RowReader, metadata_value};
 
 /// A Parquet file at the destination, whose footer has been read.
 pub(crate) struct StoredFile {
@@ -70,11 +68,13 @@ impl StoredFile {
         self.metadata.metadata()
     }
 
-    /// Whether the file must be rewritten: it has other columns than `fields`, or it is of format 1 and is in the
-    /// sorted list `outdated`.
-    pub fn is_stale(&self, fields: &[Field], outdated: &[String]) -> Result<bool, ExportError> {
+    /// Whether the file must be rewritten: it has other columns than `fields`, or the run `run` found it `outdated` and
+    /// it has not been rewritten since. That list is sorted.
+    pub fn is_stale(&self, fields: &[Field], outdated: &[String], run: u64) -> Result<bool, ExportError> {
         let reader = reader(&self.key, self.metadata())?;
-        Ok(reader.fields() != fields || (reader.is_format_1() && outdated.binary_search(&self.key).is_ok()))
+        // A replacement is staged for the run after the one that asks for it.
+        let staged_for = metadata_value(self.metadata(), RUN_KEY).and_then(|run| run.parse().ok()).unwrap_or(0);
+        Ok(reader.fields() != fields || (staged_for <= run && outdated.binary_search(&self.key).is_ok()))
     }
 
     /// Reads a row group. Fails with [`ExportError::FileReplaced`] unless the file is still the one that was opened.
@@ -94,11 +94,8 @@ impl StoredFile {
 }
 
 impl StoredRowGroup {
-    /// Gives `visit` each row's partition, offset and record, and returns the reader that decoded them. This blocks.
-    pub fn for_each(
-        self,
-        mut visit: impl FnMut(u32, Offset, &Record<'_>) -> Result<(), ExportError>,
-    ) -> Result<RowReader, ExportError> {
+    /// Gives `visit` each row, and returns the reader that decoded them. This blocks.
+    pub fn for_each(self, mut visit: impl FnMut(Row<'_>) -> Result<(), ExportError>) -> Result<RowReader, ExportError> {
         let Self { key, index, bytes, metadata } = self;
         let mut rows = reader(&key, metadata.metadata())?;
         let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(bytes, metadata);
@@ -106,7 +103,7 @@ impl StoredRowGroup {
             for batch in
                 builder.with_row_groups(vec![index]).with_batch_size(BATCH_ROWS).build().map_err(ExportError::Decode)?
             {
-                rows.for_each(&batch.map_err(|error| ExportError::Decode(error.into()))?, &mut visit)?;
+                rows.for_each_row(&batch.map_err(|error| ExportError::Decode(error.into()))?, &mut visit)?;
             }
             Ok::<_, ExportError>(())
         };

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use base64_simd::STANDARD;
 use siltlog_records::json::{Json, Kind};
 
 use super::canonical::CanonicalWriter;
@@ -30,6 +31,12 @@ pub(super) fn convert<'a>(kind: &ColumnType, value: Json<'a>) -> Option<(Cell<'a
             let whole = value.integer().or_else(|| number::scaled(number::text_of(value)?, 0)?.try_into().ok())?;
             (*kind == ColumnType::Int64 || i32::try_from(whole).is_ok()).then_some((Cell::Integer(whole), is_number))
         }
+        ColumnType::Float => {
+            let (double, is_same) = number::double(number::text_of(value)?)?;
+            let float = f64::from(double as f32);
+            let is_exact = is_same && is_number && (float == double || double.is_nan());
+            (float.is_finite() == double.is_finite()).then_some((Cell::Double(float), is_exact))
+        }
         ColumnType::Double => {
             let (double, is_same) = number::double(number::text_of(value)?)?;
             Some((Cell::Double(double), is_same && is_number))
@@ -47,10 +54,12 @@ pub(super) fn convert<'a>(kind: &ColumnType, value: Json<'a>) -> Option<(Cell<'a
             written.value(value);
             Some((Cell::Text(written.text.into()), *kind == ColumnType::Json && !written.has_repeats))
         }
+        ColumnType::Bytes => Some((Cell::Text(STANDARD.decode_to_vec(value.string()?).ok()?.into()), true)),
         ColumnType::Date => time::date(str::from_utf8(&value.string()?).ok()?).map(exact),
-        ColumnType::Timestamp | ColumnType::TruncatedTimestamp | ColumnType::TimestampNs => {
-            timestamp(kind, &value.string()?)
-        }
+        ColumnType::Timestamp
+        | ColumnType::TruncatedTimestamp
+        | ColumnType::TimestampNs
+        | ColumnType::LocalTimestamp => timestamp(kind, &value.string()?),
         ColumnType::EpochS => time::epoch_micros(number_text()?, 6).map(exact),
         ColumnType::EpochMs => time::epoch_micros(number_text()?, 3).map(exact),
         ColumnType::EpochUs => time::epoch_micros(number_text()?, 0).map(exact),
@@ -59,7 +68,7 @@ pub(super) fn convert<'a>(kind: &ColumnType, value: Json<'a>) -> Option<(Cell<'a
             let nanos = time::readable_nanos(number::scaled(number_text()?, 0)?)?;
             Some((Cell::Integer(nanos.div_euclid(1000)), nanos % 1000 == 0))
         }
-        ColumnType::List(_) | ColumnType::Struct(_) => None,
+        ColumnType::List(_) | ColumnType::Map(_) | ColumnType::Struct(_) => None,
     }
 }
 
@@ -80,7 +89,7 @@ pub(super) fn is_placeholder(value: Json<'_>) -> bool {
 
 fn timestamp(kind: &ColumnType, text: &[u8]) -> Option<(Cell<'static>, bool)> {
     let instant = time::instant(str::from_utf8(text).ok()?)?;
-    let is_canonical = time::canonical_text(instant).as_bytes() == text;
+    let is_canonical = time::canonical_text(instant, *kind != ColumnType::LocalTimestamp).as_bytes() == text;
     let has_nanos = instant.timestamp_subsec_nanos() % 1000 != 0;
     match kind {
         ColumnType::TimestampNs => {

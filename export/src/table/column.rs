@@ -3,10 +3,11 @@
 
 use std::sync::Arc;
 
-use arrow_array::types::{Date32Type, Decimal128Type, Float64Type, Int32Type, Int64Type};
+use arrow_array::types::{Date32Type, Decimal128Type, Float32Type, Float64Type, Int32Type, Int64Type};
 use arrow_array::types::{TimestampMicrosecondType, TimestampMillisecondType, TimestampNanosecondType};
 use arrow_array::{
-    ArrayRef, ArrowPrimitiveType, BinaryArray, BooleanArray, ListArray, PrimitiveArray, StringArray, StructArray,
+    ArrayRef, ArrowPrimitiveType, BinaryArray, BooleanArray, ListArray, MapArray, PrimitiveArray, StringArray,
+    StructArray,
 };
 use arrow_buffer::{BooleanBufferBuilder, NullBuffer, OffsetBuffer};
 use arrow_schema::{DataType, Field, FieldRef, TimeUnit};
@@ -30,17 +31,31 @@ enum ColumnData {
     Decimals(Vec<i128>),
     Bytes { ends: Vec<i32>, bytes: Vec<u8> },
     List { ends: Vec<i32>, elements: Box<ColumnBuilder> },
+    Map { ends: Vec<i32>, keys: Box<ColumnBuilder>, values: Box<ColumnBuilder> },
     Struct(Vec<ColumnBuilder>),
+}
+
+/// One of a column's leaves, wrapped in all the lists, maps and structs around it.
+pub(super) struct Leaf {
+    pub field: FieldRef,
+    pub array: ArrayRef,
+    /// Which of the array's leaves it is. A map must have both keys and values, so there may be others.
+    pub index: usize,
 }
 
 impl ColumnBuilder {
     pub fn new(field: &FieldRef) -> Self {
         let values = match field.data_type() {
             DataType::Boolean => ColumnData::Booleans(Vec::new()),
-            DataType::Float64 => ColumnData::Doubles(Vec::new()),
+            DataType::Float32 | DataType::Float64 => ColumnData::Doubles(Vec::new()),
             DataType::Decimal128(..) => ColumnData::Decimals(Vec::new()),
             DataType::Utf8 | DataType::Binary => ColumnData::Bytes { ends: Vec::new(), bytes: Vec::new() },
             DataType::List(element) => ColumnData::List { ends: Vec::new(), elements: Self::new(element).into() },
+            DataType::Map(entries, _) if let DataType::Struct(pair) = entries.data_type() => ColumnData::Map {
+                ends: Vec::new(),
+                keys: Self::new(&pair[0]).into(),
+                values: Self::new(&pair[1]).into(),
+            },
             DataType::Struct(fields) => ColumnData::Struct(fields.iter().map(Self::new).collect()),
             _ => ColumnData::Integers(Vec::new()),
         };
@@ -102,6 +117,17 @@ impl ColumnBuilder {
         (elements, start as u32)
     }
 
+    /// Adds a map with these keys. Returns the column for its values, and the position of the first of them.
+    pub fn push_map<'k>(&mut self, position: u32, names: impl Iterator<Item = &'k [u8]>) -> (&mut Self, u32) {
+        let ColumnData::Map { ends, keys, values } = self.advance_to(position) else {
+            unreachable!("the column is not of maps")
+        };
+        let start = keys.count;
+        names.for_each(|name| keys.push_bytes(keys.count, name));
+        ends.push(keys.count as i32);
+        (values, start)
+    }
+
     /// Adds a struct. Returns the columns for its fields, which take values at the same position.
     pub fn push_struct(&mut self, position: u32) -> &mut [Self] {
         let ColumnData::Struct(fields) = self.advance_to(position) else {
@@ -123,19 +149,23 @@ impl ColumnBuilder {
         &mut self.values
     }
 
-    /// Gives `visit` one array of `length` for each leaf, in order, wrapped in all the lists and structs around that
-    /// leaf.
-    pub fn into_leaves(self, length: usize, visit: &mut dyn FnMut(FieldRef, ArrayRef) -> Result<()>) -> Result<()> {
+    /// Gives `visit` each leaf in order, as an array of `length`.
+    pub fn into_leaves(self, length: usize, visit: &mut dyn FnMut(Leaf) -> Result<()>) -> Result<()> {
         let Self { field, count, mut positions, values } = self;
         if positions.is_empty() && (count as usize) < length {
             positions.extend(0..count);
         }
         let layout = SparseLayout::new(positions, count as usize, length);
-        let mut emit =
-            |array: ArrayRef| visit(Field::clone(&field).with_data_type(array.data_type().clone()).into(), array);
+        let mut emit_at = |array: ArrayRef, index: usize| {
+            visit(Leaf { field: Field::clone(&field).with_data_type(array.data_type().clone()).into(), array, index })
+        };
+        let mut emit = |array: ArrayRef| emit_at(array, 0);
         let (kind, nulls) = (field.data_type(), layout.nulls.clone());
         match values {
             ColumnData::Booleans(values) => emit(Arc::new(BooleanArray::new(layout.values(values).into(), nulls))),
+            ColumnData::Doubles(values) if *kind == DataType::Float32 => {
+                emit(layout.array::<Float32Type>(values.into_iter().map(|value| value as f32).collect(), kind))
+            }
             ColumnData::Doubles(values) => emit(layout.array::<Float64Type>(values, kind)),
             ColumnData::Decimals(values) => emit(layout.array::<Decimal128Type>(values, kind)),
             ColumnData::Integers(values) => {
@@ -161,17 +191,52 @@ impl ColumnBuilder {
             }
             ColumnData::List { ends, elements } => {
                 let offsets = layout.offsets(&ends);
-                elements.into_leaves(ends.last().map_or(0, |end| *end as usize), &mut |field, array| {
-                    emit(Arc::new(ListArray::try_new(field, offsets.clone(), array, nulls.clone())?))
+                elements.into_leaves(ends.last().map_or(0, |end| *end as usize), &mut |leaf| {
+                    emit_at(
+                        Arc::new(ListArray::try_new(leaf.field, offsets.clone(), leaf.array, nulls.clone())?),
+                        leaf.index,
+                    )
                 })
             }
+            ColumnData::Map { ends, keys, values } => {
+                let (offsets, entry_count, mut key_array) = (layout.offsets(&ends), keys.len(), None);
+                keys.into_leaves(entry_count, &mut |leaf| {
+                    key_array = Some(leaf.array);
+                    Ok(())
+                })?;
+                let map =
+                    |values: ArrayRef| map_array(&offsets, key_array.clone().expect("keys are a leaf"), values, &nulls);
+                emit_at(map(Arc::new(BooleanArray::new_null(entry_count)))?, 0)?;
+                values.into_leaves(entry_count, &mut |leaf| emit_at(map(leaf.array)?, leaf.index + 1))
+            }
             ColumnData::Struct(fields) => fields.into_iter().try_for_each(|column| {
-                column.into_leaves(length, &mut |field, array| {
-                    emit(Arc::new(StructArray::try_new([field].into(), vec![array], nulls.clone())?))
+                column.into_leaves(length, &mut |leaf| {
+                    emit_at(
+                        Arc::new(StructArray::try_new([leaf.field].into(), vec![leaf.array], nulls.clone())?),
+                        leaf.index,
+                    )
                 })
             }),
         }
     }
+}
+
+/// The entries of a map from strings to `value`, under the names that Parquet specifies.
+pub(super) fn map_entries(value: DataType) -> FieldRef {
+    let pair = vec![Field::new("key", DataType::Utf8, false), Field::new("value", value, true)];
+    Field::new_struct("key_value", pair, false).into()
+}
+
+fn map_array(
+    offsets: &OffsetBuffer<i32>,
+    keys: ArrayRef,
+    values: ArrayRef,
+    nulls: &Option<NullBuffer>,
+) -> Result<ArrayRef> {
+    let field = map_entries(values.data_type().clone());
+    let DataType::Struct(pair) = field.data_type() else { unreachable!("a map's entries are structs") };
+    let entries = StructArray::try_new(pair.clone(), vec![keys, values], None)?;
+    Ok(Arc::new(MapArray::try_new(field, offsets.clone(), entries, nulls.clone(), false)?))
 }
 
 /// Spreads the values that are present over an array of `length`, with nulls between them.

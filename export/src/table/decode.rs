@@ -3,33 +3,38 @@
 use std::io::Write;
 
 use arrow_array::cast::AsArray;
-use arrow_array::types::{Date32Type, Decimal128Type, Float64Type, Int32Type, Int64Type};
+use arrow_array::types::{Date32Type, Decimal128Type, Float32Type, Float64Type, Int32Type, Int64Type};
 use arrow_array::types::{TimestampMicrosecondType, TimestampMillisecondType, TimestampNanosecondType};
 use arrow_array::{Array, ArrayRef, RecordBatch};
+use base64_simd::STANDARD;
 use chrono::{DateTime, NaiveDate};
 use parquet::arrow::parquet_to_arrow_schema;
 use parquet::errors::ParquetError;
 use parquet::file::metadata::ParquetMetaData;
 use siltlog_metadata::Offset;
+use siltlog_records::decode::Part;
 use siltlog_records::json::{Json, Kind, Parser};
 use siltlog_segment::{Header, Record};
 
 use super::canonical::quote;
+use super::declared::{DECODED_KEY, SCHEMA_ID, SCHEMA_NAME};
 use super::encode::{FIELDS_KEY, FORMAT_KEY, arrow_schema, metadata_value};
 use super::layout::ColumnPrefix;
 use super::number::{Decimal, write_double};
-use super::schema::{ColumnType, Field, ValueMode};
+use super::row::{Row, StoredDecoding};
+use super::schema::{ColumnType, Field, ValueMode, split_fields};
 use super::time::canonical_text;
 use crate::ExportError;
 
 /// Rebuilds records from one file's rows. The partition, offset, timestamp, key and headers come back exactly, and the
-/// value as equivalent JSON.
+/// value as equivalent JSON. A value that had a schema comes back as its JSON form.
 pub struct RowReader {
     fields: Vec<Field>,
     has_rest: bool,
     is_format_1: bool,
     parser: Parser,
     value: ValueWriter,
+    key: ValueWriter,
 }
 
 /// Writes a record's value as JSON, from its columns and `_rest`.
@@ -60,7 +65,8 @@ impl RowReader {
         let values = [ValueMode::Auto, ValueMode::Raw].into_iter().find(is_laid_out_for);
         let has_rest = values.ok_or_else(|| damaged("its columns are not those that it describes"))? == ValueMode::Auto;
         let is_format_1 = metadata_value(metadata, FORMAT_KEY).is_none();
-        Ok(Self { fields, has_rest, is_format_1, parser: Parser::default(), value: ValueWriter::default() })
+        let (value, key) = Default::default();
+        Ok(Self { fields, has_rest, is_format_1, parser: Parser::default(), value, key })
     }
 
     pub(crate) fn fields(&self) -> &[Field] {
@@ -76,17 +82,41 @@ impl RowReader {
         self.value.has_unplaced_values
     }
 
+    /// Whether some of the file's values may have been decoded with a schema.
+    pub fn has_decoded_values(&self) -> bool {
+        split_fields(&self.fields).1.iter().any(|field| field.name == SCHEMA_NAME)
+    }
+
     /// Gives `visit` each row's partition, offset and record. `batch` must have all of the file's columns.
     pub fn for_each<E: From<ExportError>>(
         &mut self,
         batch: &RecordBatch,
         mut visit: impl FnMut(u32, Offset, &Record<'_>) -> Result<(), E>,
     ) -> Result<(), E> {
+        self.for_each_row(batch, |Row { partition, offset, record, stored }| {
+            if stored.schema.is_none() {
+                return visit(partition, offset, record);
+            }
+            // The value is now JSON, so a consumer must not be told to read it with that schema.
+            let mut record = record.clone();
+            record.headers.retain(|header| header.key != Part::Value.header_name());
+            visit(partition, offset, &record)
+        })
+    }
+
+    pub(crate) fn for_each_row<E: From<ExportError>>(
+        &mut self,
+        batch: &RecordBatch,
+        mut visit: impl FnMut(Row<'_>) -> Result<(), E>,
+    ) -> Result<(), E> {
         let [partitions, offsets, times, keys, typed @ .., raw, tombstones, headers, far_times] = batch.columns()
         else {
             return Err(damaged("it lacks a row's own columns").into());
         };
         let rests = typed.last().filter(|_| self.has_rest).map(|rests| rests.as_string::<i32>());
+        let (fields, decoder_fields) = split_fields(&self.fields);
+        let [schema_ids, schema_names, decoded_keys] = [SCHEMA_ID, SCHEMA_NAME, DECODED_KEY]
+            .map(|name| decoder_fields.iter().zip(&typed[fields.len()..]).find(|(field, _)| field.name == name));
         let headers = headers.as_list::<i32>();
         let pairs = headers.values().as_struct();
         for row in 0..batch.num_rows() {
@@ -105,7 +135,7 @@ impl RowReader {
                     Some(other) if other.kind() != Kind::Object => rest,
                     rest => {
                         self.value.text.clear();
-                        self.value.object(&self.fields, typed, row, rest)?;
+                        self.value.object(fields, typed, row, rest)?;
                         Some(&self.value.text[..])
                     }
                 }
@@ -120,7 +150,15 @@ impl RowReader {
             let record =
                 Record { timestamp_ms, key: bytes(keys, row), value, headers: (first..end).map(header).collect() };
             let partition = partitions.as_primitive::<Int32Type>().value(row) as u32;
-            visit(partition, Offset(offsets.as_primitive::<Int64Type>().value(row)), &record)?;
+            let offset = Offset(offsets.as_primitive::<Int64Type>().value(row));
+            let [id, name, key] =
+                [schema_ids, schema_names, decoded_keys].map(|found| found.filter(|(_, column)| column.is_valid(row)));
+            let id = id.and_then(|(_, ids)| Some(ids.as_primitive_opt::<Int32Type>()?.value(row)));
+            let schema = name.and_then(|(_, names)| Some((id, names.as_string_opt::<i32>()?.value(row))));
+            self.key.text.clear();
+            key.map(|(field, keys)| self.key.cell(&field.kind, keys, row)).transpose()?;
+            let stored = StoredDecoding { schema, key: key.map(|_| &self.key.text[..]) };
+            visit(Row { partition, offset, record: &record, stored })?;
         }
         Ok(())
     }
@@ -186,20 +224,23 @@ impl ValueWriter {
             ColumnType::Int64 => {
                 write!(out, "{}", column.as_primitive::<Int64Type>().value(row)).expect("a vector takes any write")
             }
+            ColumnType::Float => write_double(column.as_primitive::<Float32Type>().value(row).into(), out),
             ColumnType::Double => write_double(column.as_primitive::<Float64Type>().value(row), out),
             ColumnType::Decimal { scale, .. } => {
                 Decimal::from_scaled(column.as_primitive::<Decimal128Type>().value(row), (*scale).into()).write(out);
             }
             ColumnType::String => quote(column.as_string::<i32>().value(row), out),
+            ColumnType::Bytes => quote(&STANDARD.encode_to_string(column.as_binary::<i32>().value(row)), out),
             ColumnType::Json => out.extend_from_slice(column.as_string::<i32>().value(row).as_bytes()),
             ColumnType::Date => {
                 let date = NaiveDate::from_epoch_days(column.as_primitive::<Date32Type>().value(row));
                 quote(&date.ok_or_else(out_of_range)?.to_string(), out);
             }
-            ColumnType::Timestamp | ColumnType::TruncatedTimestamp => {
-                quote(&canonical_text(DateTime::from_timestamp_micros(micros()).ok_or_else(out_of_range)?), out);
+            ColumnType::Timestamp | ColumnType::TruncatedTimestamp | ColumnType::LocalTimestamp => {
+                let time = DateTime::from_timestamp_micros(micros()).ok_or_else(out_of_range)?;
+                quote(&canonical_text(time, *kind != ColumnType::LocalTimestamp), out);
             }
-            ColumnType::TimestampNs => quote(&canonical_text(DateTime::from_timestamp_nanos(nanos())), out),
+            ColumnType::TimestampNs => quote(&canonical_text(DateTime::from_timestamp_nanos(nanos()), true), out),
             ColumnType::EpochS => number(out, micros(), 6),
             ColumnType::EpochMs => number(out, micros(), 3),
             ColumnType::EpochUs => number(out, micros(), 0),
@@ -214,6 +255,15 @@ impl ValueWriter {
                     self.cell(element, lists.values(), at)?;
                 }
                 self.text.push(b']');
+            }
+            ColumnType::Map(value) => {
+                let maps = column.as_map();
+                let [first, end] = [row, row + 1].map(|row| maps.value_offsets()[row] as usize);
+                out.push(b'{');
+                for at in first..end {
+                    self.name(maps.keys().as_string::<i32>().value(at)).cell(value, maps.values(), at)?;
+                }
+                self.text.push(b'}');
             }
             ColumnType::Struct(fields) => self.object(fields, column.as_struct().columns(), row, None)?,
         }

@@ -1,4 +1,4 @@
-//! Defines the table's Arrow and Parquet schema, and encodes records as row groups.
+//! Defines the table's Arrow and Parquet schema, and encodes columns as row groups.
 
 use std::io::Write;
 use std::sync::Arc;
@@ -13,22 +13,17 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPrope
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::TypePtr;
 use serde_json::json;
-use siltlog_metadata::Offset;
-use siltlog_records::json::{Document, Kind, Parser};
-use siltlog_segment::Record;
 
-use super::canonical::CanonicalWriter;
-use super::column::ColumnBuilder;
-use super::fill::{ColumnFiller, RestCounts};
+use super::column::{ColumnBuilder, Leaf, map_entries};
 use super::layout::{ColumnPrefix, FAR_TIMESTAMP, REST, TOMBSTONE, VALUE};
+use super::row_group::RowCounts;
 use super::schema::{ColumnType, Field, ValueMode};
-use super::time::readable_ms;
 
 /// Makes the row groups and files of one table. Any number of row groups can be built at once.
 pub(crate) struct TableEncoder {
-    values: ValueMode,
-    fields: Vec<Field>,
-    schema: SchemaRef,
+    pub(super) values: ValueMode,
+    pub(super) fields: Vec<Field>,
+    pub(super) schema: SchemaRef,
     file_schema: TypePtr,
     properties: WriterPropertiesPtr,
     /// The writer factories, one pair for each leaf column. A single factory would make the writers for all the leaves
@@ -43,41 +38,20 @@ struct LeafWriters {
     many: ArrowRowGroupWriterFactory,
 }
 
-/// Collects records into columns, and then encodes them as one row group.
-pub(crate) struct RowGroupBuilder<'a> {
-    encoder: &'a TableEncoder,
-    columns: Vec<ColumnBuilder>,
-    filler: ColumnFiller<'a>,
-    parser: Parser,
-    rest: CanonicalWriter,
-    count: u32,
-    columnless_count: u64,
-    value_count: usize,
-}
-
 /// A row group whose column chunks are encoded and compressed, ready to be appended to a file.
 pub(crate) struct EncodedRowGroup {
     pub columns: Vec<ArrowColumnChunk>,
     pub counts: RowCounts,
 }
 
-/// Counts what became of some records' values.
-#[derive(Default)]
-pub(crate) struct RowCounts {
-    pub rows: u64,
-    /// How many rows have a `_value`.
-    pub raw: u64,
-    /// How many rows have a value that is neither null nor a JSON object that could be split into columns.
-    pub columnless: u64,
-    pub rest_counts: RestCounts,
-}
-
 /// Under this key each file says which JSON field each column holds.
 pub(super) const FIELDS_KEY: &str = "siltlog.fields";
 /// Under this key each file gives its format. Files of format 1 lack it.
 pub(super) const FORMAT_KEY: &str = "siltlog.format";
+/// Under this key each file gives the number of the run that it was staged for. Files of format 1 lack it.
+pub(crate) const RUN_KEY: &str = "siltlog.run";
 /// A row group of up to this many rows stores all its integers as deltas.
-const FEW_ROWS: u32 = 4096;
+const FEW_ROWS: usize = 4096;
 const ZSTD_LEVEL: i32 = 3;
 /// Deltas are bit-packed already, so a higher level would find little more.
 const DELTAS_ZSTD_LEVEL: i32 = 1;
@@ -103,9 +77,10 @@ impl TableEncoder {
         let [properties, deltas] = [standard, deltas].map(|builder| Arc::new(builder.build()));
         let (file_schema, mut writers) = (ArrowSchemaConverter::new().convert(&schema)?.root_schema_ptr(), Vec::new());
         for field in schema.fields() {
-            ColumnBuilder::new(field).into_leaves(0, &mut |leaf, _| {
-                let alone = Arc::new(Schema::new([leaf]));
+            ColumnBuilder::new(field).into_leaves(0, &mut |leaf| {
+                let alone = Arc::new(Schema::new([leaf.field]));
                 let converted = ArrowSchemaConverter::new().convert(&alone)?;
+                // A map's values share their factory with its keys, which come first and cannot be deltas.
                 let is_integer = matches!(converted.column(0).physical_type(), Physical::INT32 | Physical::INT64);
                 let factory = |has_deltas: bool| {
                     let properties = if has_deltas { deltas.clone() } else { properties.clone() };
@@ -123,92 +98,19 @@ impl TableEncoder {
         SerializedFileWriter::new(out, self.file_schema.clone(), self.properties.clone())
     }
 
-    pub fn begin_row_group(&self) -> RowGroupBuilder<'_> {
-        let columns = self.schema.fields().iter().map(ColumnBuilder::new).collect();
-        let filler = ColumnFiller::new(&self.fields);
-        let (parser, rest) = (Parser::default(), CanonicalWriter::default());
-        RowGroupBuilder { encoder: self, columns, filler, parser, rest, count: 0, columnless_count: 0, value_count: 0 }
-    }
-}
-
-impl RowGroupBuilder<'_> {
-    /// Returns how many JSON values, at any depth, have been split into columns so far.
-    pub fn value_count(&self) -> usize {
-        self.value_count
-    }
-
-    pub fn push(&mut self, partition: u32, offset: Offset, record: &Record<'_>) {
-        let (row, values) = (self.count, self.encoder.values);
-        self.count += 1;
-        let [partitions, offsets, times, keys, typed @ .., raw, tombstones, headers, far_times] = &mut self.columns[..]
-        else {
-            unreachable!("every table has a row's own columns")
-        };
-        partitions.push_integer(row, partition.into());
-        offsets.push_integer(row, offset.0);
-        times.push_integer(row, readable_ms(record.timestamp_ms));
-        if readable_ms(record.timestamp_ms) != record.timestamp_ms {
-            far_times.push_integer(row, record.timestamp_ms);
-        }
-        record.key.inspect(|key| keys.push_bytes(row, key));
-        let (pairs, first_position) = headers.push_list(row, record.headers.len());
-        for (header, position) in record.headers.iter().zip(first_position..) {
-            let pair = pairs.push_struct(position);
-            pair[0].push_bytes(position, header.key);
-            header.value.inspect(|value| pair[1].push_bytes(position, value));
-        }
-        tombstones.push_boolean(row, record.value.is_none());
-
-        let Some(value) = record.value else { return };
-        let [typed @ .., rests] = typed else { return raw.push_bytes(row, value) };
-        match self.parser.parse_document(value) {
-            Some(Document { root, has_half_pair }) if root.kind() == Kind::Object => {
-                self.value_count += root.value_count();
-                self.rest.text.clear();
-                if self.filler.fill(typed, row, root, &mut self.rest) {
-                    rests.push_bytes(row, &self.rest.text);
-                }
-                // No column can show a name that comes twice, or half a surrogate pair, so `_value` keeps the original
-                // too.
-                if std::mem::take(&mut self.rest.has_repeats) || has_half_pair {
-                    raw.push_bytes(row, value);
-                }
-            }
-            other => {
-                self.columnless_count += 1;
-                match other.filter(|other| values == ValueMode::Json && !other.has_half_pair) {
-                    Some(other) => rests.push_bytes(row, other.root.text()),
-                    None => raw.push_bytes(row, value),
-                }
-            }
-        }
-    }
-
     /// Encodes the columns one leaf at a time, since each writer holds megabytes while it works.
-    pub fn finish(self) -> Result<EncodedRowGroup> {
-        let (mut rest_counts, mut chunks) = (RestCounts::default(), Vec::new());
-        self.filler.report("", &mut rest_counts);
-        let [.., raw, _, _, _] = &self.columns[..] else { unreachable!("every table has a row's own columns") };
-        let (rows, raw, columnless) = (self.count.into(), raw.len() as u64, self.columnless_count);
-        for column in self.columns {
-            column.into_leaves(self.count as usize, &mut |field, array| {
-                let LeafWriters { few, many } = &self.encoder.writers[chunks.len()];
-                let mut writer = if self.count <= FEW_ROWS { few } else { many }.create_column_writers(0)?.remove(0);
-                compute_leaves(&field, &array)?.iter().try_for_each(|leaf| writer.write(leaf))?;
+    pub(super) fn encode_columns(&self, columns: Vec<ColumnBuilder>, rows: usize) -> Result<Vec<ArrowColumnChunk>> {
+        let mut chunks = Vec::new();
+        for column in columns {
+            column.into_leaves(rows, &mut |Leaf { field, array, index }| {
+                let LeafWriters { few, many } = &self.writers[chunks.len()];
+                let mut writer = if rows <= FEW_ROWS { few } else { many }.create_column_writers(0)?.remove(index);
+                writer.write(&compute_leaves(&field, &array)?[index])?;
                 chunks.push(writer.close()?);
                 Ok(())
             })?;
         }
-        Ok(EncodedRowGroup { columns: chunks, counts: RowCounts { rows, raw, columnless, rest_counts } })
-    }
-}
-
-impl RowCounts {
-    pub fn merge(&mut self, other: Self) {
-        self.rows += other.rows;
-        self.raw += other.raw;
-        self.columnless += other.columnless;
-        self.rest_counts.merge(other.rest_counts);
+        Ok(chunks)
     }
 }
 
@@ -256,10 +158,13 @@ fn data_type(kind: &ColumnType) -> DataType {
         ColumnType::Boolean => DataType::Boolean,
         ColumnType::Int32 => DataType::Int32,
         ColumnType::Int64 => DataType::Int64,
+        ColumnType::Float => DataType::Float32,
         ColumnType::Double => DataType::Float64,
         ColumnType::Decimal { precision, scale } => DataType::Decimal128(*precision, *scale as i8),
         ColumnType::String | ColumnType::Json => DataType::Utf8,
+        ColumnType::Bytes => DataType::Binary,
         ColumnType::Date => DataType::Date32,
+        ColumnType::LocalTimestamp => DataType::Timestamp(TimeUnit::Microsecond, None),
         ColumnType::Timestamp
         | ColumnType::TruncatedTimestamp
         | ColumnType::EpochS
@@ -268,6 +173,7 @@ fn data_type(kind: &ColumnType) -> DataType {
         | ColumnType::TruncatedEpochNs => timestamp(TimeUnit::Microsecond),
         ColumnType::TimestampNs | ColumnType::EpochNs => timestamp(TimeUnit::Nanosecond),
         ColumnType::List(element) => list(data_type(element)),
+        ColumnType::Map(value) => DataType::Map(map_entries(data_type(value)), false),
         ColumnType::Struct(fields) => DataType::Struct(fields.iter().map(arrow_field).collect()),
     }
 }

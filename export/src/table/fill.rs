@@ -31,6 +31,7 @@ struct FieldTarget<'a> {
 enum TargetType<'a> {
     Plain(&'a ColumnType),
     List(Box<TargetType<'a>>),
+    Map(Box<TargetType<'a>>),
     Struct(ColumnFiller<'a>),
 }
 
@@ -123,7 +124,7 @@ impl<'a> ColumnFiller<'a> {
                 rest_counts.add(path(), *count);
             }
             let mut target_type = self.targets.get(index).map(|target| &target.target_type);
-            while let Some(TargetType::List(element)) = target_type {
+            while let Some(TargetType::List(element) | TargetType::Map(element)) = target_type {
                 target_type = Some(element);
             }
             if let Some(TargetType::Struct(filler)) = target_type {
@@ -137,23 +138,30 @@ impl<'a> TargetType<'a> {
     fn new(kind: &'a ColumnType) -> Self {
         match kind {
             ColumnType::List(element) => Self::List(Self::new(element).into()),
+            ColumnType::Map(value) => Self::Map(Self::new(value).into()),
             ColumnType::Struct(fields) => Self::Struct(ColumnFiller::new(fields)),
             plain => Self::Plain(plain),
         }
     }
 
-    /// Puts `value` into `column`. It leaves the text of `rest` unchanged, since a list goes to `_rest` whole or not at
-    /// all.
+    /// Puts `value` into `column`. It leaves the text of `rest` unchanged, since a list or a map goes to `_rest` whole
+    /// or not at all.
     fn put(&mut self, column: &mut ColumnBuilder, position: u32, value: Json<'_>, rest: &mut CanonicalWriter) -> Fit {
         match (self, value.kind()) {
             (Self::Plain(kind), _) => put(kind, column, position, value),
             (Self::List(target_type), Kind::Array) => {
                 let (elements, first_position) = column.push_list(position, value.children().count());
-                let fits = value.children().zip(first_position..).map(|(element, position)| match element.kind() {
-                    Kind::Null => Fit::Exact,
-                    _ => target_type.put(elements, position, element, rest),
-                });
-                fits.max().unwrap_or(Fit::Exact)
+                target_type.put_all(elements, first_position, value.children(), rest)
+            }
+            (Self::Map(target_type), Kind::Object) => {
+                let mut entries =
+                    Vec::from_iter(value.children().map(|entry| (entry.name().unwrap_or_default(), entry)));
+                entries.sort_by(|a, b| a.0.cmp(&b.0));
+                rest.has_repeats |= entries.windows(2).any(|pair| pair[0].0 == pair[1].0);
+                entries.dedup_by(|a, b| a.0 == b.0);
+                let (values, first_position) =
+                    column.push_map(position, entries.iter().map(|(name, _)| name.as_bytes()));
+                target_type.put_all(values, first_position, entries.iter().map(|(_, entry)| *entry), rest)
             }
             (Self::Struct(filler), Kind::Object) => {
                 let savepoint = rest.savepoint();
@@ -164,6 +172,21 @@ impl<'a> TargetType<'a> {
             }
             _ => Fit::Missing,
         }
+    }
+
+    /// Puts the elements of a list, or the values of a map, at consecutive positions. Returns the worst fit.
+    fn put_all<'j>(
+        &mut self,
+        column: &mut ColumnBuilder,
+        first_position: u32,
+        values: impl Iterator<Item = Json<'j>>,
+        rest: &mut CanonicalWriter,
+    ) -> Fit {
+        let fits = values.zip(first_position..).map(|(value, position)| match value.kind() {
+            Kind::Null => Fit::Exact,
+            _ => self.put(column, position, value, rest),
+        });
+        fits.max().unwrap_or(Fit::Exact)
     }
 }
 

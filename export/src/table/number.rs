@@ -71,6 +71,9 @@ pub(super) fn scaled(text: &[u8], scale: u8) -> Option<i128> {
 pub(super) fn double(text: &[u8]) -> Option<(f64, bool)> {
     let Some(decimal) = Decimal::parse(text) else { return non_finite(text).map(|value| (value, true)) };
     let value: f64 = str::from_utf8(text).ok()?.parse().ok()?;
+    if value.is_subnormal() {
+        return decimal.is_spelling_of(value).then_some((value, true));
+    }
     decimal.may_be_double(text).then(|| (value, decimal.round_trips_through(value)))
 }
 
@@ -131,8 +134,12 @@ impl Decimal {
     }
 
     fn round_trips_through(self, value: f64) -> bool {
-        self.digit_count() <= SAFE_DIGITS
-            || Self::parse(zmij::Buffer::new().format_finite(value).as_bytes()) == Some(self)
+        self.digit_count() <= SAFE_DIGITS || self.is_spelling_of(value)
+    }
+
+    /// Whether this is the shortest number that stands for `value`.
+    fn is_spelling_of(self, value: f64) -> bool {
+        Self::parse(zmij::Buffer::new().format_finite(value).as_bytes()) == Some(self)
     }
 
     /// Writes the number, with an exponent only if no decimal column could hold it.
@@ -167,11 +174,12 @@ mod tests {
         for other in ["0.125", "-0.0", "1e39", "1e99999", "", "-", ".", "1.2.3", "1e", "twelve"] {
             assert_eq!(scaled(other.as_bytes(), 2), None, "{other}");
         }
-        for same in ["0.1", "1.10", "-0", "0.30000000000000004", "9007199254740992", "1.7976931348623157e308"] {
+        for same in ["0.1", "1.10", "-0", "5e-324", "0.30000000000000004", "9007199254740992", "1.7976931348623157e308"]
+        {
             assert_eq!(double(same.as_bytes()), Some((same.parse().unwrap(), true)), "{same}");
         }
         assert_eq!(double(b"0.10000000000000001"), Some((0.1, false)));
-        for other in ["9007199254740993", "9007199254740993.0", "0.123456789012345678", "1e309", "1e-400", "5e-324"] {
+        for other in ["9007199254740993", "9007199254740993.0", "0.123456789012345678", "1e309", "1e-400", "4e-324"] {
             assert_eq!(double(other.as_bytes()), None, "{other}");
         }
     }

@@ -107,8 +107,12 @@ impl PinCounter {
         Self { fields: fields.collect(), names }
     }
 
+    pub fn has_pins(&self) -> bool {
+        !self.fields.is_empty()
+    }
+
     pub fn add(&mut self, object: Json<'_>) {
-        if self.fields.is_empty() {
+        if !self.has_pins() {
             return;
         }
         let mut guess = 0;

@@ -80,6 +80,19 @@ impl Pins {
         &self.fields
     }
 
+    /// Whether the field whose names are joined with dots in `path` is pinned, by itself or as a part of another.
+    pub(crate) fn has_path(&self, path: &str) -> bool {
+        fn has(fields: &[Field], path: &str) -> bool {
+            fields.iter().any(|field| match path.strip_prefix(&field.name[..]) {
+                Some(rest) if let Some(rest) = rest.strip_prefix('.') => {
+                    field.kind.inner_fields().is_none_or(|inner| has(inner, rest))
+                }
+                rest => rest == Some(""),
+            })
+        }
+        has(&self.fields, path)
+    }
+
     /// Returns these pins, together with those of `earlier` for the fields that these do not name.
     pub(crate) fn over(&self, earlier: &Self) -> Result<Self, SchemaError> {
         let mut document = earlier.document.clone();

@@ -9,11 +9,11 @@ use serde::{Deserialize, Serialize};
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ValueMode {
-    /// JSON objects go to typed columns, and anything else to `_value`.
+    /// JSON objects and values that have a schema go to typed columns, and anything else to `_value`.
     Auto,
     /// Every value goes to `_value`, as bytes.
     Raw,
-    /// As `Auto`, but JSON that is not an object goes to `_rest`.
+    /// JSON objects go to typed columns as they are written, other JSON to `_rest`, and anything else to `_value`.
     Json,
 }
 
@@ -26,6 +26,9 @@ pub(crate) struct Field {
     pub column: String,
     #[serde(rename = "type")]
     pub kind: ColumnType,
+    /// The column is not for a field of the value, but for the row's schema or its decoded key. Such columns come last.
+    #[serde(rename = "decoder", default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_from_decoder: bool,
 }
 
 /// The type of a field's column, which also says how the JSON value is converted.
@@ -35,16 +38,22 @@ pub(crate) enum ColumnType {
     Boolean,
     Int32,
     Int64,
+    /// Only a schema gives a column this type, `Bytes`, `LocalTimestamp` or `Map`.
+    Float,
     Double,
     Decimal {
         precision: u8,
         scale: u8,
     },
     String,
+    /// Bytes, which JSON spells in base64.
+    Bytes,
     /// Any value, as canonical JSON text.
     Json,
     Date,
     Timestamp,
+    /// Microseconds in no zone. `_rest` keeps any further digits.
+    LocalTimestamp,
     EpochS,
     EpochMs,
     EpochUs,
@@ -57,6 +66,8 @@ pub(crate) enum ColumnType {
     TimestampNs,
     EpochNs,
     List(Box<ColumnType>),
+    /// An object whose names are data. Its entries are sorted by name.
+    Map(Box<ColumnType>),
     Struct(Vec<Field>),
 }
 
@@ -88,21 +99,26 @@ pub(super) fn can_name_a_column(name: &str) -> bool {
 }
 
 pub(crate) fn count_columns(fields: &[Field]) -> usize {
-    fields.iter().map(|field| field.kind.column_count()).sum()
+    fields.iter().filter(|field| !field.is_from_decoder).map(|field| field.kind.column_count()).sum()
+}
+
+/// Splits a table's fields into those of the values, and those that come from the decoder.
+pub(super) fn split_fields(fields: &[Field]) -> (&[Field], &[Field]) {
+    fields.split_at(fields.partition_point(|field| !field.is_from_decoder))
 }
 
 impl Field {
     /// Makes a field whose column has not been named yet.
     pub(super) fn new(name: &str, kind: ColumnType) -> Self {
-        Self { name: name.to_owned(), column: String::new(), kind }
+        Self { name: name.to_owned(), column: String::new(), kind, is_from_decoder: false }
     }
 }
 
 impl ColumnType {
-    /// Returns the fields of a struct, or of a struct inside lists.
+    /// Returns the fields of a struct, or of a struct inside lists and maps.
     pub fn inner_fields(&self) -> Option<&[Field]> {
         match self {
-            Self::List(element) => element.inner_fields(),
+            Self::List(element) | Self::Map(element) => element.inner_fields(),
             Self::Struct(fields) => Some(fields),
             _ => None,
         }
@@ -111,7 +127,7 @@ impl ColumnType {
     /// Whether the two types are equal, if the fields of structs are ignored.
     pub fn is_alike(&self, other: &Self) -> bool {
         match (self, other) {
-            (Self::List(ours), Self::List(theirs)) => ours.is_alike(theirs),
+            (Self::List(ours), Self::List(theirs)) | (Self::Map(ours), Self::Map(theirs)) => ours.is_alike(theirs),
             (Self::Struct(_), Self::Struct(_)) => true,
             _ => self == other,
         }
@@ -119,7 +135,7 @@ impl ColumnType {
 
     fn column_count(&self) -> usize {
         match self {
-            Self::List(element) => element.column_count(),
+            Self::List(element) | Self::Map(element) => element.column_count(),
             Self::Struct(fields) => count_columns(fields),
             _ => 1,
         }
@@ -131,7 +147,11 @@ impl fmt::Display for ColumnType {
         match self {
             Self::Decimal { precision, scale } => write!(out, "decimal({precision},{scale})"),
             Self::List(element) => write!(out, "[{element}]"),
+            Self::Map(value) => write!(out, "a map of {value}"),
             Self::Struct(_) => out.write_str("an object"),
+            Self::Float => out.write_str("float"),
+            Self::Bytes => out.write_str("bytes"),
+            Self::LocalTimestamp => out.write_str("a timestamp without a zone"),
             Self::TimestampNs => Self::TruncatedTimestamp.fmt(out),
             Self::EpochNs => Self::TruncatedEpochNs.fmt(out),
             plain => out.write_str(PLAIN_TYPES.iter().find(|(_, kind)| kind == plain).map_or("", |(word, _)| word)),

@@ -30,8 +30,10 @@ pub(super) fn instant(text: &str) -> Option<DateTime<Utc>> {
 }
 
 /// Returns the one spelling of a time that needs no copy in `_rest`.
-pub(super) fn canonical_text(time: DateTime<Utc>) -> String {
-    time.to_rfc3339_opts(SecondsFormat::AutoSi, true)
+pub(super) fn canonical_text(time: DateTime<Utc>, has_zone: bool) -> String {
+    let mut text = time.to_rfc3339_opts(SecondsFormat::AutoSi, true);
+    text.truncate(text.len() - usize::from(!has_zone));
+    text
 }
 
 /// Converts a count since 1970 to microseconds. Its unit is ten to the `scale` microseconds.

@@ -79,7 +79,11 @@ fn describe(array: &ArrayRef, row: usize) -> String {
             let elements = array.as_list::<i32>().value(row);
             format!("{:?}", Vec::from_iter((0..elements.len()).map(|at| describe(&elements, at))))
         }
-        DataType::Struct(_) | DataType::List(_) => "null".into(),
+        DataType::Map(..) if array.is_valid(row) => {
+            let entries: ArrayRef = Arc::new(array.as_map().value(row));
+            format!("{:?}", Vec::from_iter((0..entries.len()).map(|at| describe(&entries, at))))
+        }
+        DataType::Struct(_) | DataType::List(_) | DataType::Map(..) => "null".into(),
         // Arrow shows a time with a zone only if it has a database of zones.
         DataType::Timestamp(..) => format!("{:?}", array.is_valid(row).then(|| array.to_data().buffer::<i64>(0)[row])),
         _ => format!("{:?}", array.slice(row, 1)),
@@ -101,7 +105,7 @@ impl World {
         for key in self.files().await.keys() {
             let file = destination.open(key).await.unwrap().unwrap();
             for index in 0..file.metadata().num_row_groups() {
-                let visit = |partition, Offset(offset), record: &Record<'_>| {
+                let visit = |table::Row { partition, offset: Offset(offset), record, .. }: table::Row<'_>| {
                     let [key, value] =
                         [record.key, record.value].map(|bytes| Some(String::from_utf8(bytes?.into()).unwrap()));
                     rows.push(canonicalize(Row { partition, offset, timestamp_ms: record.timestamp_ms, key, value }));
@@ -115,7 +119,7 @@ impl World {
     }
 
     /// Returns the fields, which all the files must share, and a description of every row.
-    async fn cells(&self) -> (Vec<table::Field>, Vec<String>) {
+    pub async fn cells(&self) -> (Vec<table::Field>, Vec<String>) {
         let batches = Vec::from_iter(self.files().await.into_values().flatten());
         assert!(batches.iter().all(|batch| batch.schema().fields() == batches[0].schema().fields()));
         let tables = batches.into_iter().map(|batch| Arc::new(arrow_array::StructArray::from(batch)) as ArrayRef);

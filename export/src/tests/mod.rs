@@ -2,12 +2,14 @@
 //! and under a clock that the test moves.
 
 mod columns;
+mod debezium;
 mod drift;
 mod files;
 mod history;
 mod latest;
 mod model;
 mod runs;
+mod schemas;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -50,6 +52,7 @@ const TINY_LIMITS: ExportLimits = ExportLimits {
     file_column_chunks: 1 << 20,
     key_sort_bytes: 400,
     latest_offsets_bytes: 1 << 20,
+    unavailable_values_bytes: 1 << 20,
 };
 
 const TINY_SEGMENTS: siltlog_compactor::SizeTargets = siltlog_compactor::SizeTargets {
@@ -99,6 +102,7 @@ fn options() -> ExportOptions {
         from: OffsetSpec::Start,
         until: OffsetSpec::End,
         values: ValueMode::Raw,
+        registry: None,
         pins: Pins::default(),
         drift: DriftPolicy::Rewrite,
         partitioning: None,
@@ -161,16 +165,24 @@ impl World {
 
     /// Writes the rows as one batch, and returns them with their partitions and offsets.
     async fn write(&self, partition: u32, rows: &[Row]) -> Vec<Row> {
-        let mut builder = BatchBuilder::default();
-        for row in rows {
+        let records = rows.iter().map(|row| {
             let [key, value] = [&row.key, &row.value].map(|text| text.as_deref().map(str::as_bytes));
-            builder.push(&Record { timestamp_ms: row.timestamp_ms, key, value, headers: Vec::new() });
+            Record { timestamp_ms: row.timestamp_ms, key, value, headers: Vec::new() }
+        });
+        let base_offset = self.write_records(partition, &Vec::from_iter(records)).await;
+        (base_offset.0..).zip(rows).map(|(offset, row)| Row { partition, offset, ..row.clone() }).collect()
+    }
+
+    /// Writes the records as one batch, and returns the offset of the first.
+    async fn write_records(&self, partition: u32, records: &[Record<'_>]) -> Offset {
+        let mut builder = BatchBuilder::default();
+        for record in records {
+            builder.push(record);
         }
-        let codec = if rows.len().is_multiple_of(2) { Codec::None } else { Codec::Lz4 };
+        let codec = if records.len().is_multiple_of(2) { Codec::None } else { Codec::Lz4 };
         let incoming = IncomingBatch { topic: TopicRef::Id(self.topic), partition, batch: builder.finish(codec, None) };
         let receipt = self.writer.stream().append(vec![incoming], self.writer.budget().take(0).await).await;
-        let base_offset = receipt.outcomes(std::future::pending::<()>()).await.remove(0).unwrap().base_offset;
-        (base_offset.0..).zip(rows).map(|(offset, row)| Row { partition, offset, ..row.clone() }).collect()
+        receipt.outcomes(std::future::pending::<()>()).await.remove(0).unwrap().base_offset
     }
 
     /// Writes each row in a batch and an object of its own.
@@ -283,6 +295,7 @@ impl Exporter {
             destination,
             options,
             limits,
+            catalog: options.catalog(&manifest),
             on_progress: &|_| {},
             on_rewrite: &|_| {},
         };

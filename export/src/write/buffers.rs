@@ -114,6 +114,6 @@ impl RowBuffers {
 impl BufferedRows {
     /// Gives the chunks in order, and blocks to read those on disk. Each chunk's memory is free once the next is taken.
     pub fn into_chunks(self) -> impl Iterator<Item = Result<Vec<u8>, ExportError>> {
-        self.spilled.into_iter().map(SpilledChunk::read).chain(self.in_memory.into_iter().map(Ok))
+        self.spilled.into_iter().map(|chunk| chunk.read()).chain(self.in_memory.into_iter().map(Ok))
     }
 }

@@ -4,11 +4,13 @@ use std::io::Write;
 
 use bytes::Bytes;
 use parquet::arrow::arrow_writer::ArrowColumnChunk;
+use parquet::file::metadata::KeyValue;
 use parquet::file::writer::SerializedFileWriter;
 use siltlog_store::Upload;
 
 use super::TableWriter;
 use crate::ExportError;
+use crate::table::RUN_KEY;
 
 /// A Parquet file that is being written. A small one is uploaded in one request, and a large one in parts.
 pub(super) struct StagedFile<'a> {
@@ -38,7 +40,8 @@ const PARALLEL_FILES: usize = 32;
 impl<'a> StagedFile<'a> {
     pub fn new(table: &'a TableWriter, key: String) -> Result<Self, ExportError> {
         let piece_bytes = table.limits.part_bytes.div_ceil(PIECES_PER_PART);
-        let writer = table.encoder.begin_file(UploadBuffer { full: Vec::new(), open: Vec::new(), piece_bytes })?;
+        let mut writer = table.encoder.begin_file(UploadBuffer { full: Vec::new(), open: Vec::new(), piece_bytes })?;
+        writer.append_key_value_metadata(KeyValue::new(RUN_KEY.into(), table.attempt.run.to_string()));
         Ok(Self { table, key, writer, upload: None, chunk_count: 0 })
     }
 

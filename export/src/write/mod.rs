@@ -8,6 +8,7 @@ mod buffers;
 mod file;
 mod rewrite;
 mod router;
+mod row_groups;
 mod rows;
 
 use std::collections::BTreeMap;
@@ -22,19 +23,21 @@ use tokio_util::task::AbortOnDropHandle;
 use self::buffers::BufferedRows;
 use self::file::StagedFile;
 use self::router::PeriodRouter;
+use self::row_groups::RowGroups;
 use self::rows::PackedRows;
 use crate::ExportError;
 use crate::destination::{Attempt, Destination};
 use crate::ledger::ExportOrigin;
 use crate::limits::ExportLimits;
 use crate::scan::{OnGap, PartitionScope, ScanMode, TopicScanner};
-use crate::table::{EncodedRowGroup, Field, Partitioning, Period, RowCounts, TableEncoder};
+use crate::table::{EncodedRowGroup, Field, Partitioning, Period, Row, RowCounts, RowDecoding, TableEncoder};
 
 /// Encodes rows with one set of columns, and stages the files for one attempt.
 pub(crate) struct TableWriter {
     destination: Destination,
     attempt: Attempt,
     encoder: TableEncoder,
+    decoding: RowDecoding,
     partitioning: Partitioning,
     limits: ExportLimits,
     /// Limits the bytes of uploads in flight.
@@ -66,11 +69,13 @@ impl TableWriter {
         origin: &ExportOrigin,
         attempt: Attempt,
         fields: Vec<Field>,
+        decoding: RowDecoding,
     ) -> Result<Self, ExportError> {
         Ok(Self {
             destination,
             attempt,
             encoder: TableEncoder::new(origin.values, fields, &origin.layout.prefix)?,
+            decoding,
             partitioning: origin.layout.partitioning,
             limits,
             uploads: Budget::new(limits.upload_bytes),
@@ -113,15 +118,11 @@ impl TableWriter {
 
     /// Encodes rows as one row group, or as several if the records are dense with values. This blocks.
     fn encode(&self, group: BufferedRows) -> Result<Vec<EncodedRowGroup>, ExportError> {
-        let (mut rows, mut groups) = (self.encoder.begin_row_group(), Vec::new());
+        let mut groups = RowGroups::new(self, usize::MAX);
         for chunk in group.into_chunks() {
-            if rows.value_count() >= self.limits.row_group_values {
-                groups.push(std::mem::replace(&mut rows, self.encoder.begin_row_group()).finish()?);
-            }
-            rows::for_each(&chunk?, |partition, offset, record| rows.push(partition, offset, record));
+            rows::for_each(&chunk?, |partition, offset, record| groups.push(Row::of_log(partition, offset, record)))?;
         }
-        groups.push(rows.finish()?);
-        Ok(groups)
+        groups.finish()
     }
 
     /// Writes a period's row groups into files, until `groups` is closed.

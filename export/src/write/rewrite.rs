@@ -6,6 +6,7 @@ use futures_util::{StreamExt, TryStreamExt};
 
 use super::TableWriter;
 use super::file::StagedFile;
+use super::row_groups::RowGroups;
 use crate::ExportError;
 use crate::destination::{StoredFile, StoredRowGroup};
 use crate::table::{EncodedRowGroup, RowCounts};
@@ -37,17 +38,8 @@ impl TableWriter {
     /// Decodes a row group and encodes it with the new columns. It becomes several if it was written with more memory
     /// than this run has. This blocks.
     fn reencode(&self, group: StoredRowGroup) -> Result<Vec<EncodedRowGroup>, ExportError> {
-        let (mut rows, mut groups, mut size_bytes) = (self.encoder.begin_row_group(), Vec::new(), 0);
-        group.for_each(|partition, offset, record| {
-            if size_bytes >= self.limits.row_group_bytes || rows.value_count() >= self.limits.row_group_values {
-                groups.push(std::mem::replace(&mut rows, self.encoder.begin_row_group()).finish()?);
-                size_bytes = 0;
-            }
-            size_bytes += record.max_encoded_bytes();
-            rows.push(partition, offset, record);
-            Ok(())
-        })?;
-        groups.push(rows.finish()?);
-        Ok(groups)
+        let mut groups = RowGroups::new(self, self.limits.row_group_bytes);
+        group.for_each(|row| groups.push(row))?;
+        groups.finish()
     }
 }

@@ -52,7 +52,10 @@ impl Accumulator for PackedRows {
 }
 
 /// Unpacks `bytes`, and gives `visit` each row's partition, offset and record.
-pub(super) fn for_each(mut bytes: &[u8], mut visit: impl FnMut(u32, Offset, &Record<'_>)) {
+pub(super) fn for_each<E>(
+    mut bytes: &[u8],
+    mut visit: impl FnMut(u32, Offset, &Record<'_>) -> Result<(), E>,
+) -> Result<(), E> {
     let mut record = Record::default();
     while !bytes.is_empty() {
         let (partition, offset) = (bytes.get_u32_le(), Offset(bytes.get_i64_le()));
@@ -64,8 +67,9 @@ pub(super) fn for_each(mut bytes: &[u8], mut visit: impl FnMut(u32, Offset, &Rec
                 .headers
                 .push(Header { key: take_field(&mut bytes).unwrap_or_default(), value: take_field(&mut bytes) });
         }
-        visit(partition, offset, &record);
+        visit(partition, offset, &record)?;
     }
+    Ok(())
 }
 
 fn put_field(field: Option<&[u8]>, out: &mut Vec<u8>) {

@@ -30,7 +30,8 @@ const PLACEHOLDER_SHARE: u64 = 10;
 
 impl FieldStats {
     /// Returns the `fixed` fields with their types unchanged, plus columns for the most common of the other fields.
-    pub fn choose_fields(&self, fixed: Vec<Field>, layout: &TableLayout) -> Vec<Field> {
+    pub fn choose_fields(&self, mut fixed: Vec<Field>, layout: &TableLayout) -> Vec<Field> {
+        let mut from_decoder = Vec::from_iter(fixed.extract_if(.., |field| field.is_from_decoder));
         let mut all = ColumnChooser { min_values: 0, ties_left: usize::MAX, chosen: Vec::new() };
         let mut fields = all.fields(&self.root, fixed.clone(), true);
         let room = MAX_COLUMNS.saturating_sub(count_columns(&fixed));
@@ -40,8 +41,12 @@ impl FieldStats {
             let ties_left = room - all.chosen.partition_point(|values| *values > min_values);
             fields = ColumnChooser { min_values, ties_left, chosen: Vec::new() }.fields(&self.root, fixed, true);
         }
-        name_columns(&mut fields, Some(&self.root), &layout.reserved_names());
-        fields
+        let mut reserved = layout.reserved_names();
+        let named = fields.iter().map(|field| field.column.clone());
+        name_columns(&mut from_decoder, None, &Vec::from_iter(named.chain(reserved.clone())));
+        reserved.extend(from_decoder.iter().map(|field| field.column.clone()));
+        name_columns(&mut fields, Some(&self.root), &reserved);
+        [fields, from_decoder].concat()
     }
 
     /// Returns the paths of the string columns that hold other kinds of values too, except those that are already
@@ -78,7 +83,7 @@ fn name_columns(fields: &mut [Field], object: Option<&ObjectStats>, reserved: &[
             }
         }
         let (mut stats, mut kind) = (stats(field), &mut field.kind);
-        while let ColumnType::List(element) = kind {
+        while let ColumnType::List(element) | ColumnType::Map(element) = kind {
             (stats, kind) = (stats.and_then(|stats| stats.elements.as_deref()), element);
         }
         if let ColumnType::Struct(fields) = kind {

@@ -15,6 +15,10 @@ use crate::table::schema::{ColumnType, Field};
 type LeafValue = fn(&ColumnType, Option<&ValueStats>) -> Option<Value>;
 
 impl FieldStats {
+    pub fn has_field(&self, name: &str) -> bool {
+        self.root.member(name).is_some()
+    }
+
     /// Returns the pins that must have led to `fields`. A column for which the files have no value is counted as having
     /// one, so that it is chosen again.
     pub fn recover(&mut self, fields: &[Field]) -> Result<Pins, SchemaError> {

@@ -1,0 +1,190 @@
+//! Reads what each record does to its key.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use siltlog_metadata::Offset;
+use siltlog_records::decode::change::{self, AFTER, ChangeEvent, Operation};
+use siltlog_records::decode::{Declaration, Decoded, Decoder, JsonStyle, Part, SchemaCatalog, Value};
+use siltlog_records::json::Parser;
+use siltlog_segment::Record;
+use siphasher::sip128::SipHasher13;
+
+use super::LatestOrder;
+use super::columns::SourceColumns;
+use super::sort::{KeyEntry, keep_latest};
+use super::truncates::{EventPlace, Truncates};
+use crate::coverage::Area;
+use crate::scan::Accumulator;
+use crate::table::CanonicalWriter;
+
+/// A key's hash. The hash function is keyed at random, so that nobody can make two keys collide.
+pub(super) type KeyHash = [u64; 2];
+
+/// What all of a run's workers must share to read keys and changes alike.
+#[derive(Clone)]
+pub(super) struct KeyReading {
+    seed: u128,
+    catalog: Option<SchemaCatalog>,
+}
+
+/// Hashes a key that has a schema by its value, so that it stays the same key when its schema changes.
+pub(super) struct KeyHasher {
+    of_bytes: SipHasher13,
+    of_values: SipHasher13,
+    decoder: Option<Decoder>,
+    parser: Parser,
+    canonical: CanonicalWriter,
+}
+
+/// Reads what a record's value does.
+pub(super) struct ChangeReader(Option<Decoder>);
+
+pub(super) enum Change<'a> {
+    /// The value is the key's row.
+    Put,
+    Delete,
+    /// The value is Debezium's envelope.
+    Event {
+        event: ChangeEvent,
+        envelope: Value<'a>,
+        declaration: Option<&'a Arc<Declaration>>,
+    },
+}
+
+/// Hashes the keys of one worker's share of the records.
+pub(super) struct KeyCollector {
+    hasher: KeyHasher,
+    changes: ChangeReader,
+    order: LatestOrder,
+    requested: Arc<[Area]>,
+    known_truncates: Arc<Truncates>,
+    pub entries: Vec<KeyEntry>,
+    pub findings: KeyFindings,
+}
+
+/// What was noticed while the keys were read.
+#[derive(Default)]
+pub(super) struct KeyFindings {
+    pub keyless_count: u64,
+    pub has_events: bool,
+    pub has_unavailable_values: bool,
+    pub truncates: Truncates,
+    pub columns: SourceColumns,
+}
+
+impl KeyReading {
+    pub fn new(seed: u128, catalog: Option<SchemaCatalog>) -> Self {
+        Self { seed, catalog }
+    }
+
+    pub fn hasher(&self) -> KeyHasher {
+        // With two hash functions, no key's bytes can be mistaken for another key's value.
+        let [of_bytes, of_values] = [self.seed, !self.seed].map(|key| SipHasher13::new_with_key(&key.to_le_bytes()));
+        let (decoder, (parser, canonical)) = (self.catalog.clone().map(Decoder::new), Default::default());
+        KeyHasher { of_bytes, of_values, decoder, parser, canonical }
+    }
+
+    pub fn changes(&self) -> ChangeReader {
+        ChangeReader(self.catalog.clone().map(Decoder::new))
+    }
+}
+
+impl KeyHasher {
+    /// Returns `None` if the record has no key.
+    pub fn hash(&mut self, record: &Record<'_>) -> Option<KeyHash> {
+        self.hash_like(record, None)
+    }
+
+    /// Hashes the record's key, or with `other` a key of the same kind that is given as JSON.
+    pub fn hash_like(&mut self, record: &Record<'_>, other: Option<&[u8]>) -> Option<KeyHash> {
+        let Some(Decoded::Typed(key)) = self.decoder.as_mut().map(|decoder| decoder.decode(Part::Key, record)) else {
+            return Some(self.of_bytes.hash(other.or(record.key)?).as_u64().into());
+        };
+        self.canonical.text.clear();
+        match key.value {
+            Value::Null => return None,
+            // Records of two types are different keys. As in Avro, a type's namespace does not count.
+            Value::Struct(_) => self.canonical.text.extend(key.name.rsplit('.').next().unwrap_or_default().bytes()),
+            _ => {}
+        }
+        let json = other.map_or_else(|| key.value.to_json(JsonStyle::Table), <[u8]>::to_vec);
+        match self.parser.parse(&json) {
+            Some(parsed) => self.canonical.value(parsed),
+            None => self.canonical.text.extend(json),
+        }
+        Some(self.of_values.hash(&self.canonical.text).as_u64().into())
+    }
+}
+
+impl ChangeReader {
+    pub fn read<'a>(&'a mut self, record: &Record<'a>) -> Change<'a> {
+        let decoder = self.0.as_mut().filter(|_| change::may_matter(record));
+        let Some(decoded) = decoder.map(|decoder| decoder.decode(Part::Value, record)) else {
+            return if record.value.is_some() { Change::Put } else { Change::Delete };
+        };
+        let (envelope, declaration) = match decoded {
+            _ if change::is_deleted_row(&decoded) => return Change::Delete,
+            Decoded::Typed(typed) => (typed.value, Some(typed.declaration)),
+            Decoded::Json(document) if let Some(envelope) = change::schemaless_event(document) => (envelope, None),
+            _ => return Change::Put,
+        };
+        let event = ChangeEvent::of(&envelope, record.timestamp_ms);
+        event.map_or(Change::Put, |event| Change::Event { event, envelope, declaration })
+    }
+}
+
+impl KeyCollector {
+    pub fn new(reading: &KeyReading, order: LatestOrder, requested: Arc<[Area]>, truncates: Arc<Truncates>) -> Self {
+        let (hasher, changes, (entries, findings)) = (reading.hasher(), reading.changes(), Default::default());
+        Self { hasher, changes, order, requested, known_truncates: truncates, entries, findings }
+    }
+}
+
+impl Accumulator for KeyCollector {
+    fn add(&mut self, partition: u32, offset: Offset, record: &Record<'_>) {
+        let (area, timestamp_ms, findings) =
+            (&self.requested[partition as usize], record.timestamp_ms, &mut self.findings);
+        let is_requested = area.offsets.contains(&offset) && area.contains_time(timestamp_ms);
+        let (is_row, max_log_position) = match self.changes.read(record) {
+            Change::Put => (true, 0),
+            Change::Delete => (false, 0),
+            Change::Event { event, envelope, declaration } => {
+                let place = EventPlace { position: event.position, timestamp_ms, partition, offset };
+                if event.operation == Operation::Truncate {
+                    return findings.truncates.add(event.table, place);
+                }
+                findings.has_events = true;
+                declaration.inspect(|declaration| findings.columns.add(&event, declaration));
+                let mut columns = envelope.member(AFTER).into_iter().flat_map(Value::members);
+                findings.has_unavailable_values |= columns.any(|(_, value)| change::is_unavailable(value));
+                let is_row = event.operation == Operation::Upsert && !self.known_truncates.deletes(&event.table, place);
+                (is_row, event.position.log_position)
+            }
+        };
+        let Some(hash) = self.hasher.hash(record) else { return findings.keyless_count += u64::from(is_requested) };
+        let (rank, makes_row) = (self.order.arrange([offset.0, timestamp_ms]), is_requested && is_row);
+        self.entries.push(KeyEntry {
+            hash,
+            partition,
+            rank: Reverse(rank),
+            max_secondary: rank[1],
+            max_log_position,
+            makes_row,
+        });
+    }
+
+    fn end(&mut self) {
+        keep_latest(&mut self.entries);
+    }
+}
+
+impl KeyFindings {
+    pub fn merge(&mut self, other: Self) {
+        self.keyless_count += other.keyless_count;
+        self.has_events |= other.has_events;
+        self.has_unavailable_values |= other.has_unavailable_values;
+        self.truncates.merge(other.truncates);
+        self.columns.merge(other.columns);
+    }
+}

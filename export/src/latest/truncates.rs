@@ -1,0 +1,41 @@
+//! Decides which change events come before their table's last TRUNCATE.
+
+use std::collections::HashMap;
+
+use siltlog_metadata::Offset;
+use siltlog_records::decode::change::SourcePosition;
+
+/// The last TRUNCATE of each source table.
+#[derive(Default)]
+pub(super) struct Truncates(HashMap<String, EventPlace>);
+
+/// Where an event is in the database's history and in the topic. The fields are in the order in which they decide.
+///
+/// The database's order comes first. It is the same for every partition, and for the events that a connector sends a
+/// second time after a restart.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct EventPlace {
+    pub position: SourcePosition,
+    pub timestamp_ms: i64,
+    pub partition: u32,
+    pub offset: Offset,
+}
+
+impl Truncates {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn add(&mut self, table: String, place: EventPlace) {
+        self.0.entry(table).and_modify(|last| *last = place.max(*last)).or_insert(place);
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        other.0.into_iter().for_each(|(table, place)| self.add(table, place));
+    }
+
+    /// Whether the row that an event wrote at `place` has been truncated since.
+    pub fn deletes(&self, table: &str, place: EventPlace) -> bool {
+        self.0.get(table).is_some_and(|truncate| place < *truncate)
+    }
+}

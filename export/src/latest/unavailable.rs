@@ -1,0 +1,172 @@
+//! Finds the large values that latest events lack.
+//!
+//! PostgreSQL stores a large value apart from its row (TOAST), and leaves it out of an update that does not change it.
+//! Debezium then sends a placeholder, and the value is in the key's last event that has one.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use siltlog_metadata::Offset;
+use siltlog_records::decode::change::{self, AFTER, Operation};
+use siltlog_records::decode::{JsonStyle, Value};
+use siltlog_segment::Record;
+
+use super::LatestSearch;
+use super::keys::{Change, ChangeReader, KeyHash, KeyHasher, KeyReading};
+use super::truncates::EventPlace;
+use crate::ExportError;
+use crate::scan::{Accumulator, PartitionScope, ScanMode};
+use crate::spill::{SpillWriter, SpilledChunk};
+
+/// The values that were found, as JSON in temporary files, by the partition and offset of the row and by column.
+#[derive(Default)]
+pub(super) struct LargeValues(HashMap<(u32, Offset, String), SpilledChunk>);
+
+/// One column of one row, whose value is in an event of the key that is before `place`.
+#[derive(Clone)]
+struct WantedValue {
+    row: (u32, Offset),
+    column: String,
+    place: EventPlace,
+}
+
+type WantedValues = HashMap<KeyHash, Vec<WantedValue>>;
+
+/// What an earlier event says about a wanted value.
+enum Clue<V> {
+    Value(V),
+    /// The row got its key in this event, and had this key before.
+    OldKey(Option<KeyHash>),
+}
+
+/// Looks at the columns of each insert and update in one worker's share of the records.
+struct EventScan {
+    hasher: KeyHasher,
+    changes: ChangeReader,
+    /// It is `None` in the pass that finds out what is wanted.
+    wanted: Option<Arc<WantedValues>>,
+    newly_wanted: Vec<(KeyHash, WantedValue)>,
+    /// Each is for the value at an index among those that are wanted for a key.
+    clues: Vec<((KeyHash, usize), EventPlace, Clue<Vec<u8>>)>,
+}
+
+/// The header of the insert that follows a change of a row's primary key.
+const OLD_KEY_HEADER: &[u8] = b"__debezium.oldkey";
+/// Each change of a row's key takes another pass to follow.
+const MAX_KEY_CHANGES: usize = 8;
+/// About how much memory one wanted value takes.
+const WANTED_VALUE_BYTES: usize = 512;
+
+impl LargeValues {
+    /// This blocks.
+    pub fn read(&self, (partition, offset): (u32, Offset), column: &str) -> Option<Result<Vec<u8>, ExportError>> {
+        self.0.get(&(partition, offset, column.to_owned())).map(SpilledChunk::read)
+    }
+}
+
+impl LatestSearch<'_> {
+    /// Finds the values for which the records of `latest` have a placeholder.
+    pub(super) async fn find_unavailable(
+        &self,
+        latest: &[PartitionScope],
+        reading: &KeyReading,
+    ) -> Result<LargeValues, ExportError> {
+        let (mut wanted, mut count) = (WantedValues::new(), 0);
+        let note = async |scan: EventScan| {
+            count += scan.newly_wanted.len();
+            scan.newly_wanted.into_iter().for_each(|(hash, value)| wanted.entry(hash).or_default().push(value));
+            let is_too_many = count * WANTED_VALUE_BYTES > self.scanner.limits.unavailable_values_bytes;
+            if is_too_many { Err(ExportError::TooManyIncompleteRows) } else { Ok(()) }
+        };
+        self.scan_events(&latest.into(), reading, None, note).await?;
+
+        let (history, mut found) = (self.extended(|_, _| Some(Offset::ZERO)), LargeValues::default());
+        for _ in 0..=MAX_KEY_CHANGES {
+            if wanted.is_empty() {
+                break;
+            }
+            let asked = Arc::new(std::mem::take(&mut wanted));
+            for ((hash, at), (place, clue)) in self.last_clues(&history, reading, &asked).await? {
+                let value = asked[&hash][at].clone();
+                match clue {
+                    Clue::Value(json) => drop(found.0.insert((value.row.0, value.row.1, value.column), json)),
+                    Clue::OldKey(Some(old)) => wanted.entry(old).or_default().push(WantedValue { place, ..value }),
+                    Clue::OldKey(None) => {}
+                }
+            }
+        }
+        Ok(found)
+    }
+
+    /// Returns the last clue to each wanted value, with values spilled to disk.
+    async fn last_clues(
+        &self,
+        history: &Arc<[PartitionScope]>,
+        reading: &KeyReading,
+        wanted: &Arc<WantedValues>,
+    ) -> Result<HashMap<(KeyHash, usize), (EventPlace, Clue<SpilledChunk>)>, ExportError> {
+        let (mut last, mut spill) = (HashMap::<_, (EventPlace, _)>::new(), SpillWriter::new(self.temp_dir));
+        let keep = async |scan: EventScan| {
+            for (id, place, clue) in scan.clues.into_iter().rev() {
+                if last.get(&id).is_none_or(|(known, _)| *known < place) {
+                    let clue = match clue {
+                        Clue::Value(json) => Clue::Value(spill.put(&json)?),
+                        Clue::OldKey(old) => Clue::OldKey(old),
+                    };
+                    last.insert(id, (place, clue));
+                }
+            }
+            Ok(())
+        };
+        self.scan_events(history, reading, Some(wanted.clone()), keep).await?;
+        Ok(last)
+    }
+
+    async fn scan_events(
+        &self,
+        scope: &Arc<[PartitionScope]>,
+        reading: &KeyReading,
+        wanted: Option<Arc<WantedValues>>,
+        merge: impl AsyncFnMut(EventScan) -> Result<(), ExportError>,
+    ) -> Result<(), ExportError> {
+        let reading = reading.clone();
+        let new_scan = move || EventScan {
+            hasher: reading.hasher(),
+            changes: reading.changes(),
+            wanted: wanted.clone(),
+            newly_wanted: Vec::new(),
+            clues: Vec::new(),
+        };
+        let pass = ("finding unchanged large values", ScanMode::All);
+        self.scanner.scan(pass, scope, &mut |_, _| Ok(()), new_scan, merge).await
+    }
+}
+
+impl Accumulator for EventScan {
+    fn add(&mut self, partition: u32, offset: Offset, record: &Record<'_>) {
+        let Some(hash) = self.hasher.hash(record) else { return };
+        if self.wanted.as_ref().is_some_and(|wanted| !wanted.contains_key(&hash)) {
+            return;
+        }
+        let Change::Event { event, envelope, .. } = self.changes.read(record) else { return };
+        let Some(row) = envelope.member(AFTER).filter(|_| event.operation == Operation::Upsert) else { return };
+        let place = EventPlace { position: event.position, timestamp_ms: record.timestamp_ms, partition, offset };
+        let Some(wanted) = &self.wanted else {
+            let columns = row.members().iter().filter(|(_, value)| change::is_unavailable(value));
+            let want = |column: &str| (hash, WantedValue { row: (partition, offset), column: column.into(), place });
+            return self.newly_wanted.extend(columns.map(|(name, _)| want(name)));
+        };
+        for (at, value) in wanted[&hash].iter().enumerate().filter(|(_, value)| place <= value.place) {
+            let clue = match row.member(&value.column) {
+                Some(found) if !change::is_unavailable(found) => Clue::Value(found.to_json(JsonStyle::Table)),
+                // The values that this key had in an earlier row are not this row's.
+                _ if envelope.member("op").and_then(Value::as_str) == Some("c") => {
+                    let old_key = record.headers.iter().rfind(|header| header.key == OLD_KEY_HEADER);
+                    Clue::OldKey(old_key.and_then(|header| self.hasher.hash_like(record, Some(header.value?))))
+                }
+                _ => continue,
+            };
+            self.clues.push(((hash, at), place, clue));
+        }
+    }
+}

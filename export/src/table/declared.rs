@@ -1,0 +1,175 @@
+//! Gathers the types that the records' schemas declare, and gives them columns. A field with a declared type is never
+//! subject to inference.
+//!
+//! The ledger stores [`DeclaredTypes`], so its serialized names must never change.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+use siltlog_records::decode::{DecodeError, Digits, SchemaKey, ValueType};
+
+use super::number::MAX_PRECISION;
+use super::schema::{ColumnType, Field, MAX_COLUMNS, MAX_DEPTH, can_name_a_column, count_columns};
+
+/// What the schemas of some records declare. Like the field statistics, it adds up from run to run.
+#[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct DeclaredTypes {
+    /// The merged type of the rows.
+    pub row: ValueType,
+    pub key: ValueType,
+    /// Schemas that records have named, and that could not be had. If one turns up, the files are decoded again.
+    pub missing_schemas: BTreeSet<SchemaKey>,
+}
+
+pub(super) const SCHEMA_ID: &str = "_schema_id";
+pub(super) const SCHEMA_NAME: &str = "_schema_name";
+pub(super) const DECODED_KEY: &str = "_key_decoded";
+/// Only the lowest ids are kept. Real ones are small, and binary keys that only look framed can name any number.
+const MAX_MISSING_SCHEMAS: usize = 1000;
+
+impl DeclaredTypes {
+    pub fn merge(&mut self, other: &Self) {
+        self.row.merge(&other.row);
+        self.key.merge(&other.key);
+        other.missing_schemas.iter().for_each(|key| self.add_missing(*key));
+    }
+
+    /// Whether any value has been decoded.
+    pub fn has_rows(&self) -> bool {
+        self.row != ValueType::Null
+    }
+
+    pub fn note_failure(&mut self, error: &DecodeError) {
+        if let DecodeError::UnknownSchema(key) | DecodeError::InvalidSchema(key, _) = error {
+            self.add_missing(*key);
+        }
+    }
+
+    fn add_missing(&mut self, key: SchemaKey) {
+        if self.missing_schemas.insert(key) && self.missing_schemas.len() > MAX_MISSING_SCHEMAS {
+            self.missing_schemas.pop_last();
+        }
+    }
+
+    /// Returns `fixed`, and the declared fields that it lacks for as long as the table has room.
+    pub fn add_to(&self, mut fixed: Vec<Field>) -> Vec<Field> {
+        let mut from_decoder = Vec::from_iter(fixed.extract_if(.., |field| field.is_from_decoder));
+        let mut missing = self.decoder_fields();
+        missing.retain(|field| from_decoder.iter().all(|known| known.name != field.name));
+        from_decoder.extend(missing);
+        let mut room = MAX_COLUMNS.saturating_sub(count_columns(&fixed));
+        [add_fields(fixed, self.row.fields(), 0, &mut room), from_decoder].concat()
+    }
+
+    /// The columns that say which schema a row has, and that hold its key. A table has them only if it needs them.
+    fn decoder_fields(&self) -> Vec<Field> {
+        let schema = [(SCHEMA_ID, ColumnType::Int32), (SCHEMA_NAME, ColumnType::String)];
+        let schema = schema.into_iter().filter(|_| self.has_rows());
+        let key = (self.key != ValueType::Null)
+            .then(|| (DECODED_KEY, column_type(&self.key, 0, &mut { MAX_COLUMNS }).unwrap_or(ColumnType::Json)));
+        schema.chain(key).map(|(name, kind)| Field { is_from_decoder: true, ..Field::new(name, kind) }).collect()
+    }
+
+    /// The paths of the fields to which schemas have given types that have nothing in common.
+    pub fn mixed_paths(&self) -> Vec<String> {
+        mixed_paths(&self.row)
+    }
+}
+
+fn mixed_paths(declared: &ValueType) -> Vec<String> {
+    let mut paths = Vec::new();
+    for (name, field) in declared.fields() {
+        let mut field = field;
+        while let ValueType::List(inner) | ValueType::Map(inner) = field {
+            field = inner;
+        }
+        paths.extend((*field == ValueType::Mixed).then(|| name.clone()));
+        paths.extend(mixed_paths(field).iter().map(|inner| format!("{name}.{inner}")));
+    }
+    paths
+}
+
+/// Existing columns keep their places. A pinned field takes the place that its schema gives it.
+fn add_fields(fixed: Vec<Field>, declared: &[(String, ValueType)], depth: usize, room: &mut usize) -> Vec<Field> {
+    let (mut fields, mut pinned): (Vec<_>, Vec<_>) = fixed.into_iter().partition(|field| !field.column.is_empty());
+    // DuckDB fails on a set of files in which a struct has gained a struct.
+    let takes_structs = depth == 0 || fields.is_empty();
+    for (name, declared) in declared.iter().filter(|(name, _)| can_name_a_column(name)) {
+        fields.extend(pinned.extract_if(.., |field| field.name == *name));
+        match fields.iter_mut().find(|field| field.name == *name) {
+            Some(field) => extend(&mut field.kind, declared, depth, room),
+            None if !takes_structs && matches!(declared, ValueType::Struct(_)) => {}
+            None => fields.extend(column_type(declared, depth, room).map(|kind| Field::new(name, kind))),
+        }
+    }
+    fields.extend(pinned);
+    fields
+}
+
+/// Adds the declared fields to the structs within `kind`.
+fn extend(kind: &mut ColumnType, declared: &ValueType, depth: usize, room: &mut usize) {
+    match (kind, declared) {
+        (ColumnType::List(kind), ValueType::List(declared)) | (ColumnType::Map(kind), ValueType::Map(declared)) => {
+            extend(kind, declared, depth + 1, room);
+        }
+        (ColumnType::Struct(fields), ValueType::Struct(declared)) => {
+            *fields = add_fields(std::mem::take(fields), declared, depth + 1, room);
+        }
+        _ => {}
+    }
+}
+
+/// Returns `None` if the type calls for no column, if it is left to inference, or if there is no room.
+fn column_type(declared: &ValueType, depth: usize, room: &mut usize) -> Option<ColumnType> {
+    let is_undeclared = |declared: &ValueType| *declared == ValueType::Undeclared;
+    let leaf = match declared {
+        _ if *room == 0 => return None,
+        ValueType::Null | ValueType::Undeclared => return None,
+        ValueType::Boolean => ColumnType::Boolean,
+        ValueType::Int32 => ColumnType::Int32,
+        ValueType::Int64 => ColumnType::Int64,
+        ValueType::Float => ColumnType::Float,
+        ValueType::Double => ColumnType::Double,
+        ValueType::Decimal(digits) => decimal(*digits),
+        ValueType::String | ValueType::Mixed => ColumnType::String,
+        ValueType::Bytes => ColumnType::Bytes,
+        ValueType::Date => ColumnType::Date,
+        ValueType::Timestamp => ColumnType::Timestamp,
+        ValueType::TimestampNanos => ColumnType::TruncatedTimestamp,
+        ValueType::LocalTimestamp => ColumnType::LocalTimestamp,
+        ValueType::Json => ColumnType::Json,
+        _ if depth == MAX_DEPTH => ColumnType::Json,
+        ValueType::Map(entry) => {
+            return Some(ColumnType::Map(column_type(entry, depth + 1, room).or_else(|| json(room))?.into()));
+        }
+        ValueType::List(element) if let Some(kind) = column_type(element, depth + 1, room) => {
+            return Some(ColumnType::List(kind.into()));
+        }
+        ValueType::Struct(fields)
+            if let fields = add_fields(Vec::new(), fields, depth + 1, room)
+                && !fields.is_empty() =>
+        {
+            return Some(ColumnType::Struct(fields));
+        }
+        _ if declared.contains(&is_undeclared) => return None,
+        // Parquet has no struct without fields, and engines differ on a column of nulls.
+        ValueType::List(_) | ValueType::Struct(_) => ColumnType::Json,
+    };
+    *room -= 1;
+    Some(leaf)
+}
+
+fn json(room: &mut usize) -> Option<ColumnType> {
+    column_type(&ValueType::Json, 0, room)
+}
+
+/// A number with more digits than any engine's decimal is kept exactly, as text.
+fn decimal(digits: Digits) -> ColumnType {
+    match u8::try_from(digits.whole.saturating_add(digits.scale)) {
+        Ok(precision) if precision <= MAX_PRECISION => {
+            let precision = if digits.is_unbounded { MAX_PRECISION } else { precision.max(1) };
+            ColumnType::Decimal { precision, scale: digits.scale as u8 }
+        }
+        _ => ColumnType::Json,
+    }
+}
