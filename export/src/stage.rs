@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use siltlog_metadata::{Extent, Offset, State, Topic, TopicRef};
-use siltlog_reader::{Progress, ReadError, Reader, TimeQuery};
+use siltlog_reader::{OffsetSpec, Progress, ReadError, Reader, TimeQuery};
 
 use crate::coverage::{ALL_TIMES, Area};
 use crate::destination::Attempt;
@@ -180,6 +180,11 @@ impl ExportRun<'_> {
         let search = LatestSearch { scanner, requested: &plan.requested, order, catalog, temp_dir: &options.temp_dir };
         let (counts, decoding) = search.narrow(&mut plan.scope).await?;
         (summary.keyless_records, summary.keys_out_of_order) = (counts.keyless_records, counts.keys_out_of_order);
+        let skips_offsets = matches!(options.from, OffsetSpec::Offset(offset) if offset > Offset::ZERO);
+        if decoding.completion.is_some() && (skips_offsets || options.partition.is_some() && plan.requested.len() > 1) {
+            let warning = "a TRUNCATE or a newer change of a row may be among the events that -p or --from leaves out";
+            summary.warnings.push(warning.into());
+        }
         plan.contents.pins = options.pins.clone();
         plan.contents.first_rows = latest::first_rows(&plan.scope);
         // This is checked only now, since retention may have removed records during that pass.

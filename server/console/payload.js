@@ -138,15 +138,15 @@ function payloadView(label, payload) {
     "header",
     {},
     h("b", {}, label),
-    h("small", {}, formatBytes(raw.length), decoded && [" · ", h("bdi", {}, schemaNote(decoded))]),
+    h("small", {}, formatBytes(raw.length)),
     formats.length > 1 && switcher("Show as", formats, formats[0], show),
   );
-  return h("div", { class: "payload" }, header, body);
+  return h("div", { class: "payload" }, header, decoded && h("small", {}, schemaNote(decoded)), body);
 }
 
 /** @type {(decoded: Decoded) => string} */
 function schemaNote({ error, schema_id: id, schema_name: name }) {
-  return error === undefined ? `${name}${id === null ? "" : ` (schema ${id})`}` : `not decoded, since ${error}`;
+  return error === undefined ? `${name}${id === null ? "" : ` (schema ${id})`}` : `Not decoded, since ${error}`;
 }
 
 /** @type {(text: string) => boolean} */

@@ -3,7 +3,9 @@
 use std::net::{IpAddr, Ipv4Addr};
 
 use super::{ANY, Access, Acl, AclOperation, AclsByName, Login, Resource, ResourceType, User};
+use crate::SchemaId;
 use crate::State;
+use crate::schemas::Schemas;
 
 /// Who a request is from.
 #[derive(Debug, Clone, PartialEq)]
@@ -71,6 +73,11 @@ impl Authorizer {
 
     pub fn is_unlimited(&self) -> bool {
         self.0.is_none()
+    }
+
+    /// Whether the principal may read any subject that has the schema.
+    pub fn may_read_schema(&self, schemas: &Schemas, id: SchemaId) -> bool {
+        schemas.uses(id).any(|found| self.may(AclOperation::Read, Resource::Subject(found.subject)))
     }
 
     /// Whether some ACL allows the operation and none denies it.

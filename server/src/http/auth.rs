@@ -10,7 +10,9 @@ use axum::http::{HeaderMap, header};
 use axum::middleware::Next;
 use axum::response::Response;
 use base64_simd::STANDARD;
+use siltlog_metadata::SchemaId;
 use siltlog_metadata::access::{AclOperation, Authorizer, Denied, Login, Principal, Resource};
+use siltlog_records::decode::{FoundSchema, SchemaCatalog};
 
 use super::connection::Connection;
 use super::problem::{Code, Problem};
@@ -92,6 +94,18 @@ impl AuthContext {
     /// The principal's permissions in `state`.
     pub fn authorizer_in(&self, state: &siltlog_metadata::State) -> Authorizer {
         self.principal.authorizer(state)
+    }
+
+    /// The schemas with which this request decodes records. Those that the principal may not read are left out, or a
+    /// record that was made to name one would show its fields.
+    pub fn schema_catalog(&self) -> SchemaCatalog {
+        let auth = self.clone();
+        SchemaCatalog::new(move |key| {
+            let state = auth.server.node.manifest.snapshot();
+            let authorizer = auth.authorizer_in(&state);
+            let is_readable = |id: i32| authorizer.may_read_schema(state.schemas(), SchemaId(id));
+            Ok(FoundSchema::in_state(&state, key).filter(|found| found.id.is_some_and(is_readable)))
+        })
     }
 
     /// The user's name, or `None` at a node without logins.

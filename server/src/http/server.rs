@@ -8,7 +8,6 @@ use serde::Serialize;
 use siltlog_manifest::ManifestError;
 use siltlog_metadata::{NodeInfo, State};
 use siltlog_node::Node;
-use siltlog_records::decode::SchemaCatalog;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
@@ -72,12 +71,6 @@ const CAPACITY_TIMEOUT: Duration = Duration::from_secs(10);
 const SYNC_TIMEOUT: Duration = Duration::from_secs(10);
 
 impl HttpServer {
-    /// The schemas with which one request decodes records.
-    pub(super) fn schema_catalog(&self) -> SchemaCatalog {
-        let manifest = self.node.manifest.clone();
-        SchemaCatalog::of_newest_state(move || manifest.snapshot())
-    }
-
     pub fn new(frontend: Frontend, options: HttpOptions, max_large_unauthenticated: usize) -> Arc<Self> {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         Arc::new(Self {

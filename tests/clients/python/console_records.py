@@ -4,6 +4,7 @@ console_records.py CHROMIUM SCENARIO HTTP_ADDRESS
 """
 
 import base64
+import json
 import os
 import random
 import re
@@ -13,6 +14,7 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
+from urllib.parse import urljoin
 
 from playwright.sync_api import Locator, Route, expect
 
@@ -190,6 +192,7 @@ def resume_after_silence(console: Console) -> None:
 
 def search(console: Console) -> None:
     find_what_is_shown(console)
+    find_decoded(console)
     find_by_time(console)
     paste_and_mistype(console)
     search_removed_records(console)
@@ -225,6 +228,28 @@ def find_what_is_shown(console: Console) -> None:
         console.records().nth(index).locator("summary").click()
         console.page.get_by_role("link", name="Find records with this key").click()
         expect_values(console, [value])
+
+
+def find_decoded(console: Console) -> None:
+    fields = [{"name": "id", "type": "long"}, {"name": "name", "type": "string"}]
+    body = {"schema": json.dumps({"type": "record", "name": "User", "fields": fields})}
+    assert console.page.request.post(urljoin(console.page.url, "registry/subjects/u/versions"), data=body).ok
+    # The first has the greatest long, which JavaScript would round.
+    payloads = [b"\xfe" + b"\xff" * 8 + b"\x01\x06<b>", b"\x0e\x06Ann", b"\x0e"]
+    encoded = [base64.b64encode(b"\0\0\0\0\1" + payload).decode() for payload in payloads]
+    create(console, "users", 1, [{"key_base64": both, "value_base64": both} for both in encoded])
+    console.open("topics/users?view=oldest", "users")
+    large, small = '{"id":9223372036854775807,"name":"<b>"}', '{"id":7,"name":"Ann"}'
+    expect_values(console, [large, small, "00 00 00 00 01 0e"])
+    for index, note in ((0, "User (schema 1)"), (2, "Not decoded, since it is not a value of its schema")):
+        console.records().nth(index).locator("summary").click()
+        expect(console.records().nth(index)).to_contain_text(note)
+    expect(console.page.locator("pre.json").last).to_contain_text('"id": 9223372036854775807')
+    console.check_layout("decoded")
+    console.page.get_by_role("link", name="Find records with this key").first.click()
+    expect_values(console, [large])
+    search_for(console, "Live", Text='"id":7,', From="start")
+    expect_values(console, [small])
 
 
 def find_by_time(console: Console) -> None:

@@ -92,3 +92,37 @@ fn an_existing_destination_in_a_forbidden_location_continues_with_a_warning() {
     siltlog.run(&["export", "orders", "--to", "id=7/drifted"]).assert_fails(0, "warning: the destination lies under");
     siltlog.run(&["export", "steady", "--to", "store/steady"]).assert_fails(0, "lies inside the store");
 }
+
+#[test]
+#[ignore = "builds the released commit"]
+fn records_with_schemas_in_a_released_export_are_decoded_from_its_files_unless_it_keeps_its_columns() {
+    if skipped_without(&[Tool::Python, Tool::Released]) {
+        return;
+    }
+    let store = Store::directory();
+    let (old, new) = (Siltlog::new(Tool::Released.home().join("siltlog"), &store), Siltlog::new(BINARY, &store));
+    let total =
+        r#"{"field":"total","type":"bytes","name":"org.apache.kafka.connect.data.Decimal","parameters":{"scale":"2"}}"#;
+    let connect =
+        format!(r#"{{"value":{{"schema":{{"type":"struct","fields":[{total}]}},"payload":{{"total":"BOI="}}}}}}"#);
+    old.run_with_input(&["produce", "t", "--format", "json"], format!("{connect}\n{{\"value_base64\":\"AAAAAAEO\"}}"))
+        .success();
+    for name in ["kept", "rewritten"] {
+        old.run(&["export", "t", "--to", name]).success();
+    }
+    new.run(&["upgrade"]).success();
+    let schema = store.scratch_file("r.avsc", r#"{"type":"record","name":"R","fields":[{"name":"n","type":"int"}]}"#);
+    new.run(&["schema", "add", "t-value", &schema]).success();
+    new.run_with_input(&["produce", "t", "--format", "json"], connect).success();
+    new.run(&["export", "t", "--to", "kept", "--keep-columns"]).success();
+    assert_eq!(query(&new, "SELECT count(payload.total), count(_value) FROM read_parquet('kept')"), "2,1\n");
+
+    new.run(&["export", "t", "--to", "fresh"]).success();
+    let table = |name: &str| query(&new, &format!("FROM read_parquet('{name}') ORDER BY _offset"));
+    assert_eq!(query(&new, "SELECT sum(total), sum(n), count(_value) FROM read_parquet('fresh')"), "25.00,7,0\n");
+    new.run(&["topic", "trim", "t", "--before", "2", "--yes"]).success();
+    for name in ["kept", "rewritten"] {
+        new.run(&["export", "t", "--to", name]).assert_fails(0, "rewrote");
+        assert_eq!(table(name), table("fresh"), "{name}");
+    }
+}

@@ -7,6 +7,7 @@ mod console_changes;
 mod console_figures;
 mod console_records;
 mod cross_origin;
+mod decoded;
 mod fetch;
 mod operations;
 mod previews;

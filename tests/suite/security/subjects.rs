@@ -146,3 +146,18 @@ fn a_serializer_needs_only_write_on_its_subjects_and_a_deserializer_only_read() 
     assert_eq!(run("billing", "consume", &["1"]).success().lines().count(), 3);
     run("billing", "produce", &["prefix", "register"]).assert_fails(1, "lacks the right write");
 }
+
+#[test]
+fn a_search_decodes_only_with_schemas_that_the_user_may_read() {
+    let secured = SecuredStore::new();
+    let node = secured.serve(&[]);
+    Registry(http_as("root", &node)).register("private", record(&["salary"]));
+    secured.run("acl add ann --topic * --allow all");
+    let ann = http_as("ann", &node);
+    ann.post("/v1/topics/notes/records", r#"{"value_base64": "AAAAAAEO"}"#).ok();
+    let search = |form: &str| ann.post("/v1/topics/notes/search", form).ok()["records"].to_string();
+    assert!(!search(r#"{"decode": true}"#).contains("salary"));
+    assert_eq!(search(r#"{"text": "salary"}"#), "[]");
+    secured.run("acl add ann --subject private --allow read");
+    assert!(search(r#"{"decode": true}"#).contains("salary"));
+}

@@ -89,7 +89,7 @@ pub(super) async fn search(
     auth.check(Read, Resource::Topic(&topic)).await?;
     let (order, limit) = (form.order.unwrap_or_default(), super::limit(form.limit, 50, 1000)?);
     let filter = Filter::new(form.key, form.text.as_deref(), form.hex.unwrap_or_default());
-    let selector = RecordSelector::new(filter, server.schema_catalog(), form.decode.unwrap_or_default());
+    let selector = RecordSelector::new(filter, auth.schema_catalog(), form.decode.unwrap_or_default());
     let (search, from) = (&Search { order, selector, limit }, form.from.map(|from| from.place("from")).transpose()?);
     let (head, node) = (server.head().await?, &server.node);
     let topic = find_topic(&head, &topic)?;

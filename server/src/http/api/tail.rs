@@ -151,7 +151,7 @@ pub(super) async fn tail(
         first.extend([b"event: removed\ndata: ", &removed::to_json_array(removed)[..], b"\n\n"].concat());
     }
     let filter = Filter::new(query.key, query.text.as_deref(), query.hex.unwrap_or_default());
-    let selector = RecordSelector::new(filter, server.schema_catalog(), query.decode.unwrap_or_default());
+    let selector = RecordSelector::new(filter, auth.schema_catalog(), query.decode.unwrap_or_default());
     let tail = Tail {
         server: server.0,
         auth,

@@ -116,8 +116,7 @@ fn find<'a>(call: &Call, schemas: &'a Schemas, authorizer: &Authorizer) -> Resul
     let (id, guid) = (call.segment("id"), call.segment("guid"));
     let with_id = id.and_then(|id| schemas.by_id(SchemaId(id.parse().ok()?)));
     let with_guid = guid.and_then(SchemaGuid::parse).into_iter().flat_map(|guid| schemas.with_guid(guid));
-    let is_readable =
-        |schema: &&Arc<Schema>| schemas.uses(schema.id()).any(|found| may_read(authorizer, found.subject));
+    let is_readable = |schema: &&Arc<Schema>| authorizer.may_read_schema(schemas, schema.id());
     with_id.into_iter().chain(with_guid).find(is_readable).ok_or_else(|| {
         let limit = if authorizer.is_unlimited() { "" } else { " in the subjects that this user may read" };
         ErrorCode::NoSuchSchema.because(format!("there is no schema {}{limit}", id.or(guid).unwrap_or_default()))
