@@ -10,6 +10,10 @@ const SLOW_MS = 5000;
  * a body have no timeout, since they may read a whole topic.
  */
 const TIMEOUT_MS = 120_000;
+/** The schema registry has errors of its own form, which get these codes by their status. */
+const REGISTRY_MEDIA_TYPE = "application/vnd.schemaregistry.v1+json";
+/** @type {Record<number, string>} */
+const REGISTRY_CODES = { 403: "denied", 404: "no_such_subject" };
 
 /** A failed request. `code` is the API's error code, or "unreachable" if no answer came from the node. */
 export class ApiError extends Error {
@@ -69,6 +73,9 @@ export async function callApi(method, path, { body, signal, headers } = {}) {
     reportConnectionStatus(request, null);
   }
   if (response.ok) return JSON.parse(text || "null");
+  if (response.headers.get("content-type") === REGISTRY_MEDIA_TYPE) {
+    throw new ApiError(REGISTRY_CODES[response.status] ?? "registry", JSON.parse(text).message);
+  }
   if (response.headers.get("content-type") !== "application/problem+json") {
     throw new ApiError(
       "unreachable",

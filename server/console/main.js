@@ -6,6 +6,8 @@ import { groupPage } from "./group.js";
 import { groupsPage } from "./groups.js";
 import { overviewPage } from "./overview.js";
 import { navigate, currentRoute } from "./route.js";
+import { subjectPage } from "./subject.js";
+import { subjectsPage } from "./subjects.js";
 import { setUpTheme } from "./theme.js";
 import { topicPage } from "./topic.js";
 import { topicsPage } from "./topics.js";
@@ -28,6 +30,7 @@ async function buildPage(section, name, context) {
   if (section === "") return overviewPage(context);
   if (section === "topics") return name === null ? topicsPage(context) : topicPage(context, name);
   if (section === "groups") return name === null ? groupsPage(context) : groupPage(context, name);
+  if (section === "schemas") return name === null ? subjectsPage(context) : subjectPage(context, name);
   throw new ApiError("no_such_page", "the console has no such page");
 }
 
@@ -42,7 +45,7 @@ function errorPage(error, section) {
       ),
     ];
   }
-  const list = ["topics", "groups"].includes(section) ? section : "";
+  const list = ["topics", "groups", "schemas"].includes(section) ? section : "";
   return [
     heading("Not found", null),
     emptyState(error.message, h("a", { href: `#/${list}` }, `Go to the ${list || "overview"}`)),

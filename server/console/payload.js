@@ -163,7 +163,7 @@ function isJson(text) {
  * it again would round large numbers, and reorder or drop keys.
  * @type {(json: string, end: number) => Child[]}
  */
-function indentJson(json, end) {
+export function indentJson(json, end) {
   /** @type {Child[]} */
   const pieces = [];
   let depth = 0;

@@ -7,6 +7,10 @@ export const topicLink = (name, params = {}) =>
 /** @type {(name: string) => string} */
 export const groupLink = (name) => `#/groups/${encodeURIComponent(name)}`;
 
+/** @type {(name: string, params?: Record<string, string>) => string} */
+export const subjectLink = (name, params = {}) =>
+  withQuery(`#/schemas/${encodeURIComponent(name)}`, new URLSearchParams(params));
+
 /** @type {(path: string, params: URLSearchParams) => string} */
 const withQuery = (path, params) => (params.size > 0 ? `${path}?${params}` : path);
 

@@ -11,6 +11,7 @@ import { openProduceDialog } from "./produce.js";
 import { recordsTab } from "./records.js";
 import { navigate, currentRoute, topicLink } from "./route.js";
 import { settingsTab } from "./settings.js";
+import { subjectLinksOfTopic } from "./subjects.js";
 import { numberColumn, table } from "./table.js";
 import { openAddPartitionsDialog, openDeleteDialog } from "./topic-actions.js";
 import { skewOf, tierName, tierColorClass } from "./topics.js";
@@ -87,7 +88,7 @@ export async function topicPage(context, name) {
     if (error instanceof ApiError && error.code === "denied") return emptyState(error.message);
     throw error;
   });
-  return [heading(name, subtitle, actions), replaced, tiles, tabs, content];
+  return [heading(name, [subtitle, subjectLinksOfTopic(context, name)], actions), replaced, tiles, tabs, content];
 }
 
 /** @type {() => HTMLElement} */

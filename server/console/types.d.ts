@@ -249,3 +249,22 @@ interface PartitionReset {
   lost: number;
   is_no_longer_kept: boolean;
 }
+
+/** One version of a subject, as the schema registry's API gives it. */
+interface SubjectVersion {
+  subject: string;
+  version: number;
+  id: number;
+  /** It is left out for Avro. */
+  schemaType?: string;
+  schema: string;
+  references?: { name: string; subject: string; version: number }[];
+  /** It is true if the version has been soft-deleted. */
+  deleted?: boolean;
+}
+
+/** A line of either of two texts that are compared. */
+interface DiffLine {
+  change: "kept" | "removed" | "added";
+  text: string;
+}

@@ -6,6 +6,7 @@ mod console;
 mod console_changes;
 mod console_figures;
 mod console_records;
+mod console_schemas;
 mod cross_origin;
 mod decoded;
 mod fetch;
