@@ -66,6 +66,9 @@ struct ReferenceBody {
     version: i32,
 }
 
+/// franz-go sends a call's parameters with each of the requests that the call makes. So these, which only choose how a
+/// schema is spelled or what an answer includes, are accepted on the routes where they have nothing to act on.
+const SHARED_PARAMETERS: [&str; 5] = ["defaultToGlobal", "deleted", "format", "normalize", "verbose"];
 /// It leaves room for the largest schema, however much of it JSON has to escape, and for its references.
 const MAX_BODY_BYTES: usize = 4 * MAX_SCHEMA_BYTES;
 
@@ -144,7 +147,8 @@ impl Call {
 
     /// Fails if the query asks for anything beyond the parameters that have been read.
     pub fn finish_query(&self) -> Result<(), RegistryError> {
-        match self.query.iter().find(|(_, value)| !value.is_empty() && !value.eq_ignore_ascii_case("false")) {
+        let is_off = |value: &str| value.is_empty() || value.eq_ignore_ascii_case("false");
+        match self.query.iter().find(|(name, value)| !is_off(value) && !SHARED_PARAMETERS.contains(&name.as_str())) {
             Some((name, _)) => {
                 Err(ErrorCode::Unprocessable.because(format!("the parameter {name:?} is not supported here")))
             }

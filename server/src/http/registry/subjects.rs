@@ -123,10 +123,9 @@ pub(super) async fn look_up(mut call: Call, body: Body) -> Answer {
     answer_with_version(&call, &head, &subject, VersionSpec::Number(version), with_deleted, serialized).await
 }
 
-/// The response has no schema, so `format` has nothing to act on. Python's client would cache the text that it got back
-/// in place of the descriptor that it sent, and then fail to deserialize with it.
+/// The response has no schema, because Python's client would cache that text in place of the descriptor that it sent.
 pub(super) async fn register(mut call: Call, body: Body) -> Answer {
-    let (subject, _) = (call.subject(Write).await?, call.wants_serialized()?);
+    let subject = call.subject(Write).await?;
     let (new, given, _memory) = call.schema(body).await?;
     let mut authorizer = call.auth.authorizer();
     if !authorizer.is_unlimited() && !new.references.is_empty() {
