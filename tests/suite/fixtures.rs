@@ -9,7 +9,7 @@ use siltlog_rig::{Siltlog, Store, repository, wait_until};
 use crate::BINARY;
 
 /// The commands whose output is recorded for a new fixture.
-const COMMANDS: [&str; 11] = [
+const COMMANDS: [&str; 15] = [
     "topic list --json",
     "topic list --deleted --json",
     "consume orders --format json -p 0",
@@ -21,6 +21,10 @@ const COMMANDS: [&str; 11] = [
     "transaction list --json",
     "user list --json",
     "acl list --json",
+    "schema list --deleted --json",
+    "schema list accounts-value --deleted --json",
+    "schema get orders-value --json",
+    "schema get imported --json",
 ];
 /// These fields depend on the current time, so they are not compared.
 const TIME_DEPENDENT_FIELDS: [&str; 4] = ["lag_seconds", "margin_seconds", "commit_rate", "open_seconds"];
@@ -108,6 +112,17 @@ fn every_fixture_verifies_and_gives_its_recorded_outputs() {
         }
         assert_eq!(siltlog.run(&["consume", "orders", "-p", "2"]).success(), "new\n");
         assert_eq!([store.list("uploads"), store.list("manifest/inbox")].concat(), [""; 0]);
+    }
+}
+
+/// A schema is recognised by a hash of its canonical text, so a change to that text would give it a second id.
+#[test]
+fn the_schemas_of_a_fixture_are_recognised_when_they_are_registered_again() {
+    let (_store, siltlog) = copy(Path::new(&repository("tests/fixtures/format-2/collected")));
+    for subject in ["accounts-value", "imported", "money", "orders-key"] {
+        let script = format!("siltlog schema get {subject} | siltlog schema add {subject} - --json");
+        let registration: Value = serde_json::from_str(&siltlog.run_script(&script).success()).unwrap();
+        assert_eq!(registration["created"], false, "{subject}");
     }
 }
 

@@ -9,21 +9,23 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use prost::Message;
-use siltlog_admin::{Admin, GroupChange, TopicDefaults, UserEdit, scram};
+use siltlog_admin::schemas::{Deletion, ForeignVersion, GivenIds, NewReference, NewSchema, VersionSpec};
+use siltlog_admin::{Admin, ExecutionMode, GroupChange, TopicDefaults, UserEdit, scram};
 use siltlog_cluster::protocol::PeerApi;
 use siltlog_cluster::{Cluster, ClusterOptions, Network, PeerError};
 use siltlog_compactor::{Compactor, CompactorOptions, SizeTargets};
 use siltlog_manifest::chain::{Chain, keys};
 use siltlog_manifest::{Manifest, ManifestOptions};
-use siltlog_metadata::access::{Acl, AclOperation, ResourceType};
+use siltlog_metadata::access::{Acl, AclOperation, Authorizer, ResourceType};
 use siltlog_metadata::groups::{
     AssignedPartition, CONSUMER, GroupMember, GroupMetadata, GroupOperation, GroupState, MemberIdentity,
     MembershipChange, MembershipUpdate, OffsetAndMetadata, OffsetCommit,
 };
+use siltlog_metadata::schemas::{CompatibilityLevel, ImportSchemas, RegistryMode, SchemaChange, SchemaType};
 use siltlog_metadata::transactions::{EndTxn, ProducerIdAndEpoch, TxnAction, TxnOffsetCommit};
 use siltlog_metadata::{
-    AlterTopic, CreateTopic, DeleteTopic, IdempotencyKey, NodeInfo, Offset, Request, RestoreTopic, StoredFact, TopicId,
-    TopicIdPartition, TopicRef, TxnVerification,
+    AlterTopic, CreateTopic, DeleteTopic, IdempotencyKey, NodeInfo, Offset, Request, RestoreTopic, SchemaId,
+    SchemaVersion, StoredFact, TopicId, TopicIdPartition, TopicRef, TxnVerification,
 };
 use siltlog_reader::Reader;
 use siltlog_segment::{BatchBuilder, BatchSequence, Codec, Header, Record};
@@ -243,6 +245,57 @@ impl Process<'_> {
         self.admin.delete_user("gone").await.unwrap();
     }
 
+    async fn manage_schemas(&self) {
+        let (admin, anyone) = (&self.admin, &Authorizer::UNLIMITED);
+        let money = NewReference { name: "money.proto".into(), subject: "money".into(), version: VersionSpec::Latest };
+        for (subject, kind, text, reference) in [
+            ("accounts-value", SchemaType::Avro, r#"{"type": "array", "items": "int"}"#, None),
+            ("accounts-value", SchemaType::Avro, r#"{"type": "array", "items": "long"}"#, None),
+            ("money", SchemaType::Protobuf, "syntax = 'proto3'; message Money { int64 cents = 1; }", None),
+            (
+                "orders-value",
+                SchemaType::Protobuf,
+                "import 'money.proto'; message O { optional Money m = 1; }",
+                Some(money),
+            ),
+            ("orders-key", SchemaType::Json, r#"{"type": "string", "maxLength": 9}"#, None),
+            ("gone", SchemaType::Json, r#"{"type": "integer"}"#, None),
+        ] {
+            let new = NewSchema { kind, text: text.into(), references: Vec::from_iter(reference), normalize: false };
+            admin.register_schema(subject, new, GivenIds::default(), anyone, ExecutionMode::Commit).await.unwrap();
+        }
+        let first = Some(VersionSpec::Number(SchemaVersion(1)));
+        admin.delete_schemas("accounts-value", first, Deletion::Soft, anyone).await.unwrap();
+        admin.delete_schemas("gone", None, Deletion::SoftThenPermanent, anyone).await.unwrap();
+        admin.set_registry_mode(Some("money"), Some(RegistryMode::ReadOnly), false).await.unwrap();
+
+        let foreign = ForeignVersion {
+            subject: "imported".into(),
+            version: SchemaVersion(3),
+            is_deleted: false,
+            id: SchemaId(40),
+            guid: Some(7.into()),
+            kind: SchemaType::Avro,
+            text: r#"{ "type": "string" }"#.into(),
+            references: Vec::new(),
+        };
+        let levels = vec![(Some("imported".into()), CompatibilityLevel::FullTransitive)];
+        admin.import_schemas(admin.plan_import(vec![foreign], levels).await.unwrap()).await.unwrap();
+        let reservation = ImportSchemas { reserve_through: 50, ..ImportSchemas::default() };
+        self.submit(SchemaChange::Import(reservation).into()).await;
+
+        let (kind, operation) = (ResourceType::Subject as i32, AclOperation::Write as i32);
+        let acl = Acl {
+            user: "ann".into(),
+            kind,
+            name: "orders-value".into(),
+            operation,
+            host: "*".into(),
+            ..Acl::default()
+        };
+        admin.add_acls(vec![acl]).await.unwrap();
+    }
+
     async fn manage_groups(&self) {
         let (coordinator, seen, partition) =
             (NODE_ID.into(), self.manifest.snapshot().next_slot(), topic_partition(ORDERS, 0));
@@ -339,6 +392,7 @@ async fn two_stores_have_every_kind_of_fact_and_object() {
     let cluster = first_process.join(NODE_ID).await;
     first_process.manage_topics().await;
     first_process.manage_users().await;
+    first_process.manage_schemas().await;
     first_process.produce(1).await;
     first_process.manage_groups().await;
     cluster.announce_closed().await;
