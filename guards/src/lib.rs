@@ -60,6 +60,8 @@ pub enum Guard {
     ChecksClock,
     /// The format level is not raised while a listed writer does not support the new level.
     WaitsForWriters,
+    /// A schema is refused if the versions that it was compared with are no longer those of its subject.
+    RechecksSchemas,
 }
 
 #[cfg(feature = "switchable")]

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use siltlog_guards::Guard;
+
 use super::{
     CompatibilityLevel, DeleteVersions, MAX_REGISTRY_BYTES, MAX_SCHEMA_VERSIONS, RegisterSchema, RegistryMode, Schema,
     SchemaChange, SchemaRequest, SchemaSettings, Schemas, SetLevel, SetMode, StoredVersion, SubjectVersion,
@@ -62,7 +64,7 @@ impl Draft {
         if schemas.mode(subject) != RegistryMode::ReadWrite {
             return Err(Refusal::WrongMode);
         }
-        if !request.was_checked_against(schemas) {
+        if !request.was_checked_against(schemas) && Guard::RechecksSchemas.is_on() {
             return Err(Refusal::Changed);
         }
         let last_version = schemas.versions(subject).next_back().map_or(0, |last| last.version.0);

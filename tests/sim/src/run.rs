@@ -14,7 +14,7 @@ use siltlog_store::Access;
 use tokio::time::{sleep, timeout};
 
 use crate::checkers::groups::SHARED_GROUP;
-use crate::clients::{consumer, group_member, http, operator, producer, transactional};
+use crate::clients::{consumer, group_member, http, operator, producer, schemas, transactional};
 use crate::executor::{self, OUTSIDE};
 use crate::process::{Process, run_one_off};
 use crate::topics::{NON_TRANSACTIONAL, PLAIN};
@@ -48,8 +48,9 @@ pub fn run(seed: u64, bias: fn(&mut RunConfig), disabled_guard: Option<Guard>) -
             upgrade::create_at_first_level(&world).await;
         }
         run_one_off(&world, Access::Create, operator::create_topics).await.unwrap();
-        fault_phase(&world, seed % 7 == 5).await;
-        check_liveness(&world).await;
+        let has_schema_clients = seed % 7 == 2;
+        fault_phase(&world, seed % 7 == 5, has_schema_clients).await;
+        check_liveness(&world, has_schema_clients).await;
         audit(&world).await;
         check_quiescence(&world).await;
         (world.fingerprint(), Arc::downgrade(&world))
@@ -72,7 +73,7 @@ async fn wait_until(what: &str, condition: impl Fn() -> bool) {
 }
 
 /// Starts the nodes, the clients and the faults. Returns once the faults have stopped and the clients have finished.
-async fn fault_phase(world: &Arc<World>, has_http_client: bool) {
+async fn fault_phase(world: &Arc<World>, has_http_client: bool, has_schema_clients: bool) {
     world.set_faults_enabled(true);
     (0..world.config.node_roles.len())
         .for_each(|node_index| OUTSIDE.spawn(Process::supervise(world.clone(), node_index)));
@@ -90,6 +91,7 @@ async fn fault_phase(world: &Arc<World>, has_http_client: bool) {
     ];
     clients.extend(world.config.has_store_clock.then(|| OUTSIDE.run(clocks::inject_faults(world.clone()))));
     clients.extend(has_http_client.then(|| OUTSIDE.run(http::run(world.clone()))));
+    clients.extend(has_schema_clients.then(|| OUTSIDE.run(schemas::run(world.clone()))));
     // The phase sleeps in steps, so that it does not end when the nemesis skips an hour.
     for _ in 0..FAULT_SECONDS {
         sleep(Duration::from_secs(1)).await;
@@ -104,7 +106,7 @@ async fn fault_phase(world: &Arc<World>, has_http_client: bool) {
 }
 
 /// Checks that, without faults, all outstanding work finishes and new work succeeds.
-async fn check_liveness(world: &Arc<World>) {
+async fn check_liveness(world: &Arc<World>, has_schema_clients: bool) {
     wait_until("every batch is answered", || world.history.lock().all_answered()).await;
     // This gives every node that was told to stop the time to do so.
     sleep(Duration::from_secs(8)).await;
@@ -126,6 +128,10 @@ async fn check_liveness(world: &Arc<World>) {
         })
     });
     finish_in_time("every writer acknowledges", join_all(writes)).await.into_iter().for_each(Result::unwrap);
+    for process in processes.iter().filter(|process| has_schema_clients && process.me().is_writer) {
+        let registering = process.pid.run(schemas::register_one(world.clone(), process.clone()));
+        finish_in_time("every writer registers a schema", registering).await.unwrap();
+    }
     finish_in_time("a transaction commits", transactional::commit_one(world)).await;
     wait_until("every transaction ends", || world.chain.lock().head.open_transactions().next().is_none()).await;
     let end_offset = world.history.lock().acknowledged_end(PLAIN[0]);

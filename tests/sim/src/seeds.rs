@@ -18,7 +18,7 @@ type Bias = fn(&mut RunConfig);
 
 /// Each row has a guard, the bias under which a run is likely to need it, and a part of the message with which a run
 /// fails without it. `docs/testing.md` has the same table.
-const GUARDS: [(Guard, Bias, &str); 24] = [
+const GUARDS: [(Guard, Bias, &str); 25] = [
     (Guard::ReadsSlot, unbiased, "a commit that is not in the chain"),
     (Guard::WinnerChecksRetired, eager_retirement, "two records have one offset"),
     (Guard::FollowerChecksRetired, eager_retirement, "a commit that is not in the chain"),
@@ -43,6 +43,7 @@ const GUARDS: [(Guard, Bias, &str); 24] = [
     (Guard::CompactsOnlyStable, unbiased, "a consumer skipped a committed record"),
     (Guard::ChecksClock, unbiased, "records were removed before their time"),
     (Guard::WaitsForWriters, first_format_level, "the level was raised over a writer"),
+    (Guard::RechecksSchemas, unbiased, "a version is incompatible with the one before it"),
 ];
 /// How many seeds are tried in the search for one that needs a guard.
 const SEARCHED_SEEDS: u64 = 1000;

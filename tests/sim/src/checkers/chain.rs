@@ -9,11 +9,12 @@ use siltlog_manifest::chain::{StoredCommit, keys};
 use siltlog_metadata::{Fact, FormatLevel, IdempotencyKeyId, Slot, State};
 
 use super::groups::GroupChecker;
+use super::schemas::SchemaChecker;
 use super::transactions::TransactionChecker;
 use crate::topics::{COMPACTED, PLAIN};
 
-/// Applies and checks each commit as it reaches the bucket, and passes its facts to the checkers of groups and
-/// transactions.
+/// Applies and checks each commit as it reaches the bucket, and passes its facts to the checkers of groups,
+/// transactions and schemas.
 #[derive(Default)]
 pub struct TrueChain {
     pub head: State,
@@ -27,6 +28,7 @@ pub struct TrueChain {
     pub latest_ms: i64,
     pub groups: GroupChecker,
     pub transactions: TransactionChecker,
+    pub schemas: SchemaChecker,
     /// How many times each idempotency key has been used by a commit.
     pub idempotency_key_uses: BTreeMap<IdempotencyKeyId, usize>,
 }
@@ -54,7 +56,7 @@ impl TrueChain {
                     let mut behind = before.into_iter().flat_map(|state| state.writers_below(FormatLevel(*raised)));
                     assert!(!behind.any(|writer| self.head.is_listed(writer.id)), "the level was raised over a writer");
                 }
-                Fact::TimesClamped(_) => {
+                Fact::TimesClamped(_) | Fact::SchemaAdded(_) => {
                     assert!(self.head.format_level() > FormatLevel::FIRST, "{key} is above level {level}")
                 }
                 // No run lasts as long as the plain topic's retention, or as long as a deleted topic is kept. So only a
@@ -67,12 +69,14 @@ impl TrueChain {
         self.latest_ms = self.latest_ms.max(stored.commit.time_ms);
         stored.commit.known_facts().for_each(|fact| self.groups.on_fact(fact));
         stored.commit.known_facts().for_each(|fact| self.transactions.on_fact(fact));
+        stored.commit.known_facts().for_each(|fact| self.schemas.on_fact(fact));
         for fact in stored.commit.known_facts() {
             if let Fact::IdempotencyKeyUsed(record) = fact {
                 *self.idempotency_key_uses.entry(record.key.id).or_default() += 1;
             }
         }
         self.groups.assert_agrees_with(&self.head);
+        self.schemas.assert_agrees_with(&self.head);
         self.states.insert(slot, self.head.clone());
         if let Some(partition) = self.head.topic(COMPACTED.topic()).and_then(|topic| topic.partition(0)) {
             let compacted_records = partition.end_offset().0 as u64 - partition.totals().records;

@@ -5,4 +5,5 @@
 pub mod chain;
 pub mod groups;
 pub mod history;
+pub mod schemas;
 pub mod transactions;

@@ -5,6 +5,7 @@ pub mod group_member;
 pub mod http;
 pub mod operator;
 pub mod producer;
+pub mod schemas;
 pub mod transactional;
 
 use crate::checkers::history::RecordId;
