@@ -13,6 +13,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use siltlog_metadata::SchemaGuid;
 use siltlog_metadata::schemas::SchemaType;
+use siltlog_registry::limits::{MAX_DEPENDENCIES, MAX_DEPENDENCY_BYTES};
 
 use crate::terminal::escape_name;
 
@@ -76,9 +77,6 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 const RETRY_DELAYS_MS: [u64; 4] = [100, 400, 1500, 4000];
 /// It is enough for the largest schema, and for the names of as many subjects as a store can hold.
 const MAX_RESPONSE_BYTES: usize = 32 << 20;
-/// The most that one schema may refer to, directly or not.
-const MAX_DEPENDENCIES: usize = 1000;
-const MAX_DEPENDENCY_BYTES: usize = 64 << 20;
 /// How much of a registry's error message is repeated.
 const MAX_QUOTED_BYTES: usize = 300;
 

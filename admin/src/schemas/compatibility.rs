@@ -9,7 +9,7 @@ use siltlog_metadata::schemas::{CompatibilityLevel, Schemas, SubjectVersion};
 use siltlog_registry::ParsedSchema;
 
 use super::parse::{Candidate, parse_stored};
-use super::{NewSchema, SchemaError, VersionSpec, check_subject, find_version};
+use super::{NewSchema, SchemaError, VersionSpec, check_subject};
 use crate::Admin;
 
 /// Why a schema is not compatible with a subject. It is compatible if there are no messages.
@@ -41,7 +41,10 @@ impl Admin {
                 None => return Ok(compare_with_subject(schemas, &subject, &candidate.parsed)),
                 // Build tools check a new subject against its latest version before they register its first.
                 Some(VersionSpec::Latest) => Vec::from_iter(schemas.latest(&subject)),
-                Some(spec) => vec![find_version(schemas, &subject, spec, false)?],
+                Some(VersionSpec::Number(number)) => {
+                    let found = schemas.version(&subject, number).filter(|found| !found.is_deleted);
+                    vec![found.ok_or_else(|| SchemaError::NoSuchVersion(subject.clone(), number))?]
+                }
             };
             Ok(compare(schemas, level, &candidate.parsed, versions.into_iter()))
         })

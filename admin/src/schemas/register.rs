@@ -88,8 +88,17 @@ impl Admin {
         self.parsing(move || {
             let schemas = state.schemas();
             find_subject(schemas, &subject, with_deleted).map(drop)?;
-            let found = Candidate::parse(schemas, &new, &authorizer)?.find_in(schemas, &subject, with_deleted);
-            found.map(|found| found.version).ok_or(SchemaError::NoSuchSchema(subject))
+            let find = |normalize| {
+                let candidate = Candidate::parse(schemas, &NewSchema { normalize, ..new.clone() }, &authorizer)?;
+                Ok::<_, SchemaError>(candidate.find_in(schemas, &subject, with_deleted).map(|found| found.version))
+            };
+            let found = match find(new.normalize)? {
+                // Some registries reorder a schema when they store it. After an import from one of those, a client that
+                // may not register would never find its schema again.
+                None if !new.normalize => find(true)?,
+                found => found,
+            };
+            found.ok_or(SchemaError::NoSuchSchema(subject))
         })
         .await
     }

@@ -1,7 +1,7 @@
 //! The schema registry: schemas by id, and subjects with their versions and settings.
 //!
-//! Promise: an id means one schema for ever, on every node. Nothing here parses a schema. Whoever submits one checks its
-//! compatibility, and `decide` refuses it if what that check rested on has changed since.
+//! Promise: an id means one schema for ever, on every node. Nothing here parses a schema. Whoever submits one checks
+//! its compatibility, and `decide` refuses it if what that check rested on has changed since.
 
 mod apply;
 mod decide;

@@ -33,6 +33,7 @@ fn a_schema_is_found_by_its_id_its_guid_its_version_and_its_text() {
     registry.refuses("GET /subjects/c/versions", Null, 40401, "no subject");
     registry.refuses("POST /subjects/c", record(&["x"]), 40401, "no subject");
     registry.refuses("GET /subjects/a/versions/3", Null, 40402, "no version 3");
+    registry.refuses("POST /compatibility/subjects/c/versions/1", record(&["x"]), 40402, "no version 1");
     registry.refuses("POST /subjects/b", record(&["z"]), 40403, "does not have");
     for path in ["ids/3", "ids/one", "ids/3/versions", "guids/00000000-0000-0000-0000-000000000000", "guids/x"] {
         registry.refuses(&format!("GET /schemas/{path}"), Null, 40403, "no schema");
@@ -227,9 +228,14 @@ fn protobuf_has_one_id_as_text_and_as_a_descriptor_and_normalize_overlooks_order
     let json_schema = |text: &str| json!({"schemaType": "JSON", "schema": text});
     let id = registry.register("j", json_schema(r#"{"type": "string", "maxLength": 9}"#));
     let reordered = json_schema(r#"{"maxLength": 9, "type": "string"}"#);
-    for path in ["/subjects/j", "/subjects/j/versions"] {
-        assert_eq!(registry.call(&format!("POST {path}?normalize=true"), reordered.clone()).ok()["id"], id);
+    for path in ["/subjects/j", "/subjects/j?normalize=true", "/subjects/j/versions?normalize=true"] {
+        assert_eq!(registry.call(&format!("POST {path}"), reordered.clone()).ok()["id"], id, "{path}");
     }
+    assert_ne!(registry.register("j", reordered), id);
+    let messages = |names: [&str; 2]| protobuf(&names.map(|name| format!("message {name} {{}}")).concat());
+    registry.register("two", messages(["B", "A"]));
+    // Records name their message by its position, so this order does have a meaning.
+    registry.refuses("POST /subjects/two?normalize=true", messages(["A", "B"]), 40403, "");
     let ids = ["AVRO", "JSON"]
         .map(|kind| registry.register(kind, json!({"schemaType": kind, "schema": r#"{"type":"null"}"#})));
     assert_ne!(ids[0], ids[1], "one text is two schemas in two languages");
