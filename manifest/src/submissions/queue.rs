@@ -318,8 +318,10 @@ impl Entry {
     }
 
     fn send_outcome(&mut self, outcome: Result<SubmissionOutcome, SubmitError>) {
-        // The submitter may have gone away, which changes nothing.
-        let _ = self.reply.take().map(|reply| reply.send(outcome));
+        if let Some(reply) = self.reply.take() {
+            // The submitter may have gone away, which changes nothing.
+            let _ = reply.send(outcome);
+        }
     }
 
     fn fail(mut self, cause: &str) {
