@@ -13,12 +13,21 @@ import schemathesis
 from schemathesis.cli import schemathesis as command
 
 SETTINGS = """
+# With `--checks all` instead, the exception below would be overridden.
+[checks]
+enabled = true
+
 # A schema cannot say which times, settings or offsets are valid.
 [checks.positive_data_acceptance]
 expected-statuses = ["2xx", "404", "409", "416", "422"]
 
 [checks.negative_data_rejection]
 expected-statuses = ["400", "404", "409", "413", "416", "422"]
+
+# Only a deleted topic can be restored, so one that has just been created is rightly not found.
+[[operations]]
+include-path = "/v1/topics/{topic}/restore"
+checks.ensure_resource_availability.enabled = false
 """
 
 
@@ -37,7 +46,7 @@ def main(address: str, options: list[str]) -> None:
         urllib.request.urlopen(f"http://{address}/v1/{path}", json.dumps(body).encode()).close()
     Path("schemathesis.toml").write_text(SETTINGS)
     options = options or ["--max-examples", "25", "--seed", "1"]
-    command(["run", f"http://{address}/openapi.json", "--checks", "all", "--no-color", *options])
+    command(["run", f"http://{address}/openapi.json", "--no-color", *options])
 
 
 if __name__ == "__main__":
