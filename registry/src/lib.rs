@@ -7,6 +7,8 @@ pub mod json;
 mod json_text;
 pub mod limits;
 pub mod protobuf;
+#[cfg(test)]
+mod testing;
 
 use std::fmt;
 use std::sync::Arc;

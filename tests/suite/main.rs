@@ -2,6 +2,7 @@
 //! heavy tests can wait for each other.
 
 mod admin_apis;
+mod avro_verdicts;
 mod bills;
 mod cache;
 mod chaos;

@@ -3,6 +3,8 @@
 mod compatibility;
 mod parse;
 mod print;
+#[cfg(test)]
+mod tests;
 
 use serde_json::{Map, Value};
 

@@ -6,6 +6,8 @@
 mod compatibility;
 mod documents;
 mod graph;
+#[cfg(test)]
+mod tests;
 mod translate;
 mod validator;
 

@@ -11,6 +11,8 @@ mod names;
 mod options;
 mod print;
 mod source;
+#[cfg(test)]
+mod tests;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;

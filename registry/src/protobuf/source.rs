@@ -19,9 +19,13 @@ pub(super) fn parse(name: &str, text: &str) -> Result<FileDescriptorProto, Inval
     if first_word == Some("edition") {
         invalid!("{EDITIONS_REFUSED}");
     }
-    // The error's debug form is the one that has the line and column, after the file's name.
-    let file = File::from_source("", &text)
-        .map_err(|error| InvalidSchema::new(format_args!("line {}", format!("{error:?}").trim_start_matches(':'))))?;
+    let file = File::from_source("", &text).map_err(|error| {
+        // The debug form has the line and column, after the file's name. The parser gives bad imports another's message.
+        let reason = format!("{error:?}");
+        let bad_import = "an import must be a relative path without . or .., and a group's name must be capitalized";
+        let reason = reason.trim_start_matches(':').replace("invalid group name", bad_import);
+        InvalidSchema::new(format_args!("line {reason}"))
+    })?;
     // With the positions of its elements, linking a file takes time that is quadratic in its size.
     Ok(FileDescriptorProto { name: Some(name.to_owned()), source_code_info: None, ..file.into() })
 }

@@ -10,6 +10,7 @@ mod json;
 mod kafka;
 mod manifest;
 mod node;
+mod schemas;
 mod segment;
 
 /// One parser to fuzz.
@@ -21,13 +22,16 @@ pub struct Target {
     pub seeds: fn() -> Vec<Vec<u8>>,
 }
 
-pub const TARGETS: [Target; 6] = [
+pub const TARGETS: [Target; 9] = [
     Target { name: "kafka-frames", run: kafka::run, seeds: kafka::seeds },
     Target { name: "record-batch", run: batch::run, seeds: batch::seeds },
     Target { name: "segment", run: segment::run, seeds: segment::seeds },
     Target { name: "manifest-object", run: manifest::run, seeds: manifest::seeds },
     Target { name: "record-json", run: json::run, seeds: json::seeds },
     Target { name: "decoders", run: decode::run, seeds: decode::seeds },
+    Target { name: "avro-schema", run: schemas::run_avro, seeds: schemas::avro_seeds },
+    Target { name: "protobuf-schema", run: schemas::run_protobuf, seeds: schemas::protobuf_seeds },
+    Target { name: "json-schema", run: schemas::run_json, seeds: schemas::json_seeds },
 ];
 
 #[cfg(test)]

@@ -7,6 +7,8 @@ mod arrays;
 mod bounds;
 mod objects;
 mod subschemas;
+#[cfg(test)]
+mod tests;
 mod values;
 
 use std::rc::Rc;
