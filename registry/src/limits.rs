@@ -34,8 +34,11 @@ pub const MAX_COMBINATOR_DEPTH: usize = 64;
 /// How many subschemas those keywords may apply to one value, counting a subschema each time that it is reached.
 pub const MAX_COMBINED_SUBSCHEMAS: usize = 100_000;
 
-/// The depth of a value that is validated, multiplied by the depth of its schema's combinators.
-pub const MAX_VALIDATION_DEPTH: usize = 1024;
+/// How deeply subschemas may be applied within each other to validate a value. Each level of the value takes a few.
+pub const MAX_VALIDATION_DEPTH: usize = 640;
+
+/// The work of validating one value, where a step is about one subschema applied to one part of it.
+pub const MAX_VALIDATION_STEPS: usize = 20_000_000;
 
 /// The memory that a JSON Schema's compiled patterns share.
 pub const MAX_PATTERN_BYTES: usize = 256 << 20;

@@ -39,7 +39,8 @@ fn verdicts_on_random_pairs_equal_those_of_java_avro() {
     let mut counts = BTreeMap::<&str, usize>::new();
     for (((reader, writer), ours), theirs) in pairs.iter().zip(ours).zip(verdicts.lines()) {
         *counts.entry(theirs).or_default() += 1;
-        let word = ours.as_ref().map_or("invalid", |found| if found.is_empty() { "compatible" } else { "incompatible" });
+        let word =
+            ours.as_ref().map_or("invalid", |found| if found.is_empty() { "compatible" } else { "incompatible" });
         // Java throws if a field's aliases match two fields, and so gives no verdict.
         let agrees = word == theirs || (theirs == "ambiguous" && word != "invalid");
         assert!(agrees, "Java says {theirs}, and we say {ours:?}\nreader: {reader}\nwriter: {writer}");
@@ -140,7 +141,7 @@ impl Generator {
             ("enum", 3..5) => schema["default"] = "A".into(),
             ("enum", 5..9) => schema["symbols"] = json!(["A", self.pick(&["B", "C", "D"])]),
             ("fixed", 3..9) => schema["size"] = 8.into(),
-            (_, 0..8) if schema.is_array() => {
+            _ if choice < 8 && schema.is_array() => {
                 let branches = schema.as_array_mut().unwrap();
                 match choice {
                     0..3 => branches.push(self.schema("", 1)),
@@ -149,8 +150,8 @@ impl Generator {
                     _ => *schema = branches.pop().unwrap_or("null".into()),
                 }
             }
-            (_, 0..4) => *schema = self.pick(&PRIMITIVES[2..]).into(),
-            (_, 4..6) => *schema = self.schema("", 1),
+            _ if choice < 4 => *schema = self.pick(&PRIMITIVES[2..]).into(),
+            _ if choice < 6 => *schema = self.schema("", 1),
             _ => *schema = json!([self.pick(&["null", "string"]), schema.take()]),
         }
     }

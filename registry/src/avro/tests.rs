@@ -22,13 +22,15 @@ fn spellings_of_one_schema_have_one_canonical_text() {
 
 #[test]
 fn what_kafka_connect_generates_is_accepted() {
-    let decimal = json!({"type": "bytes", "logicalType": "decimal", "scale": 70, "precision": 64, "connect.version": 1});
+    let decimal =
+        json!({"type": "bytes", "logicalType": "decimal", "scale": 70, "precision": 64, "connect.version": 1});
     let fields = json!([
         {"name": "price", "type": [decimal, "null"], "default": "\u{0}"},
         {"name": "note", "type": ["string", "null"], "default": null},
         {"name": "count", "type": "int", "default": "none"},
     ]);
-    let envelope = json!([{"name": "before", "type": ["null", record("Value", fields)]}, {"name": "after", "type": "Value"}]);
+    let envelope =
+        json!([{"name": "before", "type": ["null", record("Value", fields)]}, {"name": "after", "type": "Value"}]);
     let text = Avro.accept(&record("db-1.public.2024_sales.Envelope", envelope).to_string()).canonical_text();
     assert!(text.contains(r#""namespace":"db-1.public.2024_sales""#) && text.contains(r#""scale":70"#), "{text}");
 }
@@ -41,7 +43,10 @@ fn an_invalid_schema_is_refused_with_its_place() {
     Avro.refuse(&field(json!(["int", {"type": "int"}])), "the branch \"int\" twice");
     Avro.refuse(&field(json!([["int"]])), "another union");
     Avro.refuse(&field(record("R", json!([]))), "defined twice");
-    Avro.refuse(&field(json!({"type": "enum", "name": "E", "symbols": ["A"], "default": "B"})), "not one of the symbols");
+    Avro.refuse(
+        &field(json!({"type": "enum", "name": "E", "symbols": ["A"], "default": "B"})),
+        "not one of the symbols",
+    );
     Avro.refuse(&field(json!({"type": "fixed", "name": "F", "size": -1})), "\"size\"");
     Avro.refuse(&record("a-b", json!([])).to_string(), "not a valid name");
     Avro.refuse("\"int\" 1", "not JSON");
@@ -50,7 +55,8 @@ fn an_invalid_schema_is_refused_with_its_place() {
 #[test]
 fn types_of_references_are_used_by_name_and_compared() {
     let address = |kind: &str| record("a.Address", json!([{"name": "zip", "type": kind}])).to_string();
-    let text = record("Customer", json!([{"name": "homes", "type": {"type": "array", "items": "a.Address"}}])).to_string();
+    let text =
+        record("Customer", json!([{"name": "homes", "type": {"type": "array", "items": "a.Address"}}])).to_string();
     let with = |kind| Avro.parse_with(&text, &[("a", &address(kind)), ("b", &address(kind))]).unwrap();
     assert_eq!(with("int").canonical_text(), text);
     assert_eq!(with("long").incompatibilities(&with("int")), []);

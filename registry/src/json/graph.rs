@@ -81,11 +81,10 @@ struct Extent {
 }
 
 impl Graph {
-    /// Checks the limits on subschemas that apply to the same value, and returns their greatest depth.
-    pub fn combinator_depth(&self) -> Result<usize, InvalidSchema> {
+    /// Checks the limits on subschemas that apply to the same value.
+    pub fn check_combinators(&self) -> Result<(), InvalidSchema> {
         let mut extents = vec![None; self.subschemas.len()];
-        let depths = (0..self.subschemas.len()).map(|id| self.extent(id, &mut Vec::new(), &mut extents));
-        depths.into_iter().try_fold(0, |deepest, extent| Ok(extent?.depth.max(deepest)))
+        (0..self.subschemas.len()).try_for_each(|id| self.extent(id, &mut Vec::new(), &mut extents).map(drop))
     }
 
     fn extent(&self, id: Id, path: &mut Vec<Id>, known: &mut [Option<Extent>]) -> Result<Extent, InvalidSchema> {

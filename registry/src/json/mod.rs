@@ -32,6 +32,7 @@ impl Schema {
     pub(crate) fn parse(text: &str, dependencies: &[Dependency]) -> Result<Self, InvalidSchema> {
         let documents = Documents::parse(text, dependencies)?;
         let graph = translate::translate(&documents)?;
+        graph.check_combinators()?;
         let validator = Validator::new(&graph)?;
         let schema = Self { documents, graph, validator };
         check_size(&schema.canonical_text())?;
@@ -49,7 +50,7 @@ impl Schema {
 
     /// Says which part of `value` the schema does not accept, and why. `format` is not checked.
     pub fn validate(&self, value: &Value) -> Result<(), String> {
-        self.validator.validate(value)
+        self.validator.validate(&self.graph, value)
     }
 
     pub(crate) fn canonical_text(&self) -> String {

@@ -66,7 +66,8 @@ fn a_ref_leads_only_into_the_schema_and_its_references() {
         (Some("http://example.com/s/customer.json"), "address.json", "./address.json"),
         (Some("http://example.com/s/customer.json"), "http://example.com/address.json", "../address.json"),
     ] {
-        let text = json!({"$id": id.unwrap_or(""), "properties": {"homes": {"items": {"$ref": reference}}}}).to_string();
+        let text =
+            json!({"$id": id.unwrap_or(""), "properties": {"homes": {"items": {"$ref": reference}}}}).to_string();
         let schema = Json.parse_with(&text, &[(name, address)]).unwrap();
         let error = validate(&schema, json!({"homes": [{"zip": "x"}]})).unwrap_err();
         assert_eq!(error, r#"homes.0.zip: "x" is not of type "integer""#);
@@ -80,8 +81,12 @@ fn a_ref_leads_only_into_the_schema_and_its_references() {
 fn nesting_and_chains_are_accepted_up_to_the_limits() {
     let nested = format!("{}false{}", r#"{"items":"#.repeat(MAX_JSON_NESTING), "}".repeat(MAX_JSON_NESTING));
     assert_eq!(Json.compare(&nested.replace("false", "true"), &nested), "");
-    let through_properties = |last| chain(3000, |next| json!({"properties": {"a": next, "b": next}}), json!({"type": last}));
-    assert!(Json.compare(&through_properties("integer"), &through_properties("number")).contains(".a: the writer allows fractions, and the reader does not"));
+    let through_properties =
+        |last| chain(3000, |next| json!({"properties": {"a": next, "b": next}}), json!({"type": last}));
+    assert!(
+        Json.compare(&through_properties("integer"), &through_properties("number"))
+            .contains(".a: the writer allows fractions, and the reader does not")
+    );
     Json.refuse(&chain(3000, |next| next, json!(true)), "levels deep");
     Json.refuse(&chain(25, |next| json!({"allOf": [next, next]}), json!(true)), "subschemas to one value");
 }
@@ -89,11 +94,11 @@ fn nesting_and_chains_are_accepted_up_to_the_limits() {
 #[test]
 fn validating_a_deep_value_fits_the_stack() {
     let nested = |levels| (0..levels).fold(json!(1), |inner, _| json!([inner]));
-    let end = json!({"type": "array", "items": {"$ref": "#"}});
-    for (links, levels) in [(MAX_COMBINATOR_DEPTH / 3 - 1, 16), (2, 127)] {
-        let schema = Json.accept(&chain(links, |next| json!({"oneOf": [next, {"type": "null"}]}), end.clone()));
-        assert!(validate(&schema, nested(levels)).unwrap_err().contains("oneOf"));
-        assert!(validate(&schema, nested(levels + 5)).unwrap_err().contains("levels deep"));
+    let end = json!({"items": {"$ref": "#"}});
+    let schema = |links| Json.accept(&chain(links, |next| json!({"anyOf": [next]}), end.clone()));
+    assert_eq!(validate(&schema(0), nested(127)), Ok(()));
+    for (links, levels) in [(0, 500), (MAX_COMBINATOR_DEPTH / 3 - 1, 127)] {
+        assert!(validate(&schema(links), nested(levels)).unwrap_err().contains("too deep"));
     }
 }
 

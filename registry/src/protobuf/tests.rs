@@ -111,15 +111,22 @@ fn nested_messages_keep_their_positions_among_the_entries_of_maps() {
 #[test]
 fn normalizing_sorts_fields() {
     let normalized = |fields| Protobuf.accept(&message(fields)).normalized_text();
-    assert_eq!(normalized("map<bool, N> b = 2; map<bool, E> a = 1;"), normalized("map<bool, E> a = 1; map<bool, .N> b = 2;"));
+    assert_eq!(
+        normalized("map<bool, N> b = 2; map<bool, E> a = 1;"),
+        normalized("map<bool, E> a = 1; map<bool, .N> b = 2;")
+    );
 }
 
 #[test]
 fn every_built_in_file_can_be_imported_or_registered() {
     let google = DescriptorPool::global();
     let names = super::imports::builtin_files().map(|(name, _)| name.to_owned());
-    let imports: String = names.chain(google.files().map(|file| file.name().to_owned())).map(|name| format!("import {name:?};")).collect();
-    Protobuf.accept(&proto3(&format!("{imports} message M {{ google.type.Money m = 1; confluent.type.Decimal d = 2; }}")));
+    let imports: String = names
+        .chain(google.files().map(|file| file.name().to_owned()))
+        .map(|name| format!("import {name:?};"))
+        .collect();
+    Protobuf
+        .accept(&proto3(&format!("{imports} message M {{ google.type.Money m = 1; confluent.type.Decimal d = 2; }}")));
     for file in google.files() {
         let own_copy = Protobuf.accept(&BASE64_STANDARD.encode(file.encode_to_vec())).canonical_text();
         Protobuf.parse_with(PROTO3, &[(file.name(), &own_copy)]).unwrap();
@@ -144,7 +151,8 @@ fn an_import_is_a_reference_or_built_in_and_never_a_file() {
 fn an_invalid_schema_is_refused_with_a_reason() {
     let descriptor = |file: FileDescriptorProto| BASE64_STANDARD.encode(file.encode_to_vec());
     Protobuf.refuse("// New.\nedition = \"2023\";", "editions are not supported");
-    Protobuf.refuse(&descriptor(FileDescriptorProto { syntax: Some("editions".into()), ..Default::default() }), "editions");
+    Protobuf
+        .refuse(&descriptor(FileDescriptorProto { syntax: Some("editions".into()), ..Default::default() }), "editions");
     let message_type = vec![DescriptorProto { name: Some("A {} message B".into()), ..Default::default() }];
     Protobuf.refuse(&descriptor(FileDescriptorProto { message_type, ..Default::default() }), "not a valid name");
     Protobuf.refuse("nonsense", "neither Protobuf text nor a descriptor");
@@ -165,7 +173,9 @@ fn nesting_is_accepted_up_to_the_limits() {
     assert_eq!(Protobuf.compare(&deepest, &deepest), "");
     let option = |value: String| {
         let extension = "extend google.protobuf.FileOptions { optional M m = 5000; }";
-        format!("import \"google/protobuf/descriptor.proto\"; message M {{ optional M m = 1; }} {extension} option (m){value};")
+        format!(
+            "import \"google/protobuf/descriptor.proto\"; message M {{ optional M m = 1; }} {extension} option (m){value};"
+        )
     };
     Protobuf.accept(&option(format!("{} = {{}}", ".m".repeat(MAX_PROTOBUF_NESTING - 1))));
     Protobuf.refuse(&option(format!("{} = {{}}", ".(m)".repeat(5000))), "parts");
@@ -208,15 +218,26 @@ fn changes_that_lose_data_name_the_field() {
         ("int32 a = 1;", "repeated int32 a = 1;", "M.a: field 1 is a number that is repeated only for the writer"),
         ("", "message Inner {}", "M.Inner: the reader lacks this message"),
         ("oneof o { N a = 1; }", "oneof o { N a = 1; N b = 2; }", "M.b: the reader's oneof o lacks field 2"),
-        ("oneof o { N a = 1; N b = 2; }", "N a = 1; N b = 2;", "M.o: the reader has a and b in this oneof, and the writer can set both"),
-        ("oneof o { N a = 1; N b = 2; }", "oneof o { N a = 1; } N b = 2;", "M.o: the reader has a and b in this oneof, and the writer can set both"),
+        (
+            "oneof o { N a = 1; N b = 2; }",
+            "N a = 1; N b = 2;",
+            "M.o: the reader has a and b in this oneof, and the writer can set both",
+        ),
+        (
+            "oneof o { N a = 1; N b = 2; }",
+            "oneof o { N a = 1; } N b = 2;",
+            "M.o: the reader has a and b in this oneof, and the writer can set both",
+        ),
     ] {
         assert_eq!(Protobuf.compare(&message(reader), &message(writer)), reason);
     }
     let (required, empty) = ("message M { required int32 a = 1; }", "message M {}");
     assert_eq!(Protobuf.compare(required, empty), "M.a: the reader requires field 1, and the writer does not");
     assert_eq!(Protobuf.compare(empty, required), "M.a: the reader lacks field 1, which is required");
-    assert_eq!(Protobuf.compare("package a;", "package b;"), "the reader's package is \"a\", and the writer's is \"b\"");
+    assert_eq!(
+        Protobuf.compare("package a;", "package b;"),
+        "the reader's package is \"a\", and the writer's is \"b\""
+    );
 }
 
 #[test]

@@ -36,7 +36,8 @@ fn run(kind: SchemaType, input: &[u8]) -> bool {
 
 fn check(kind: SchemaType, text: &str, dependencies: &[Dependency]) -> Option<ParsedSchema> {
     let schema = ParsedSchema::parse(kind, text, dependencies).ok()?;
-    let parse = |text: &str| ParsedSchema::parse(kind, text, dependencies).unwrap_or_else(|why| panic!("{why}\n{text}"));
+    let parse =
+        |text: &str| ParsedSchema::parse(kind, text, dependencies).unwrap_or_else(|why| panic!("{why}\n{text}"));
     let (canonical, normalized) = (schema.canonical_text(), schema.normalized_text());
     for text in [canonical.clone()].into_iter().chain(schema.serialized()) {
         assert_eq!(parse(&text).canonical_text(), canonical);

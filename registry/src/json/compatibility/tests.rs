@@ -26,11 +26,19 @@ fn a_wider_schema_reads_a_narrower_one_and_the_reverse_names_the_fault() {
         (json!({"oneOf": [event("a"), event("b")]}), json!({"oneOf": [event("a")]}), "a: only the reader declares"),
         (json!({"enum": ["a", "b", 1.0]}), json!({"oneOf": [{"const": "a"}, {"const": 1}]}), "the writer allows \"b\""),
         (json!({"type": "string", "pattern": "^a"}), json!({"enum": ["a", "ab"]}), "only certain values"),
-        (json!({"type": "integer", "minimum": 1}), json!({"type": "integer", "exclusiveMinimum": 1}), "exclusiveMinimum of 1"),
+        (
+            json!({"type": "integer", "minimum": 1}),
+            json!({"type": "integer", "exclusiveMinimum": 1}),
+            "exclusiveMinimum of 1",
+        ),
         (json!({"maximum": 9007199254740993_u64}), json!({"maximum": 9007199254740992_u64}), "maximum of"),
         (json!({"multipleOf": 2}), json!({"multipleOf": 6}), "multipleOf of 6"),
         (json!({"items": {"maxLength": 5}}), json!({"items": {"maxLength": 4}}), "[]: the reader's maxLength of 4"),
-        (json!({"items": integer}), json!({"items": [integer], "additionalItems": false}), "[]: the writer allows a value"),
+        (
+            json!({"items": integer}),
+            json!({"items": [integer], "additionalItems": false}),
+            "[]: the writer allows a value",
+        ),
         (json!({}), json!({"uniqueItems": true}), "uniqueItems"),
         (json!({"not": integer}), json!({"not": {"type": "number"}}), "\"not\" may refuse"),
         (json!({"allOf": [event("a")]}), json!({"allOf": [event("a"), event("b")]}), "b: only the reader declares"),
@@ -39,7 +47,11 @@ fn a_wider_schema_reads_a_narrower_one_and_the_reverse_names_the_fault() {
         (json!({"required": ["a"]}), json!({"required": ["a", "b"]}), "b: the reader requires this property"),
         (json!({"patternProperties": {"^a": string}}), closed(json!({"ab": string})), "the writer allows null"),
         (json!({"dependencies": {"a": ["b"]}}), json!({"dependencies": {"a": ["b", "c"]}}), "c: the reader requires"),
-        (json!({"if": string, "then": {"minLength": 1}}), json!({"if": string, "then": {"minLength": 1}, "minimum": 0}), "minimum"),
+        (
+            json!({"if": string, "then": {"minLength": 1}}),
+            json!({"if": string, "then": {"minLength": 1}, "minimum": 0}),
+            "minimum",
+        ),
     ] {
         assert_eq!(compare(&wide, &narrow), "", "{wide} should read {narrow}");
         let found = compare(&narrow, &wide);
@@ -52,13 +64,17 @@ fn a_branch_that_overlaps_another_breaks_a_one_of() {
     let found = compare(&json!({"oneOf": [{"type": "integer"}, {"type": "number"}]}), &json!({"type": "integer"}));
     assert!(found.contains("may match both"), "{found}");
     let patterns = [json!({"type": "string", "pattern": "a"}), json!({"type": "string", "pattern": "b"})];
-    assert_eq!(compare(&json!({"oneOf": [{"type": "null"}, patterns[0], patterns[1]]}), &json!({"oneOf": patterns})), "");
+    assert_eq!(
+        compare(&json!({"oneOf": [{"type": "null"}, patterns[0], patterns[1]]}), &json!({"oneOf": patterns})),
+        ""
+    );
 }
 
 #[test]
 fn an_event_can_change_in_a_one_of_that_lists_hundreds() {
     let topic = |kind: &str| {
-        let event = |at| closed(json!({"kind": {"const": at}, "n": {"type": if at == 150 { kind } else { "integer" }}}));
+        let event =
+            |at| closed(json!({"kind": {"const": at}, "n": {"type": if at == 150 { kind } else { "integer" }}}));
         json!({"oneOf": Vec::from_iter((0..300).map(event))})
     };
     assert_eq!(compare(&topic("number"), &topic("integer")), "");
@@ -98,6 +114,19 @@ fn no_value_of_a_compatible_writer_is_refused_by_the_reader() {
     assert!((900..2400).contains(&compatible), "{compatible} pairs are compatible");
 }
 
+#[test]
+fn validation_agrees_with_the_jsonschema_crate() {
+    for seed in 0..1500 {
+        let rng = &mut StdRng::seed_from_u64(seed);
+        let text = json!({"$schema": "https://json-schema.org/draft/2020-12/schema", "allOf": [random_schema(rng, 3)]});
+        let ParsedSchema::Json(ours) = Json.parse_with(&text.to_string(), &[]).unwrap() else { unreachable!() };
+        let theirs = jsonschema::validator_for(&text).unwrap();
+        for value in (0..40).map(|_| random_value(rng, 2)) {
+            assert_eq!(ours.validate(&value).is_ok(), theirs.is_valid(&value), "schema {text}\nvalue {value}");
+        }
+    }
+}
+
 const NAMES: [&str; 3] = ["a", "b", "ab"];
 
 fn random_value(rng: &mut StdRng, depth: u32) -> Value {
@@ -119,24 +148,37 @@ fn random_schema(rng: &mut StdRng, depth: u32) -> Value {
 
 fn random_keyword(rng: &mut StdRng, depth: u32) -> (&'static str, Value) {
     let pick = |rng: &mut StdRng, words: &'static str| *Vec::from_iter(words.split(' ')).choose(rng).unwrap();
-    let child = |rng: &mut StdRng| if rng.random_bool(0.1) { json!({"$ref": "#"}) } else { random_schema(rng, depth - 1) };
+    let child =
+        |rng: &mut StdRng| if rng.random_bool(0.1) { json!({"$ref": "#"}) } else { random_schema(rng, depth - 1) };
     let name = *NAMES.choose(rng).unwrap();
     match rng.random_range(0..if depth == 0 { 8 } else { 19 }) {
         0 | 1 => ("type", json!(pick(rng, "null integer number string array object"))),
         2 => ("enum", json!([random_value(rng, 0), random_value(rng, 1)])),
-        3 => (pick(rng, "minimum maximum exclusiveMinimum exclusiveMaximum multipleOf"), json!([0.5, 1.0, 2.0].choose(rng))),
-        4 => (pick(rng, "minLength maxLength minItems maxItems minProperties maxProperties"), json!(rng.random_range(0..3))),
+        3 => (
+            pick(rng, "minimum maximum exclusiveMinimum exclusiveMaximum multipleOf"),
+            json!([0.5, 1.0, 2.0].choose(rng)),
+        ),
+        4 => (
+            pick(rng, "minLength maxLength minItems maxItems minProperties maxProperties"),
+            json!(rng.random_range(0..3)),
+        ),
         5 => ("required", json!([name])),
         6 => ("pattern", json!(name)),
         7 => [("uniqueItems", json!(true)), ("dependentRequired", json!({name: ["b"]}))].choose(rng).unwrap().clone(),
         8..11 => (pick(rng, "properties properties patternProperties"), json!({name: child(rng)})),
-        11..14 => {
-            (pick(rng, "additionalProperties unevaluatedProperties propertyNames items unevaluatedItems contains"), child(rng))
+        11..14 => (
+            pick(rng, "additionalProperties unevaluatedProperties propertyNames items unevaluatedItems contains"),
+            child(rng),
+        ),
+        14 if rng.random_bool(0.5) => ("not", random_schema(rng, depth - 1)),
+        14 => {
+            ("allOf", json!([Value::from_iter(["if", "then", "else"].map(|key| (key, random_schema(rng, depth - 1))))]))
         }
-        14 => (pick(rng, "not if then else"), random_schema(rng, depth - 1)),
         15 => ("dependentSchemas", json!({name: random_schema(rng, depth - 1)})),
         // Objects in a `oneOf` are the checker's one exception.
-        16 => ("oneOf", (0..2).map(|_| json!({"type": ["number", "string"], "allOf": [random_schema(rng, 0)]})).collect()),
+        16 => {
+            ("oneOf", (0..2).map(|_| json!({"type": ["number", "string"], "allOf": [random_schema(rng, 0)]})).collect())
+        }
         _ => (pick(rng, "allOf anyOf anyOf prefixItems"), (0..2).map(|_| random_schema(rng, depth - 1)).collect()),
     }
 }
