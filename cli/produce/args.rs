@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 use siltlog_admin::check_topic_name;
 use siltlog_export::{MIN_MEMORY_BYTES, TIGHT_MEMORY_BYTES};
+use siltlog_records::decode::Part;
 
 use crate::terminal::BadUsage;
 use crate::values::{key_value, size_of_at_least};
@@ -18,6 +19,7 @@ choose. A bad line stops the command; the lines before it are stored, and --resu
 Examples:
   siltlog produce flights flights.jsonl.gz --key-field tailnum --timestamp-field time_hour
   siltlog produce orders s3://lake/2025.parquet s3://lake/2026.parquet --key-field id --resume
+  siltlog produce payments payments.jsonl --subject payments-value
   echo 'c-7:paid' | siltlog produce orders -K : -H source=shell
   siltlog consume orders --format json | siltlog produce orders-copy --format json"
 )]
@@ -41,6 +43,15 @@ pub struct Args {
     /// The unit of timestamps that are counts [default: detected from their size; ms with --format json]
     #[arg(long, value_enum, value_name = "UNIT")]
     pub(super) timestamp_unit: Option<Unit>,
+    /// Read each value as JSON and encode it with this subject's schema in the registry
+    #[arg(long)]
+    pub(super) subject: Option<String>,
+    /// The version of --subject [default: the latest]
+    #[arg(long, value_name = "N", requires = "subject")]
+    pub(super) subject_version: Option<i32>,
+    /// The message of a Protobuf --subject [default: the first]
+    #[arg(long, value_name = "NAME", requires = "subject")]
+    pub(super) message: Option<String>,
     /// A header for every record; may be repeated
     #[arg(short = 'H', long, value_name = "KEY=VALUE", value_parser = key_value)]
     pub(super) header: Vec<(String, String)>,
@@ -114,6 +125,10 @@ impl Args {
             "-K is for --format lines; take the key of a JSON value with --key-field"
         } else if !self.has_whole_records() && self.timestamp_unit.is_some() && self.timestamp_field.is_none() {
             "--timestamp-unit needs --timestamp-field"
+        } else if self.subject.is_some()
+            && self.header.iter().any(|(key, _)| key.as_bytes() == Part::Value.header_name())
+        {
+            "with --subject each value names its schema, and the header __value_schema_id would override that"
         } else {
             return Ok(check_topic_name(&self.topic)?);
         };

@@ -7,6 +7,7 @@ use std::ops::ControlFlow;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use indicatif::ProgressBar;
 use siltlog_metadata::{Offset, Topic, TopicRef};
+use siltlog_records::decode::Part;
 use siltlog_records::json::Parser;
 use siltlog_segment::{HEADER_BYTES, Record};
 use siltlog_store::Host;
@@ -20,6 +21,7 @@ use super::parse::{ParsedRecord, parse};
 use super::placement::Placement;
 use super::preflight::Preflight;
 use super::resume::{Fingerprint, Replay, RunHistory, RunId};
+use super::subject::{SchemaPrecheck, SubjectEncoder};
 use super::{MAX_RECORD_BYTES, max_entry_bytes, retention};
 use crate::terminal::{self, BadUsage, count};
 
@@ -40,6 +42,8 @@ pub struct InputSpan {
 pub struct Packer {
     pub args: Args,
     pub topic: Topic,
+    /// It is set if the topic validates schemas.
+    pub precheck: Option<SchemaPrecheck>,
     pub host: Host,
     pub progress: ProgressBar,
     /// Receives the chunks in order, followed by an error if an entry was bad.
@@ -83,14 +87,17 @@ const CANNOT_RESUME: &str = "cannot resume";
 
 impl Packer {
     /// Packs all the inputs, and blocks until it has. With a `history`, it skips what an earlier run stored.
-    pub fn run(self, preflight: Preflight, history: Option<RunHistory>) {
+    pub fn run(self, preflight: Preflight, history: Option<RunHistory>, mut encoder: Option<SubjectEncoder>) {
         let mut state = PackerState {
             run_inputs: (preflight.inputs.first().and_then(|(input, _)| input.canonical_name()), history),
             missing_key: (!preflight.has_key).then(MissingKey::default),
             accepts_expired: preflight.accepts_expired,
             ..PackerState::default()
         };
-        let outcome = preflight.inputs.into_iter().try_for_each(|(input, opened)| self.pack(input, opened, &mut state));
+        let outcome = preflight
+            .inputs
+            .into_iter()
+            .try_for_each(|(input, opened)| self.pack(input, opened, &mut encoder, &mut state));
         let outcome = outcome.and_then(|()| match (&state.replay, &state.missing_key) {
             (Some(replay), _) => Err(replay.mismatch().context(CANNOT_RESUME)),
             (_, Some(missing)) if missing.record_count > 0 => {
@@ -104,7 +111,13 @@ impl Packer {
         }
     }
 
-    fn pack(&self, input: Input, opened: Option<OpenedInput>, state: &mut PackerState) -> Result<()> {
+    fn pack(
+        &self,
+        input: Input,
+        opened: Option<OpenedInput>,
+        encoder: &mut Option<SubjectEncoder>,
+        state: &mut PackerState,
+    ) -> Result<()> {
         let opened = opened.map_or_else(|| input.open(&self.args, &self.progress), Ok)?;
         if let Some(warning) = &opened.warning {
             self.note(format_args!("warning: {} {warning}", input.name()));
@@ -112,8 +125,8 @@ impl Packer {
         let (chunk_bytes, mut parser) = (MAX_CHUNK_BYTES.min(self.args.memory_bytes() / 64), Parser::default());
         // No warning is needed if a flag says how to read the lines: then either any bytes are intended, or a line that
         // is not JSON is an error.
-        let expects_json =
-            opened.is_json_lines() && self.args.format.is_none() && !self.args.wants_key() && !self.args.reads_fields();
+        let has_flags = self.args.format.is_some() || self.args.wants_key() || self.args.reads_fields();
+        let expects_json = opened.is_json_lines() && !has_flags && encoder.is_none();
         let flow = opened.for_each(max_entry_bytes(self.topic.config.max_batch_bytes), |entry, position| {
             let is_waiting = matches!(entry, InputEntry::Waiting);
             if let InputEntry::Exported { partition, offset, .. } = entry {
@@ -126,7 +139,14 @@ impl Packer {
                 self.note(format_args!("warning: {position}: {error}; it and any like it are stored as they are"));
             }
             if let Some(parsed) = parse(&self.args, &mut parser, entry)? {
-                self.add(&parsed, position, state)?;
+                let now_ms = self.host.now_ms();
+                let mut record = parsed.record(&self.args.header, now_ms);
+                if let Some(encoder) = encoder {
+                    record.value = encoder.encode(&parsed)?;
+                    // This header named the schema of the value's earlier encoding, and would override the new one.
+                    record.headers.retain(|header| header.key != Part::Value.header_name());
+                }
+                self.add(&parsed, record, now_ms, position, state)?;
             }
             if is_waiting || state.size_bytes >= chunk_bytes {
                 self.send(state)?;
@@ -137,14 +157,19 @@ impl Packer {
     }
 
     /// Checks one record and adds it to the open chunk, unless an earlier run has stored it.
-    fn add(&self, parsed: &ParsedRecord<'_>, position: &InputPosition, state: &mut PackerState) -> Result<()> {
-        let now_ms = self.host.now_ms();
-        let record = parsed.record(&self.args.header, now_ms);
+    fn add(
+        &self,
+        parsed: &ParsedRecord<'_>,
+        record: Record<'_>,
+        now_ms: i64,
+        position: &InputPosition,
+        state: &mut PackerState,
+    ) -> Result<()> {
         self.check_key(parsed, position, state);
         let (_, placement) = match &mut state.run {
             Some(run) => run,
             None => {
-                let run = self.begin(&record, state)?;
+                let run = self.begin(parsed, state)?;
                 let placement =
                     Placement::new(self.topic.partition_count(), self.args.partition, run.first_keyless_partition());
                 state.run.insert((run, placement))
@@ -155,6 +180,7 @@ impl Packer {
             return Ok(());
         }
         check_record(&self.topic.config, &record, now_ms)?;
+        self.precheck.as_ref().map_or(Ok(()), |precheck| precheck.check(&record))?;
         if parsed.timestamp_ms.is_some() && !state.accepts_expired {
             self.check_age(record.timestamp_ms, now_ms, position, state)?;
         }
@@ -179,10 +205,11 @@ impl Packer {
         }
     }
 
-    /// Resumes the earlier run of the input that begins with `first`, or starts a new run.
-    fn begin(&self, first: &Record<'_>, state: &mut PackerState) -> Result<RunId> {
+    /// Resumes the earlier run of the input that begins with `first`, or starts a new run. A run is known by the value
+    /// before it is encoded, or a new version of the subject would make its input seem new and be stored twice.
+    fn begin(&self, first: &ParsedRecord<'_>, state: &mut PackerState) -> Result<RunId> {
         let (name, history) = std::mem::take(&mut state.run_inputs);
-        let fingerprint = Fingerprint::new(name.as_deref(), first.value.unwrap_or_default());
+        let fingerprint = Fingerprint::new(name.as_deref(), first.value.as_deref().unwrap_or_default());
         let replay = history.map(|history| Replay::begin(history, fingerprint)).transpose().context(CANNOT_RESUME)?;
         if matches!(replay, Some(None)) {
             self.note("no earlier run of this input has stored anything, so all of it will be stored");
@@ -204,7 +231,10 @@ impl Packer {
         state: &mut PackerState,
     ) -> Result<bool> {
         let Some(replay) = &mut state.replay else { return Ok(false) };
-        let is_stored = replay.is_stored(partition, record)?;
+        let is_stored = replay.is_stored(partition, record).map_err(|error| match self.args.subject {
+            Some(_) => anyhow!("{error}. If the subject has changed, give the earlier run's --subject-version"),
+            None => error,
+        })?;
         // This is checked before the replay is removed, so that nothing is sent if it fails.
         ensure!(
             !replay.is_complete() || replay.unverified_count < replay.skipped_count || self.args.yes,

@@ -1,8 +1,8 @@
 //! `siltlog produce`. However it ends, it says exactly what was stored, and `--resume` stores exactly the rest.
 //!
 //! The inputs are checked first (`preflight`). A thread then reads them (`input`), turns each entry into a record
-//! (`parse`) and packs the records (`chunks`), while this module sends the chunks to a writer and collects the receipts
-//! (`outcome`).
+//! (`parse`), encodes it if there is a schema (`subject`) and packs the records (`chunks`), while this module sends the
+//! chunks to a writer and collects the receipts (`outcome`).
 
 mod args;
 mod chunks;
@@ -15,14 +15,17 @@ mod placement;
 mod preflight;
 mod resume;
 mod retention;
+mod subject;
 
 use std::io::IsTerminal;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use indicatif::ProgressBar;
 use siltlog_manifest::Manifest;
-use siltlog_metadata::Topic;
+use siltlog_metadata::{State, Topic};
+use siltlog_records::validate::SchemaValidator;
 use siltlog_segment::BLOCK_BYTES;
 use siltlog_store::Access;
 use siltlog_writer::{PendingAppend, Writer, WriterOptions};
@@ -36,6 +39,7 @@ use self::input::Input;
 use self::outcome::collect_receipts;
 use self::preflight::Preflight;
 use self::resume::RunHistory;
+use self::subject::{SchemaPrecheck, SubjectEncoder};
 use crate::store::{MEMORY_BYTES, StoreArgs, admin, choose_partitions, find_topic};
 use crate::terminal::{self, BadUsage, count};
 
@@ -48,7 +52,10 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
     args.check()?;
     let inputs = Input::find_all(store, &args.files).await.context(NOTHING_STORED)?;
     let mut preflight = block_in_place(|| Preflight::check(&args, inputs)).context(NOTHING_STORED)?;
-    let manifest = store.manifest(Access::Create).await?;
+    // A store that does not exist has no subject.
+    let manifest = store.manifest(if args.subject.is_some() { Access::Write } else { Access::Create }).await?;
+    let encoder =
+        block_in_place(|| checked_encoder(&manifest.snapshot(), &args, &preflight)).context(NOTHING_STORED)?;
     let mut topic = ensure_topic(&manifest, &args).await?;
     block_in_place(|| preflight.check_ages(&args, &topic, manifest.host().now_ms()))?;
     // More bytes in flight would be no faster, and would leave more records in doubt after a failure.
@@ -66,12 +73,18 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
     };
     let (name, is_resumed) = (topic.name.clone(), args.resume);
     let (out, chunks) = mpsc::channel(1);
-    let packer = Packer { args, topic, host: manifest.host().clone(), progress: progress.clone(), out };
+    let validator = SchemaValidator::default();
+    let precheck = topic.config.validates_schemas().then(|| SchemaPrecheck::new(&manifest, &validator, topic.id));
+    let packer = Packer { args, topic, precheck, host: manifest.host().clone(), progress: progress.clone(), out };
     let signalled = terminal::stop_signal()?;
-    let packing = std::thread::spawn(|| packer.run(preflight, history));
+    let packing = std::thread::spawn(|| packer.run(preflight, history, encoder));
 
     let flush_interval = Duration::from_millis(if manifest.store().is_directory() { 10 } else { 100 });
-    let writer = Writer::start(manifest.clone(), WriterOptions::new(flush_interval, in_flight_bytes));
+    let options = WriterOptions {
+        schema_check: Some(Arc::new(move |state, topic, batch| validator.check_batch(state, topic, batch))),
+        ..WriterOptions::new(flush_interval, in_flight_bytes)
+    };
+    let writer = Writer::start(manifest.clone(), options);
     // The writer's budget bounds how many receipts are open.
     let (receipts, pending_receipts) = mpsc::unbounded_channel();
     let (failed, stop_waiting) = (CancellationToken::new(), CancellationToken::new());
@@ -110,6 +123,16 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
         count(outcome.stored.map_or(0, |span| span.record_count), "record")
     ));
     Ok(())
+}
+
+/// Returns the encoder for `--subject`, once every value that can be read twice has been found to fit.
+fn checked_encoder(state: &State, args: &Args, preflight: &Preflight) -> Result<Option<SubjectEncoder>> {
+    let Some(subject) = &args.subject else { return Ok(None) };
+    let mut encoder = SubjectEncoder::new(state, subject, args)?;
+    let max_batch_bytes = state.topic_named(&args.topic).map_or(BLOCK_BYTES, |topic| topic.config.max_batch_bytes);
+    preflight.check_values(args, &mut encoder, max_batch_bytes)?;
+    terminal::note(format_args!("encoding with {}", encoder.name));
+    Ok(Some(encoder))
 }
 
 /// Returns the topic, and creates it if it does not exist.

@@ -21,6 +21,8 @@ pub struct ParsedRecord<'a> {
     pub timestamp_ms: Option<i64>,
     key: Field<'a>,
     pub value: Field<'a>,
+    /// The value's JSON, if a whole record gave it as a string.
+    pub quoted_value: Option<&'a [u8]>,
     headers: Vec<(Cow<'a, [u8]>, Field<'a>)>,
     /// A key was to be taken from the entry, but it has no such separator or field.
     pub lacks_key: bool,
@@ -41,7 +43,7 @@ pub fn parse<'a>(args: &Args, parser: &'a mut Parser, entry: InputEntry<'a>) -> 
         InputEntry::Exported { partition, record, .. } => return Ok(Some(exported(args, partition, record))),
         InputEntry::Text(text) => text,
     };
-    let is_json = args.reads_fields() || args.has_whole_records();
+    let is_json = args.reads_fields() || args.has_whole_records() || args.subject.is_some();
     // Files joined with cat have a byte order mark at the start of each.
     let text = if is_json { text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text) } else { text };
     if is_json && text.trim_ascii().is_empty() {
@@ -95,6 +97,7 @@ fn exported<'a>(args: &Args, partition: u32, record: &Record<'a>) -> ParsedRecor
         timestamp_ms: Some(record.timestamp_ms),
         key: record.key.map(Cow::from),
         value: record.value.map(Cow::from),
+        quoted_value: None,
         headers: record.headers.iter().map(|header| (header.key.into(), header.value.map(Cow::from))).collect(),
         lacks_key: false,
     }
@@ -109,6 +112,7 @@ fn whole_record<'a>(args: &Args, text: &'a [u8]) -> Result<ParsedRecord<'a>> {
         timestamp_ms: form.timestamp.map(|time| timestamp_ms(time, unit)).transpose()?,
         key: form.key()?,
         value: form.value()?,
+        quoted_value: form.quoted_value(),
         headers: form.headers()?,
         lacks_key: false,
     })

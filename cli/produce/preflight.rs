@@ -1,12 +1,12 @@
-//! Checks the inputs before anything is stored: that they can be read, that some record has the key, and that retention
-//! will not remove the records at once.
+//! Checks the inputs before anything is stored: that they can be read, that some record has the key, that the values
+//! fit the schema, and that retention will not remove the records at once.
 //!
 //! A pipe can be read only once, so the packer makes the same checks on it as it goes.
 
 use std::io::IsTerminal;
 use std::ops::ControlFlow;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use indicatif::{ProgressBar, ProgressDrawTarget};
 use siltlog_metadata::Topic;
 use siltlog_records::json::Parser;
@@ -16,6 +16,7 @@ use super::args::Args;
 use super::input::{Input, InputPosition, OpenedInput};
 use super::keys::MissingKey;
 use super::parse::{ParsedRecord, parse};
+use super::subject::SubjectEncoder;
 use super::{max_entry_bytes, retention};
 use crate::terminal::{self, count};
 
@@ -84,6 +85,16 @@ impl Preflight {
             bail!(missing.explain(args, "no record has"));
         }
         Ok(())
+    }
+
+    /// Refuses the inputs if a value does not fit the schema.
+    pub fn check_values(&self, args: &Args, encoder: &mut SubjectEncoder, max_batch_bytes: usize) -> Result<()> {
+        let mut outcome = Ok(());
+        self.scan(args, max_entry_bytes(max_batch_bytes), |parsed, position| {
+            outcome = encoder.encode(parsed).map(drop).with_context(|| position.to_string());
+            if outcome.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        });
+        outcome
     }
 
     /// Asks before records are stored that are already older than the topic's retention.

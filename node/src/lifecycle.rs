@@ -10,6 +10,7 @@ use siltlog_groups::{GroupCoordinator, GroupOptions};
 use siltlog_manifest::{Manifest, ManifestError};
 use siltlog_metadata::NodeInfo;
 use siltlog_reader::{DiskCache, Reader};
+use siltlog_records::validate::SchemaValidator;
 use siltlog_writer::{FreshBlock, Writer, WriterOptions, abort_timed_out_transactions_forever};
 use tokio::time::timeout;
 
@@ -56,7 +57,10 @@ impl Node {
         let cache_block = move |block: FreshBlock<'_>| {
             cache.cache_written_block(block.segment, block.position, block.info, block.bytes)
         };
+        let schema_validator = SchemaValidator::default();
+        let validator = schema_validator.clone();
         let writer_options = WriterOptions {
+            schema_check: Some(Arc::new(move |state, topic, batch| validator.check_batch(state, topic, batch))),
             block_observer: Some(Box::new(cache_block)),
             ..WriterOptions::new(flush_interval, options.writer_bytes)
         };
@@ -70,6 +74,7 @@ impl Node {
             pause_detector: Arc::new(PauseDetector::new(&manifest)),
             producers: Arc::default(),
             statuses: Arc::default(),
+            schema_validator,
             manifest,
             cluster,
             reader,

@@ -11,6 +11,7 @@ use siltlog_manifest::{Manifest, ManifestError};
 use siltlog_metadata::access::{Authorizer, Principal};
 use siltlog_metadata::{NodeInfo, State};
 use siltlog_reader::Reader;
+use siltlog_records::validate::SchemaValidator;
 use siltlog_writer::Writer;
 
 use crate::handover::connections::ProducerConnections;
@@ -34,6 +35,7 @@ pub struct Node {
     pub(crate) network: Arc<dyn Network>,
     pub(crate) pause_detector: Arc<PauseDetector>,
     pub(crate) producers: Arc<ProducerConnections>,
+    pub(crate) schema_validator: SchemaValidator,
     pub(crate) statuses: Arc<Statuses>,
 }
 

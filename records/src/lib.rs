@@ -6,6 +6,7 @@
 
 mod cursor;
 pub mod decode;
+pub mod encode;
 mod filter;
 pub mod follow;
 pub mod json;
@@ -14,6 +15,7 @@ pub mod record;
 pub mod search;
 mod selector;
 pub mod time;
+pub mod validate;
 
 pub use cursor::Cursor;
 pub use filter::Filter;

@@ -10,7 +10,9 @@ use siltlog_registry::{ParsedSchema, SchemaType};
 use siltlog_rig::{Process, Tool, heavy_test_lock, java, skipped_without};
 
 const PRIMITIVES: [&str; 8] = ["null", "boolean", "int", "long", "float", "double", "bytes", "string"];
-const NAMESPACES: [&str; 3] = ["a", "a.b", ""];
+/// Java's versions disagree about what a name without a namespace means inside a namespace, so a schema has no
+/// namespaces at all or gives one to every type.
+const NAMESPACES: [&str; 3] = ["a", "a.b", "c"];
 
 #[test]
 fn verdicts_on_random_pairs_equal_those_of_java_avro() {
@@ -20,7 +22,8 @@ fn verdicts_on_random_pairs_equal_those_of_java_avro() {
     let _heavy_guard = heavy_test_lock();
     let mut pairs = Vec::new();
     for seed in 0..4000 {
-        let mut generator = Generator { rng: StdRng::seed_from_u64(seed), names: Vec::new() };
+        let mut generator =
+            Generator { rng: StdRng::seed_from_u64(seed), names: Vec::new(), has_namespaces: seed % 4 != 0 };
         let old = generator.record("", 3);
         let mut new = old.clone();
         (0..generator.rng.random_range(1..=3)).for_each(|_| generator.mutate(&mut new));
@@ -54,6 +57,7 @@ struct Generator {
     rng: StdRng,
     /// The full names that have been defined, including those of the records that are still open.
     names: Vec<String>,
+    has_namespaces: bool,
 }
 
 impl Generator {
@@ -111,7 +115,8 @@ impl Generator {
 
     /// Gives a type a name, and returns its namespace too. Simple names repeat across namespaces.
     fn named(&mut self, mut schema: Value, enclosing: &str) -> (Value, String) {
-        let namespace = if self.rng.random_bool(0.6) { enclosing } else { self.pick(&NAMESPACES) }.to_owned();
+        let inherits = !self.has_namespaces || (!enclosing.is_empty() && self.rng.random_bool(0.6));
+        let namespace = if inherits { enclosing } else { self.pick(&NAMESPACES) }.to_owned();
         let full_name = |simple: &str| format!("{namespace}.{simple}").trim_start_matches('.').to_owned();
         let simple = (0..).map(|number| format!("T{number}")).find(|name| !self.names.contains(&full_name(name)));
         let simple = simple.unwrap();
@@ -136,7 +141,9 @@ impl Generator {
                 schema["aliases"] = json!([format!("{prefix}{}", schema["name"].as_str().unwrap())]);
                 schema["name"] = "Aliased".into();
             }
-            ("record" | "enum" | "fixed", 2) => schema["namespace"] = self.pick(&NAMESPACES).into(),
+            ("record" | "enum" | "fixed", 2) if self.has_namespaces => {
+                schema["namespace"] = self.pick(&NAMESPACES).into()
+            }
             ("record", 3..9) => self.mutate_fields(schema["fields"].as_array_mut().unwrap()),
             ("enum", 3..5) => schema["default"] = "A".into(),
             ("enum", 5..9) => schema["symbols"] = json!(["A", self.pick(&["B", "C", "D"])]),

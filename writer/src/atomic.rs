@@ -31,7 +31,7 @@ pub struct DatedIdempotencyKey {
 
 impl AtomicAppend {
     /// Each batch comes with its partition. It must be uncompressed and have no sequence, and its records must have
-    /// passed [`crate::check_record`].
+    /// passed [`crate::check_record`] and the topic's validation of schemas.
     pub fn new(topic: &Topic, batches: Vec<(u32, Bytes)>, now_ms: i64) -> Result<Self, AppendError> {
         let admit = |(partition, bytes)| {
             topic.partition(partition).ok_or(AppendError::NoSuchPartition)?;

@@ -7,7 +7,7 @@
 //!
 //! 1. Its connection takes memory from [`Writer::budget`] and hands the batch to its [`AppendStream`] (`stream.rs`).
 //!    The stream waits if the compactor is too far behind (`unsealed.rs`), and checks the batch against its topic's
-//!    settings (`validation.rs`). An HTTP request enters through `atomic.rs` instead.
+//!    settings (`validation.rs`) and schemas (`schemas.rs`). An HTTP request enters through `atomic.rs` instead.
 //! 2. The batch joins the open segment, which all streams and partitions share. A background task cuts that segment
 //!    when it is full or the flush interval has passed (`cutter.rs`), or sooner if no producer can send more
 //!    (`window.rs`).
@@ -25,6 +25,7 @@ mod error;
 mod flush;
 mod packing;
 mod pending;
+mod schemas;
 mod stream;
 #[cfg(test)]
 mod tests;
@@ -44,6 +45,7 @@ pub use error::AppendError;
 pub use flush::{BlockObserver, FreshBlock};
 pub use packing::{BatchPacker, partition_of};
 pub use pending::{BatchAck, PendingAppend};
+pub use schemas::SchemaCheck;
 use siltlog_manifest::Manifest;
 use siltlog_store::Budget;
 pub use stream::{AppendStream, IncomingBatch, TxnContext};
@@ -65,6 +67,8 @@ pub struct Writer {
     budget: Budget,
     /// Limits how many batches that decompress to a great size are checked at once.
     heavy_check_permits: Arc<Semaphore>,
+    schema_check: Option<SchemaCheck>,
+    schema_check_permits: Arc<Semaphore>,
 }
 
 /// How a [`Writer`] trades latency against requests, and how much it may hold.
@@ -77,11 +81,19 @@ pub struct WriterOptions {
     /// With this many unsealed extents in the store, producers wait for the compactor.
     pub max_unsealed_extents: u64,
     pub block_observer: Option<BlockObserver>,
+    /// Without it, every batch for a topic that validates schemas is refused.
+    pub schema_check: Option<SchemaCheck>,
 }
 
 impl WriterOptions {
     pub fn new(flush_interval: Duration, memory_bytes: usize) -> Self {
-        Self { flush_interval, memory_bytes, max_unsealed_extents: MAX_UNSEALED_EXTENTS, block_observer: None }
+        Self {
+            flush_interval,
+            memory_bytes,
+            max_unsealed_extents: MAX_UNSEALED_EXTENTS,
+            block_observer: None,
+            schema_check: None,
+        }
     }
 }
 
@@ -90,8 +102,17 @@ impl Writer {
     pub fn start(manifest: Manifest, options: WriterOptions) -> Self {
         let budget = Budget::new(options.memory_bytes);
         let unsealed_limit = Arc::new(UnsealedLimit::new(options.max_unsealed_extents));
+        let (schema_check, schema_check_permits) = (options.schema_check.clone(), Arc::new(Semaphore::new(8)));
         let cutter = Arc::new(SegmentCutter::start(manifest.clone(), options));
-        Self { manifest, unsealed_limit, cutter, budget, heavy_check_permits: Arc::new(Semaphore::new(2)) }
+        Self {
+            manifest,
+            unsealed_limit,
+            cutter,
+            budget,
+            heavy_check_permits: Arc::new(Semaphore::new(2)),
+            schema_check,
+            schema_check_permits,
+        }
     }
 
     /// Callers take memory from this budget before they hold records. While the store is slow, that is where they wait.

@@ -136,11 +136,15 @@ impl AppendStream {
         let now_ms = manifest.host().now_ms();
         let mut state = manifest.snapshot();
         let mut sync_error = None;
-        // Nothing is rejected on stale state. Another process may have created or changed the topic or the transaction
-        // a moment ago.
-        if incoming.iter().zip(&checked).any(|(input, batch)| would_reject(&state, input, batch, txn, now_ms)) {
+        let mut mismatches = self.writer.check_schemas(&state, &incoming, &checked).await;
+        // Nothing is rejected on stale state. Another process may have created or changed the topic, the transaction or
+        // a schema a moment ago.
+        if !mismatches.is_empty()
+            || incoming.iter().zip(&checked).any(|(input, batch)| would_reject(&state, input, batch, txn, now_ms))
+        {
             match manifest.sync().await {
-                Ok(head) => state = head,
+                Ok(head) if Arc::ptr_eq(&head, &state) => {}
+                Ok(head) => (mismatches, state) = (self.writer.check_schemas(&head, &incoming, &checked).await, head),
                 Err(error) => sync_error = Some(AppendError::NotStored(error.to_string())),
             }
         }
@@ -148,8 +152,9 @@ impl AppendStream {
 
         let mut admitted = Vec::with_capacity(incoming.len());
         let (mut batches, mut error_memory) = (Vec::with_capacity(incoming.len()), Vec::new());
-        for (input, batch) in incoming.into_iter().zip(checked) {
-            let result = match validate_batch(&state, &input.topic, input.partition, &batch, txn, now_ms) {
+        for (position, (input, batch)) in incoming.into_iter().zip(checked).enumerate() {
+            let validated = validate_batch(&state, &input.topic, input.partition, &batch, txn, now_ms);
+            let result = match validated.and_then(|topic| mismatches.remove(&position).map_or(Ok(topic), Err)) {
                 Ok(topic) if self.may_overtake(&input.topic, topic.id, &batch) => {
                     Err(AppendError::NotStored("the topic has been deleted and created again".into()))
                 }
@@ -172,6 +177,12 @@ impl AppendStream {
                     {
                         error = list_invalid_records(&topic.config, batch, now_ms, LIGHT_CHECK_BYTES).unwrap_or(error);
                         error_memory.push(grant);
+                    }
+                    if let (AppendError::SchemaMismatch { records, .. }, Ok(batch)) = (&mut error, &batch) {
+                        match self.reserve_error_list(batch) {
+                            Some(grant) => error_memory.push(grant),
+                            None => *records = Vec::from_iter(records.first().copied()),
+                        }
                     }
                     self.note_rejected(input);
                     Err(sync_error.clone().unwrap_or(error))

@@ -41,3 +41,18 @@ fn a_request_of_a_higher_level_is_refused() {
     log.run(Request::RaiseFormatLevel(FormatLevel::SECOND.0));
     assert_eq!(log.run(Request::ClampTimes(())).refusal(), None);
 }
+
+#[test]
+fn a_topic_cannot_validate_schemas_while_an_older_writer_could_ignore_that() {
+    let mut log = Log::with_topic();
+    let topic = log.state.all_topics().next().unwrap().id;
+    let config = |value: &str| [(crate::settings::VALUE_SCHEMA_VALIDATION.to_owned(), value.to_owned())].into();
+    let other = crate::TopicId::from_random(u128::MAX);
+    let create = crate::CreateTopic { topic: other, name: "other".into(), partitions: 1, config: config("true") };
+    let alter = |value| Request::AlterTopic(crate::AlterTopic::new(topic, None, Some([[].into(), config(value)])));
+    assert!(log.state.effects(&alter("false")).is_ok());
+    let requests = [Request::CreateTopic(create), alter("true")];
+    assert_eq!(requests.clone().map(|request| log.run(request).refusal()), [Some(Refusal::NeedsUpgrade); 2]);
+    log.run(Request::RaiseFormatLevel(FormatLevel::SECOND.0));
+    assert_eq!(requests.map(|request| log.run(request).refusal()), [None; 2]);
+}

@@ -22,7 +22,9 @@ use crate::feature::Feature;
 use crate::log::PartitionCounts;
 pub use crate::proto::topics::*;
 use crate::submission::require_pair;
-use crate::{BlockTableBuilder, Checkpoint, Contradiction, Fact, Partition, Request, Salvage, State, TopicId};
+use crate::{
+    BlockTableBuilder, Checkpoint, Contradiction, Fact, FormatLevel, Partition, Request, Salvage, State, TopicId,
+};
 
 pub const MAX_TOPICS: usize = 100_000;
 pub const MAX_PARTITIONS_PER_TOPIC: u32 = 100_000;
@@ -170,6 +172,18 @@ impl AlterTopic {
 pub(crate) struct Hooks;
 
 impl Feature for Hooks {
+    fn required_level(&self, request: &Request) -> FormatLevel {
+        let config = match request {
+            Request::CreateTopic(create) => Some(&create.config),
+            Request::AlterTopic(alter) => alter.config.last().map(|new| &new.values),
+            _ => None,
+        };
+        // A writer of level 1 would keep these settings, and store invalid records all the same.
+        let is_on = |name: &str| config.and_then(|config| config.get(name)).is_some_and(|value| value == "true");
+        let validates = is_on(settings::KEY_SCHEMA_VALIDATION) || is_on(settings::VALUE_SCHEMA_VALIDATION);
+        if validates { FormatLevel::SECOND } else { FormatLevel::FIRST }
+    }
+
     fn store(&self, state: &State, checkpoint: &mut Checkpoint) {
         let mut table = BlockTableBuilder::default();
         let store = |topic: &Topic| StoredTopic {

@@ -20,6 +20,8 @@ pub struct TopicConfig {
     pub retention_ms: Option<i64>,
     pub retention_bytes: Option<u64>,
     pub storage_class: StorageClass,
+    pub validates_keys: bool,
+    pub validates_values: bool,
 }
 
 /// Describes one topic setting.
@@ -53,6 +55,9 @@ pub const DEFAULT_REPLICATION_FACTOR: u16 = 3;
 /// Every Metadata answer lists this many brokers twice for each partition, so it must be bounded.
 pub const MAX_REPLICATION_FACTOR: u16 = 64;
 
+pub const KEY_SCHEMA_VALIDATION: &str = "confluent.key.schema.validation";
+pub const VALUE_SCHEMA_VALIDATION: &str = "confluent.value.schema.validation";
+
 const NEVER: &str = "9223372036854775807";
 const NO_MEANING: &str = "Accepted for Kafka's tools and libraries; has no meaning here.";
 const MIN_IN_SYNC: &str = "Has no effect on writes, whose durability is the bucket's. A topic that was given no replication factor reports more replicas than this.";
@@ -70,6 +75,8 @@ pub const SETTINGS: &[Setting] = &[
     setting("compression.lz4.level", "9", SettingType::Int(1, 17), NO_MEANING),
     setting("compression.type", "producer", SettingType::OneOf(&["uncompressed", "zstd", "lz4", "snappy", "gzip", "producer"]), NO_MEANING),
     setting("compression.zstd.level", "3", SettingType::Int(-131072, 22), NO_MEANING),
+    setting(KEY_SCHEMA_VALIDATION, "false", SettingType::Bool, "Whether each key that is not null must be encoded with a schema of the subject TOPIC-key."),
+    setting(VALUE_SCHEMA_VALIDATION, "false", SettingType::Bool, "Whether each value that is not null must be encoded with a schema of the subject TOPIC-value."),
     setting("delete.retention.ms", "86400000", SettingType::Long(0), "How long a tombstone stays after key compaction has removed the records before it."),
     setting("errors.deadletterqueue.group.enable", "false", SettingType::Bool, NO_MEANING),
     setting("file.delete.delay.ms", "60000", SettingType::Long(0), NO_MEANING),
@@ -183,6 +190,8 @@ impl TopicConfig {
             deletes: policy("delete"),
             max_past_ms: number(&overrides, "message.timestamp.before.max.ms"),
             max_future_ms: number(&overrides, "message.timestamp.after.max.ms"),
+            validates_keys: value(KEY_SCHEMA_VALIDATION) == "true",
+            validates_values: value(VALUE_SCHEMA_VALIDATION) == "true",
             overrides,
         }
     }
@@ -214,6 +223,10 @@ impl TopicConfig {
         let chosen = self.overrides.get(REPLICATION_FACTOR_KEY).and_then(|factor| factor.parse().ok());
         let safe = || self.number("min.insync.replicas").saturating_add(1).max(DEFAULT_REPLICATION_FACTOR.into());
         chosen.unwrap_or_else(safe).clamp(1, MAX_REPLICATION_FACTOR.into()) as u16
+    }
+
+    pub fn validates_schemas(&self) -> bool {
+        self.validates_keys || self.validates_values
     }
 
     pub fn min_dirty_ratio(&self) -> f64 {

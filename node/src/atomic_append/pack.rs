@@ -1,7 +1,8 @@
 //! Checks a request's records, chooses their partitions and packs them into batches.
 
 use siltlog_metadata::TopicConfig;
-use siltlog_writer::{BatchPacker, check_record, partition_of};
+use siltlog_records::validate::TopicValidator;
+use siltlog_writer::{AppendError, BatchPacker, check_record, partition_of};
 
 use super::request::{AppendRequestError, RecordSource};
 
@@ -33,16 +34,20 @@ impl Partitioner {
         Ok(partitions)
     }
 
-    /// Checks every record against the topic's settings. Returns the partition of each, and the batches.
+    /// Checks every record against the topic's settings and schemas. Returns the partition of each, and the batches.
     pub fn pack<R: RecordSource>(
         self,
         records: &R,
         config: &TopicConfig,
+        mut schemas: Option<TopicValidator<'_>>,
         now_ms: i64,
     ) -> Result<(Vec<u32>, BatchPacker), R::Error> {
         let (mut partitions, mut packer) = (Vec::new(), BatchPacker::default());
         records.for_each(now_ms, |chosen, record| {
             check_record(config, record, now_ms)?;
+            if let Some(Err(reason)) = schemas.as_mut().map(|schemas| schemas.check(record)) {
+                return Err(AppendError::SchemaMismatch { records: vec![partitions.len() as i32], reason }.into());
+            }
             let partition = self.partition(chosen, record.key)?;
             partitions.push(partition);
             Ok(packer.push(config, partition, record)?)

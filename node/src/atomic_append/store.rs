@@ -91,7 +91,7 @@ impl<R: RecordSource, C: AppendClient<R::Error>> Appender<'_, R, C> {
         self.plan_at(&head).await
     }
 
-    async fn plan_at(&self, state: &State) -> Result<Plan, R::Error> {
+    async fn plan_at(&self, state: &Arc<State>) -> Result<Plan, R::Error> {
         let (request, name) = (self.request.clone(), &self.request.topic);
         let topic = state.topic_named(name).ok_or_else(|| AppendRequestError::NoSuchTopic(name.clone()))?.clone();
         if let Some(id) = request.topic_id.as_ref().filter(|id| **id != topic.id.to_string()) {
@@ -102,8 +102,10 @@ impl<R: RecordSource, C: AppendClient<R::Error>> Appender<'_, R, C> {
             return Ok(Plan::Replay(record.clone()));
         }
         let (partitioner, now_ms) = (self.partitioner(topic.partition_count()), self.node.manifest.host().now_ms());
+        let validation = topic.config.validates_schemas().then(|| (self.node.schema_validator.clone(), state.clone()));
         let pack = move || {
-            let (partitions, packer) = partitioner.pack(&request.records, &topic.config, now_ms)?;
+            let schemas = validation.as_ref().map(|(validator, state)| validator.for_topic(state, &topic));
+            let (partitions, packer) = partitioner.pack(&request.records, &topic.config, schemas, now_ms)?;
             let batches = AtomicAppend::new(&topic, packer.finish().collect(), now_ms);
             Ok(Plan::Store { partitions, batches: batches.map_err(AppendRequestError::Append)?, key })
         };
@@ -119,7 +121,8 @@ impl<R: RecordSource, C: AppendClient<R::Error>> Appender<'_, R, C> {
         }
         self.client.check_create(name).await?;
         let (partitioner, now_ms) = (self.partitioner(admin.defaults().partitions), self.node.manifest.host().now_ms());
-        let check = move || partitioner.pack(&request.records, &TopicConfig::new(BTreeMap::new()), now_ms).map(drop);
+        let check =
+            move || partitioner.pack(&request.records, &TopicConfig::new(BTreeMap::new()), None, now_ms).map(drop);
         self.client.offload(check).await?;
         Ok(admin.ensure_topic(name).await.map_err(AppendRequestError::CreateTopic)?)
     }

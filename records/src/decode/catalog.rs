@@ -20,6 +20,7 @@ use super::{DecodeError, SchemaKey};
 pub struct SchemaCatalog(Arc<Shared>);
 
 /// A schema as a registry has it.
+#[derive(Clone)]
 pub struct FoundSchema {
     pub id: Option<i32>,
     pub kind: SchemaType,
@@ -120,7 +121,7 @@ impl FoundSchema {
         Some(Self { id: Some(schema.id().0), kind: schema.kind(), text: schema.text.clone(), dependencies })
     }
 
-    fn size_bytes(&self) -> usize {
+    pub(crate) fn size_bytes(&self) -> usize {
         self.text.len() + self.dependencies.iter().map(|(_, text)| text.len()).sum::<usize>()
     }
 

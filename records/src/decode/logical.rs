@@ -11,7 +11,7 @@ use super::{DecodeError, Digits, Instant, Value, ValueType};
 
 /// How a stored value is to be understood. A `unit_nanos` is the length of the unit in which it counts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum LogicalType {
+pub(crate) enum LogicalType {
     Date,
     Time {
         unit_nanos: i64,
@@ -39,7 +39,7 @@ pub(super) enum LogicalType {
 
 /// How a schema stores a value, as far as that decides which logical types it can have.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Storage {
+pub(crate) enum Storage {
     Integer,
     String,
     Bytes,
@@ -48,7 +48,7 @@ pub(super) enum Storage {
 
 pub(super) const MILLIS: i64 = 1_000_000;
 pub(super) const MICROS: i64 = 1_000;
-pub(super) const SECONDS: i64 = 1_000_000_000;
+pub(crate) const SECONDS: i64 = 1_000_000_000;
 const DAY_NANOS: i64 = 86_400 * SECONDS;
 /// The years 1 to 9999, which ISO 8601 spells with four digits and every query engine reads.
 const READABLE_DAYS: RangeInclusive<i64> = -719_162..=2_932_896;

@@ -4,16 +4,16 @@
 //! Invariant: a value is decoded only if its schema accounts for every one of its bytes. Each record is decoded by
 //! itself, so a bad one affects no other.
 
-mod avro;
+pub(crate) mod avro;
 mod catalog;
 pub mod change;
 mod declaration;
 mod frame;
 mod input;
 mod json;
-mod logical;
+pub(crate) mod logical;
 mod numbering;
-mod protobuf;
+pub(crate) mod protobuf;
 mod readable;
 #[cfg(test)]
 mod tests;

@@ -159,6 +159,11 @@ impl<'a> RecordForm<'a> {
         decode_field("value", self.value, &self.value_base64)
     }
 
+    /// The value's JSON with its quotes, if it is a string.
+    pub fn quoted_value(&self) -> Option<&'a [u8]> {
+        self.value.map(|json| json.get().as_bytes()).filter(|json| json.starts_with(b"\""))
+    }
+
     pub fn headers(&self) -> Result<Vec<(Cow<'a, [u8]>, Field<'a>)>> {
         let header = |header: &HeaderForm<'a>| {
             let key = decode_field("key", header.key, &header.key_base64)?

@@ -102,6 +102,10 @@ impl Schema {
         self.nodes.len()
     }
 
+    pub fn node_ids(&self) -> impl Iterator<Item = NodeId> {
+        (0..self.nodes.len()).map(NodeId)
+    }
+
     pub(crate) fn canonical_text(&self) -> String {
         self.canonical.to_string()
     }

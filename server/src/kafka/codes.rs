@@ -153,7 +153,8 @@ impl From<AppendError> for Failure {
             // The batch's CRC is right, so sending the same bytes again would not help.
             AppendError::Batch(BatchError::Magic(_) | BatchError::Decompress(_) | BatchError::Invalid(_))
             | AppendError::RecordTooLarge { .. }
-            | AppendError::KeyRequired { .. } => Code::InvalidRecord,
+            | AppendError::KeyRequired { .. }
+            | AppendError::SchemaMismatch { .. } => Code::InvalidRecord,
             AppendError::NoSuchTopic(topic) => no_such_topic(topic),
             AppendError::NoSuchPartition => Code::UnknownTopicOrPartition,
             AppendError::NoTransactionalId => Code::TransactionalIdAuthorizationFailed,

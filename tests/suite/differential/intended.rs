@@ -68,6 +68,8 @@ pub const INTENDED: &[Intended] = &[
         |c| c.api == CreateTopics && c.path_ends("configs.value") && c.is_within("config_source", 1) && normalize(c.kafka()) == normalize(c.siltlog())),
     differs("Siltlog has a setting for the bucket's storage class",
         |c| c.is_extra() && c.siltlog()["name"] == "siltlog.storage.class"),
+    differs("Siltlog has Confluent's settings for validating schemas",
+        |c| c.is_extra() && c.siltlog()["name"].as_str().is_some_and(|name| name.ends_with(".schema.validation"))),
     differs("A topic's defaults are not a broker's settings, since they must be the same in every process",
         |c| c.difference.path.contains("synonyms") && !c.is_within("source", 1) && [c.kafka(), c.siltlog()].iter().all(|synonym| synonym["source"] != 1)
             || c.is_within("name", "min.insync.replicas") && c.path_ends("config_source") && *c.kafka() == 3),

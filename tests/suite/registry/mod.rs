@@ -4,8 +4,10 @@
 mod api;
 mod clients;
 mod commands;
+mod encoding;
 mod import;
 mod nodes;
+mod validation;
 
 use serde_json::{Value, json};
 use siltlog_rig::{Http, HttpResponse, Node, Siltlog, Store};

@@ -87,7 +87,7 @@ fn compile(schema: &Schema, id: NodeId, numbers: &mut Numbering<NodeId>) -> Node
 }
 
 /// Names each branch that is not null, unless there is only one. A namespace is left out where that is unambiguous.
-fn branch_labels(schema: &Schema, branches: &[NodeId]) -> Vec<Option<String>> {
+pub(crate) fn branch_labels(schema: &Schema, branches: &[NodeId]) -> Vec<Option<String>> {
     let kinds = branches.iter().map(|branch| &schema.node(*branch).kind);
     let names = Vec::from_iter(kinds.map(|kind| (!matches!(kind, Kind::Null)).then(|| type_name(kind))));
     let simple = |name: &str| name.rsplit('.').next().unwrap_or(name).to_owned();
@@ -116,7 +116,7 @@ fn type_name(kind: &Kind) -> &str {
 }
 
 /// Returns the node's logical type. As Avro specifies, one that is unknown or does not suit its type is ignored.
-fn logical_type(node: &avro::Node) -> Option<LogicalType> {
+pub(crate) fn logical_type(node: &avro::Node) -> Option<LogicalType> {
     let number = |name: &str| node.attributes.get(name).and_then(JsonValue::as_u64).and_then(|n| i32::try_from(n).ok());
     Some(match (attribute(node, "logicalType").unwrap_or_default(), &node.kind) {
         ("date", Kind::Int) => LogicalType::Date,

@@ -1,6 +1,6 @@
 //! Decodes Avro's binary encoding, always with the schema that the value was written with.
 
-mod compile;
+pub(crate) mod compile;
 
 use std::sync::Arc;
 

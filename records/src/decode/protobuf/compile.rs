@@ -144,7 +144,7 @@ fn compile_enum(kind: &EnumDescriptor) -> Arc<EnumType> {
 }
 
 /// Returns the logical type that Connect's converter has named in the field's `confluent.field_meta` option.
-fn connect_type(field: &FieldDescriptor) -> Option<LogicalType> {
+pub(crate) fn connect_type(field: &FieldDescriptor) -> Option<LogicalType> {
     let storage = match field.kind() {
         Kind::Int32 | Kind::Int64 => Storage::Integer,
         Kind::String => Storage::String,

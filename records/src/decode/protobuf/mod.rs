@@ -1,8 +1,8 @@
 //! Decodes Protobuf's binary encoding. A field that the schema lacks is an error, since it would be lost otherwise.
 
-mod compile;
+pub(crate) mod compile;
 mod scalar;
-mod well_known;
+pub(crate) mod well_known;
 
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};

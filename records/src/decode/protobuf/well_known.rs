@@ -6,7 +6,7 @@ use crate::decode::logical::{self, LogicalType, SECONDS};
 use crate::decode::{DecodeError, Member, Value, ValueType};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum WellKnownType {
+pub(crate) enum WellKnownType {
     Timestamp,
     Duration,
     Date,

@@ -73,7 +73,9 @@ fn of_outcome(
             .with_base_offset(appended.base_offset.0)
             .with_log_append_time_ms(appended.log_append_time_ms.unwrap_or(-1)),
         Err(
-            ref error @ (AppendError::KeyRequired { ref records } | AppendError::InvalidTimestamp { ref records, .. }),
+            ref error @ (AppendError::KeyRequired { ref records }
+            | AppendError::InvalidTimestamp { ref records, .. }
+            | AppendError::SchemaMismatch { ref records, .. }),
         ) => {
             // The records get no messages of their own, since the partition's message applies to them all.
             let record_error = |index: &i32| {

@@ -40,7 +40,10 @@ pub fn step(harness: &mut Harness<'_>) -> ScenarioResult {
 }
 
 fn setting_name(g: &Generator<'_>) -> &'static str {
-    let known = SETTINGS.iter().map(|setting| setting.name).filter(|name| !name.starts_with("siltlog."));
+    let known = SETTINGS
+        .iter()
+        .map(|setting| setting.name)
+        .filter(|name| !name.starts_with("siltlog.") && !name.starts_with("confluent."));
     let any = g.pick(&Vec::from_iter(known));
     g.usually(g.pick(&[any, any, any, "cleanup.policy"]), &["no.such.setting", "", "log.retention.ms"])
 }
