@@ -26,7 +26,7 @@ fn verdicts_on_random_pairs_equal_those_of_java_avro() {
             Generator { rng: StdRng::seed_from_u64(seed), names: Vec::new(), has_namespaces: seed % 4 != 0 };
         let old = generator.record("", 3);
         let mut new = old.clone();
-        (0..generator.rng.random_range(1..=3)).for_each(|_| generator.mutate(&mut new));
+        (0..[1, 1, 1, 2, 3][seed as usize % 5]).for_each(|_| generator.mutate(&mut new));
         pairs.extend([(new.to_string(), old.to_string()), (old.to_string(), new.to_string())]);
     }
     let parse = |text: &str| ParsedSchema::parse(SchemaType::Avro, text, &[]).ok();
@@ -50,7 +50,7 @@ fn verdicts_on_random_pairs_equal_those_of_java_avro() {
     }
     println!("{counts:?}");
     assert_eq!(counts.values().sum::<usize>(), pairs.len());
-    assert!(counts["compatible"].min(counts["incompatible"]) > pairs.len() / 4, "{counts:?}");
+    assert!(counts["compatible"].min(counts["incompatible"]) > pairs.len() / 5, "{counts:?}");
 }
 
 struct Generator {

@@ -171,6 +171,12 @@ fn nesting_is_accepted_up_to_the_limits() {
     Protobuf.refuse(&nested(32), "recursion limit");
     let deepest = nested(31);
     assert_eq!(Protobuf.compare(&deepest, &deepest), "");
+    let mut message = DescriptorProto { name: Some("M".into()), ..Default::default() };
+    for _ in 0..97 {
+        message = DescriptorProto { name: Some("M".into()), nested_type: vec![message], ..Default::default() };
+    }
+    let descriptor = FileDescriptorProto { message_type: vec![message], ..Default::default() };
+    Protobuf.refuse(&BASE64_STANDARD.encode(descriptor.encode_to_vec()), "levels deep");
     let option = |value: String| {
         let extension = "extend google.protobuf.FileOptions { optional M m = 5000; }";
         format!(
