@@ -55,6 +55,11 @@ fn avro_is_consumed_exactly_in_whatever_blocks_it_comes() {
 }
 
 #[test]
+fn an_avro_value_that_is_only_bytes_has_no_length() {
+    assert_eq!(decode(&mut decoder(SchemaType::Avro, r#""bytes""#), b"\x02a"), r#""AmE=""#);
+}
+
+#[test]
 fn a_few_bytes_cannot_stand_for_unbounded_work() {
     let nulls = r#"{"type":"array","items":"null"}"#;
     let endless = r#"{"type":"record","name":"R","fields":[{"name":"r","type":"R"}]}"#;

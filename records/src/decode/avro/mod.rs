@@ -60,6 +60,12 @@ struct Reading<'a> {
 
 impl AvroReader {
     pub fn read<'a>(&'a self, payload: &'a [u8], budget: ValueBudget) -> Result<TypedValue<'a>, DecodeError> {
+        // A registry's serializers write a value whose whole schema is `bytes` as it is, without Avro's length.
+        if let Node { kind: NodeKind::Bytes, logical, .. } = &self.nodes[0] {
+            let stored = Value::Bytes(payload.into());
+            let value = if let Some(logical) = logical { logical.apply(stored)? } else { stored };
+            return Ok(TypedValue { declaration: &self.declaration, name: &self.declaration.name, label: None, value });
+        }
         let mut reading = Reading { nodes: &self.nodes, input: Input(payload), budget };
         let (mut root, mut name, mut label) = (0, &self.declaration.name, None);
         if let Some(branches) = record_branches(&self.nodes) {
