@@ -167,6 +167,7 @@ impl RowAnalyzer {
     fn add(&mut self, row: Row<'_>) {
         let (value, key) = self.decoder.decode(row);
         match key {
+            _ if row.stored.key.is_some() => {}
             Ok(Some(key)) => {
                 if self.last_key.as_ref().is_none_or(|last| !Arc::ptr_eq(last, key.declaration)) {
                     self.declared.key.merge(&key.declaration.value_type);

@@ -24,12 +24,12 @@ pub(crate) struct Row<'a> {
     pub stored: StoredDecoding<'a>,
 }
 
-/// What an earlier run decoded, for a row that comes from a file. It is not decoded again, as its schema may be gone.
+/// What an earlier run decoded, for a row that comes from a file. The row keeps it even if its schemas are gone.
 #[derive(Default, Clone, Copy)]
 pub(crate) struct StoredDecoding<'a> {
     /// The schema's id and name. If they are there, the record's value is the JSON form of the one that was decoded.
     pub schema: Option<(Option<i32>, &'a str)>,
-    /// The JSON form of the key.
+    /// The JSON form of the key, which lacks any part that its column could not hold.
     pub key: Option<&'a [u8]>,
 }
 
@@ -114,10 +114,9 @@ impl RowDecoding {
 }
 
 impl RowDecoder {
-    /// Returns the row's value, and its key if that has a schema and has not been decoded before.
+    /// Returns the row's value, and its key if that has a schema.
     pub fn decode<'a>(&'a mut self, row: Row<'a>) -> (RowValue<'a>, Result<Option<TypedValue<'a>>, DecodeError>) {
-        let keys = self.keys.as_mut().filter(|_| row.stored.key.is_none());
-        let key = match keys.map(|keys| keys.decode(Part::Key, row.record)) {
+        let key = match self.keys.as_mut().map(|keys| keys.decode(Part::Key, row.record)) {
             Some(Decoded::Typed(key)) if key.value != Value::Null => Ok(Some(key)),
             Some(Decoded::Failed(error)) => Err(error),
             _ => Ok(None),

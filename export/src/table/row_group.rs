@@ -117,7 +117,8 @@ impl<'a> RowGroupBuilder<'a> {
             }
         }
         if !decoder_columns.is_empty() {
-            let key = row.stored.key.map(|json| Value::Json(json.into())).or(key.ok().flatten().map(|key| key.value));
+            // The key's bytes come first, because the new column may hold a part that the earlier one could not.
+            let key = key.ok().flatten().map(|key| key.value).or(row.stored.key.map(|json| Value::Json(json.into())));
             let members = [
                 (SCHEMA_ID, schema.and_then(|(id, _)| id).map(|id| Value::Integer(id.into()))),
                 (SCHEMA_NAME, schema.map(|(_, name)| Value::String(name.into()))),
