@@ -87,7 +87,7 @@ const FOLLOW_WAIT: Duration = Duration::from_secs(1);
 
 pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
     let other_registry = args.registry.catalog()?;
-    ensure!(args.decode || other_registry.is_none(), BadUsage("--registry has no effect without --decode".into()));
+    ensure!(args.decode || !args.registry.is_flag(), BadUsage("--registry has no effect without --decode".into()));
     let manifest = store.manifest(Access::Read).await?;
     let reader = Reader::new(manifest.clone(), MEMORY_BYTES, None);
     let (state, now_ms) = (manifest.snapshot(), manifest.host().now_ms());

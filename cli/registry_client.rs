@@ -14,6 +14,7 @@ use serde_json::Value;
 use siltlog_metadata::SchemaGuid;
 use siltlog_metadata::schemas::SchemaType;
 use siltlog_registry::limits::{MAX_DEPENDENCIES, MAX_DEPENDENCY_BYTES};
+use tokio::sync::OnceCell;
 
 use crate::terminal::escape_name;
 
@@ -26,6 +27,8 @@ pub struct RegistryClient {
     login: Option<(String, String)>,
     /// The versions that references have led to. Many schemas refer to the same few.
     referenced: Arc<Mutex<HashMap<VersionKey, Arc<SchemaBody>>>>,
+    /// It is set once the URL is known to be a registry's.
+    is_registry: Arc<OnceCell<()>>,
 }
 
 /// A subject and the number of one of its versions.
@@ -99,7 +102,13 @@ impl RegistryClient {
         // Plain HTTP needs no certificates, and a container may have none to load.
         let builder = if url.scheme() == "http" { builder.tls_certs_only([]) } else { builder };
         let http = builder.user_agent(concat!("siltlog/", env!("CARGO_PKG_VERSION"))).build()?;
-        Ok(Self { http, base_url: url.as_str().trim_end_matches('/').to_owned(), login, referenced: Arc::default() })
+        Ok(Self {
+            http,
+            base_url: url.as_str().trim_end_matches('/').to_owned(),
+            login,
+            referenced: Arc::default(),
+            is_registry: Arc::default(),
+        })
     }
 
     /// The registry's URL without its login.
@@ -110,6 +119,9 @@ impl RegistryClient {
     /// Gives `None` if the registry has no such schema.
     pub async fn schema_by_id(&self, id: i32) -> Result<Option<RemoteSchema>> {
         let schema = self.schema_at(&format!("/schemas/ids/{id}")).await?;
+        if schema.is_none() {
+            self.is_registry.get_or_try_init(|| self.check_is_registry()).await?;
+        }
         Ok(schema.map(|schema| RemoteSchema { id: Some(id), ..schema }))
     }
 
@@ -121,6 +133,12 @@ impl RegistryClient {
     /// One version of a subject, even if it is soft-deleted.
     pub async fn version(&self, subject: &str, version: i32) -> Result<Option<SchemaBody>> {
         self.get(&format!("/subjects/{}/versions/{version}?deleted=true", path_segment(subject)?)).await
+    }
+
+    /// A wrong path gives status 404 for every schema, which must not be taken for schemas that are missing.
+    async fn check_is_registry(&self) -> Result<()> {
+        let subjects = self.get::<Vec<String>>("/subjects?limit=1").await?;
+        subjects.map(drop).with_context(|| format!("there is no schema registry at {}; check its path", self.base_url))
     }
 
     async fn schema_at(&self, path: &str) -> Result<Option<RemoteSchema>> {

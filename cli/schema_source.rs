@@ -12,13 +12,20 @@ use crate::terminal::BadUsage;
 #[derive(clap::Args)]
 pub struct RegistryArg {
     /// Read schemas from this registry, and not from the built-in one. The URL may hold USER:PASSWORD@
-    #[arg(long, value_name = "URL")]
+    #[arg(long, value_name = "URL", env = VARIABLE, hide_env_values = true)]
     registry: Option<String>,
 }
+
+const VARIABLE: &str = "SILTLOG_REGISTRY";
 
 type Answer = Result<Option<FoundSchema>, String>;
 
 impl RegistryArg {
+    /// Whether the registry was given for this command, and not by a variable that is set for all.
+    pub fn is_flag(&self) -> bool {
+        self.registry.is_some() && self.registry != std::env::var(VARIABLE).ok()
+    }
+
     /// The other registry's schemas, or `None` if the flag was not given.
     ///
     /// Decoding is not asynchronous, and blocks its thread while a schema is fetched. So the requests have a thread of

@@ -177,7 +177,7 @@ impl Args {
         };
         let registry = self.registry.catalog()?;
         ensure!(
-            registry.is_none() || values == ValueMode::Auto,
+            !self.registry.is_flag() || values == ValueMode::Auto,
             BadUsage(format!("--values {values} decodes nothing, so --registry has no effect"))
         );
         let pins = self.schema.as_deref().map(|path| {

@@ -83,8 +83,11 @@ pub fn warnings(summary: &ExportSummary, options: &ExportOptions) -> Vec<String>
     if summary.columns > 0 && unsplit_count > 0 {
         let place = if options.values == ValueMode::Json { "_value and _rest" } else { "_value" };
         let values = count(unsplit_count, "value");
-        warnings
-            .push(format!("{values} could not be taken apart as JSON objects, so no columns have them; see {place}"));
+        let advice =
+            if summary.kept_columns { ". Any that have schemas may be decoded without --keep-columns" } else { "" };
+        warnings.push(format!(
+            "{values} could not be taken apart as JSON objects, so no columns have them; see {place}{advice}"
+        ));
     } else if options.values == ValueMode::Json && summary.records_without_columns.min(summary.raw_records) > 0 {
         warnings.push(format!("{} could not be taken apart as JSON; see _value", count(summary.raw_records, "value")));
     }

@@ -38,8 +38,6 @@ struct RowAnalyzer {
     last_row: Option<(Arc<Declaration>, bool)>,
     last_key: Option<Arc<Declaration>>,
     skips_plain_json: bool,
-    /// A key or a value has been decoded that was not decoded in its file.
-    has_decoded: bool,
     text: Vec<u8>,
     parser: Parser,
 }
@@ -104,7 +102,7 @@ pub(crate) async fn analyze_files(
     analysis: &mut Analysis,
 ) -> Result<Vec<String>, ExportError> {
     (scanner.on_progress)(Progress::Began { job: "reading the earlier files", total_bytes: None });
-    let (host, new_analyzer, mut outdated) = (scanner.manifest.host(), analysis.analyzer_factory(), Vec::new());
+    let (host, new_analyzer, mut analyzed) = (scanner.manifest.host(), analysis.analyzer_factory(), Vec::new());
     let analyze = async |key: &String| {
         let (mut analyzer, mut is_outdated) = (new_analyzer(), false);
         if let Some(file) = destination.open(key).await? {
@@ -121,16 +119,19 @@ pub(crate) async fn analyze_files(
                 (analyzer, is_outdated) = host.offload(read).await?;
             }
         }
-        let outdated_key = (is_outdated || analyzer.has_decoded).then(|| key.clone());
-        Ok::<_, ExportError>((analyzer, outdated_key))
+        Ok::<_, ExportError>((analyzer, key.clone(), is_outdated))
     };
     let mut files = futures_util::stream::iter(keys).map(analyze).buffered(scanner.limits.workers);
-    while let Some((analyzer, key)) = files.try_next().await? {
+    while let Some((analyzer, key, is_outdated)) = files.try_next().await? {
+        analyzed.push((key, is_outdated, analyzer.last_row.is_some(), analyzer.last_key.is_some()));
         analysis.add(analyzer);
-        outdated.extend(key);
     }
     analysis.decoding.check()?;
-    Ok(outdated)
+    // Only all the files together show whether what was decoded in one of them was decoded by chance.
+    let (has_rows, has_keys) = (!analysis.declared.row.is_empty(), !analysis.declared.key.is_empty());
+    analyzed
+        .retain(|(_, is_outdated, new_rows, new_keys)| *is_outdated || *new_rows && has_rows || *new_keys && has_keys);
+    Ok(analyzed.into_iter().map(|(key, ..)| key).collect())
 }
 
 impl Analysis {
@@ -150,7 +151,6 @@ impl Analysis {
             last_row: None,
             last_key: None,
             skips_plain_json,
-            has_decoded: false,
             text: Vec::new(),
             parser: Parser::default(),
         }
@@ -165,21 +165,25 @@ impl Analysis {
 
 impl RowAnalyzer {
     fn add(&mut self, row: Row<'_>) {
-        let (value, key) = self.decoder.decode(row);
+        let ((value, key), DeclaredTypes { row: rows, key: keys }) = (self.decoder.decode(row), &mut self.declared);
+        keys.longs.has_schemas |= row.stored.key.is_some();
+        keys.longs.add(row.record.key, matches!(key, Ok(Some(_))));
         match key {
             _ if row.stored.key.is_some() => {}
             Ok(Some(key)) => {
                 if self.last_key.as_ref().is_none_or(|last| !Arc::ptr_eq(last, key.declaration)) {
-                    self.declared.key.merge(&key.declaration.value_type);
-                    (self.last_key, self.has_decoded) = (Some(key.declaration.clone()), true);
+                    keys.add(key.declaration, &key.declaration.value_type);
+                    self.last_key = Some(key.declaration.clone());
                 }
                 if key.declaration.has_unbounded_decimals {
-                    self.declared.key.widen_for(&key.value);
+                    keys.merged_type.widen_for(&key.value);
                 }
             }
             Ok(None) => {}
-            Err(error) => self.declared.note_failure(&error),
+            Err(error) => keys.add_failure(&error),
         }
+        rows.longs.has_schemas |= row.stored.schema.is_some();
+        rows.longs.add(row.record.value, matches!(value, RowValue::Typed(TypedRow { schema: Some(_), .. })));
         match value {
             RowValue::Json(Document { root, .. }) if root.kind() == Kind::Object => {
                 self.fields.add(row, root, !self.skips_plain_json);
@@ -190,11 +194,11 @@ impl RowAnalyzer {
                         Arc::ptr_eq(last, schema.declaration) && *is_after == schema.is_after
                     };
                     if !self.last_row.as_ref().is_some_and(is_last) {
-                        self.declared.row.merge(&schema.row_type());
-                        (self.last_row, self.has_decoded) = (Some((schema.declaration.clone(), schema.is_after)), true);
+                        rows.add(schema.declaration, &schema.row_type());
+                        self.last_row = Some((schema.declaration.clone(), schema.is_after));
                     }
                     if schema.declaration.has_unbounded_decimals {
-                        self.declared.row.widen_for_members(&members);
+                        rows.merged_type.widen_for_members(&members);
                     }
                 }
                 let is_open = schema.is_none_or(|schema| schema.declaration.is_open);
@@ -204,7 +208,7 @@ impl RowAnalyzer {
                     self.parser.parse(&self.text).into_iter().for_each(|object| self.fields.add(row, object, is_open));
                 }
             }
-            RowValue::Raw(Some(error)) => self.declared.note_failure(&error),
+            RowValue::Raw(Some(error)) => rows.add_failure(&error),
             RowValue::Tombstone | RowValue::Json(_) | RowValue::Raw(None) => {}
         }
     }

@@ -7,7 +7,9 @@ use crate::analysis::{self, Analysis};
 use crate::destination::Destination;
 use crate::ledger::TableContents;
 use crate::scan::{PartitionScope, TopicScanner};
-use crate::table::{DeclaredTypes, Field, FieldStats, Period, PinCheck, Pins, RowDecoding, SchemaError, TableLayout};
+use crate::table::{
+    DeclaredTypes, Field, FieldStats, MIXED_KINDS, Period, PinCheck, Pins, RowDecoding, SchemaError, TableLayout,
+};
 use crate::{ExportError, ExportOptions};
 
 /// What a run does when new records have fields that the destination's columns do not fit.
@@ -79,8 +81,13 @@ impl SchemaEvolution<'_> {
         let mut all_stats = field_stats.unwrap_or_default();
         all_stats.merge(new.field_stats.clone());
         // A table of rows has its source's newest columns in their order, even those that none of its rows has.
-        self.decoding.completion.iter().for_each(|completion| declared.row.merge(completion.newest_columns()));
+        self.decoding
+            .completion
+            .iter()
+            .for_each(|completion| declared.row.merged_type.merge(completion.newest_columns()));
         declared.merge(&new.declared);
+        // Files cannot be brought back from decoded rows to bytes, so once some are decoded they always are.
+        declared.parts().into_iter().for_each(|part| part.longs.has_schemas = !part.is_empty());
         let declared_fields = declared.add_to(pins.fields().to_vec());
         let fields = match drift {
             DriftPolicy::KeepColumns => kept,
@@ -92,17 +99,19 @@ impl SchemaEvolution<'_> {
             }
         };
         warnings.extend(self.unused_pin_warnings(&new.pin_check));
-        let mut mixed_paths = declared.mixed_paths();
-        let known_paths = before.declared.mixed_paths();
-        mixed_paths.retain(|path| !known_paths.contains(path) && !pins.has_path(path));
-        mixed_paths.extend(all_stats.newly_mixed(&fields, &[before.fields(), &declared_fields]));
-        warnings.extend(mixed_paths.iter().map(|path| {
-            format!("{path:?} has values of several kinds, so its column is text; --schema can give it another type")
-        }));
+        let (mut text_paths, known_paths) = (declared.text_paths(), before.declared.text_paths());
+        text_paths.retain(|found @ (path, _)| !known_paths.contains(found) && !pins.has_path(path));
+        let mixed_paths = all_stats.newly_mixed(&fields, &[before.fields(), &declared_fields]);
+        text_paths.extend(mixed_paths.into_iter().map(|path| (path, MIXED_KINDS)));
+        warnings.extend(
+            text_paths
+                .iter()
+                .map(|(path, why)| format!("{path:?} {why}, so its column is text; --schema can give it another type")),
+        );
 
-        // A table of latest values is made afresh by each run, so it has nothing to rewrite and no types to remember.
+        after.declared = declared;
+        // A table of latest values is made afresh by each run, so it has nothing to rewrite.
         if options.latest_per_key {
-            after.declared = DeclaredTypes { missing_schemas: declared.missing_schemas, ..DeclaredTypes::default() };
             return Ok(ColumnPlan { fields, rows, rewrites: Vec::new(), warnings });
         }
         let mut rewrites = Vec::new();
@@ -112,7 +121,7 @@ impl SchemaEvolution<'_> {
             after.listing_digest = Some(listing_digest);
             rewrites = self.files_to_rewrite(&fields, &outdated, listing_digest).await?;
         }
-        (after.field_stats, after.declared, after.pins) = (are_stats_complete.then_some(all_stats), declared, pins);
+        (after.field_stats, after.pins) = (are_stats_complete.then_some(all_stats), pins);
         if !options.pins.fields().is_empty() {
             after.pin_check = new.pin_check;
         }
@@ -154,11 +163,12 @@ impl SchemaEvolution<'_> {
             outdated: Vec::new(),
             warnings: Vec::new(),
         };
+        let has_new_schema = self.decoding.finds_missing_schema(&before.declared)?;
         if before.fields.is_none() || drift != DriftPolicy::Rewrite {
             return Ok(table);
         }
         let is_known = table.field_stats.is_some() && (is_checked || given.fields().is_empty());
-        if is_known && !self.decoding.finds_any(&before.declared.missing_schemas)? {
+        if is_known && !has_new_schema {
             return Ok(table);
         }
         let keys = self.destination.data_files(self.layout.partitioning).await?;
@@ -168,8 +178,9 @@ impl SchemaEvolution<'_> {
         table.pin_check = stored.pin_check;
         // A schema counts as missing until no file has a raw record of it. The run that finishes this rewrite may have
         // been given another registry.
-        if table.outdated.is_empty() {
-            table.declared.missing_schemas.clear();
+        for part in table.declared.parts() {
+            part.missing.retain(|_| !table.outdated.is_empty());
+            part.longs.reset();
         }
         table.declared.merge(&stored.declared);
         // Statistics in the ledger are preferred: they include files that were moved away, and know how numbers were
@@ -183,7 +194,7 @@ impl SchemaEvolution<'_> {
         fields.retain(|Field { name, .. }| {
             !["schema", "payload"].contains(&&name[..])
                 || stored.field_stats.has_field(name)
-                || !stored.declared.has_rows()
+                || stored.declared.row.is_empty()
         });
         let recovered = stored.field_stats.recover(&fields).map_err(|error| self.schema_conflict(error))?;
         let pins = table.pins.over(&recovered).map_err(|error| self.schema_conflict(error))?;

@@ -150,7 +150,7 @@ impl ExportRun<'_> {
         let is_format_1 = before.fields.is_some() && last.history == LogHistory::default();
         let is_same =
             (&after.sources, after.order, &self.options.pins) == (&before.sources, before.order, &before.pins);
-        Ok(is_same && !is_format_1 && !self.decoding().finds_any(&before.declared.missing_schemas)?)
+        Ok(!self.decoding().finds_missing_schema(&before.declared)? && is_same && !is_format_1)
     }
 
     /// Whether `fields` already has every pinned field, with its pinned type.
@@ -179,6 +179,7 @@ impl ExportRun<'_> {
         let catalog = self.decoding().catalog;
         let search = LatestSearch { scanner, requested: &plan.requested, order, catalog, temp_dir: &options.temp_dir };
         let (counts, decoding) = search.narrow(&mut plan.scope).await?;
+        summary.warnings.extend(counts.warnings);
         (summary.keyless_records, summary.keys_out_of_order) = (counts.keyless_records, counts.keys_out_of_order);
         let skips_offsets = matches!(options.from, OffsetSpec::Offset(offset) if offset > Offset::ZERO);
         if decoding.completion.is_some() && (skips_offsets || options.partition.is_some() && plan.requested.len() > 1) {

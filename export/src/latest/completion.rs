@@ -50,7 +50,7 @@ impl RowCompletion {
             }
         }
         for added in self.added_columns.get(&event.table).into_iter().flatten() {
-            if event.position <= added.since && columns.iter().all(|(name, _)| *name != added.name) {
+            if event.position.compare(added.since).is_le() && columns.iter().all(|(name, _)| *name != added.name) {
                 columns.push((added.name.as_str().into(), Value::Json(added.default.as_slice().into())));
                 self.outcome.lock().defaulted.insert(added.name.clone());
             }

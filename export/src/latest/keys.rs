@@ -5,36 +5,24 @@ use std::sync::Arc;
 
 use siltlog_metadata::Offset;
 use siltlog_records::decode::change::{self, AFTER, ChangeEvent, Operation};
-use siltlog_records::decode::{Declaration, Decoded, Decoder, JsonStyle, Part, SchemaCatalog, Value};
-use siltlog_records::json::Parser;
+use siltlog_records::decode::{Declaration, Decoded, Decoder, Part, SchemaCatalog, Value};
 use siltlog_segment::Record;
-use siphasher::sip128::SipHasher13;
 
 use super::LatestOrder;
 use super::columns::SourceColumns;
+use super::key_hash::{KeyHasher, KeySchemas};
 use super::sort::{KeyEntry, keep_latest};
 use super::truncates::{EventPlace, Truncates};
 use crate::coverage::Area;
 use crate::scan::Accumulator;
-use crate::table::CanonicalWriter;
-
-/// A key's hash. The hash function is keyed at random, so that nobody can make two keys collide.
-pub(super) type KeyHash = [u64; 2];
 
 /// What all of a run's workers must share to read keys and changes alike.
 #[derive(Clone)]
 pub(super) struct KeyReading {
-    seed: u128,
-    catalog: Option<SchemaCatalog>,
-}
-
-/// Hashes a key that has a schema by its value, so that it stays the same key when its schema changes.
-pub(super) struct KeyHasher {
-    of_bytes: SipHasher13,
-    of_values: SipHasher13,
-    decoder: Option<Decoder>,
-    parser: Parser,
-    canonical: CanonicalWriter,
+    pub seed: u128,
+    pub catalog: Option<SchemaCatalog>,
+    /// The keys are compared as bytes, even if some of them look as if they had a schema.
+    pub has_plain_keys: bool,
 }
 
 /// Reads what a record's value does.
@@ -69,51 +57,20 @@ pub(super) struct KeyFindings {
     pub keyless_count: u64,
     pub has_events: bool,
     pub has_unavailable_values: bool,
+    /// A record that is not a change event has the placeholder for such a value, so nothing says where that is.
+    pub has_unresolvable_values: bool,
+    pub key_schemas: KeySchemas,
     pub truncates: Truncates,
     pub columns: SourceColumns,
 }
 
 impl KeyReading {
-    pub fn new(seed: u128, catalog: Option<SchemaCatalog>) -> Self {
-        Self { seed, catalog }
-    }
-
     pub fn hasher(&self) -> KeyHasher {
-        // With two hash functions, no key's bytes can be mistaken for another key's value.
-        let [of_bytes, of_values] = [self.seed, !self.seed].map(|key| SipHasher13::new_with_key(&key.to_le_bytes()));
-        let (decoder, (parser, canonical)) = (self.catalog.clone().map(Decoder::new), Default::default());
-        KeyHasher { of_bytes, of_values, decoder, parser, canonical }
+        KeyHasher::new(self.seed, self.catalog.clone().filter(|_| !self.has_plain_keys))
     }
 
     pub fn changes(&self) -> ChangeReader {
         ChangeReader(self.catalog.clone().map(Decoder::new))
-    }
-}
-
-impl KeyHasher {
-    /// Returns `None` if the record has no key.
-    pub fn hash(&mut self, record: &Record<'_>) -> Option<KeyHash> {
-        self.hash_like(record, None)
-    }
-
-    /// Hashes the record's key, or with `other` a key of the same kind that is given as JSON.
-    pub fn hash_like(&mut self, record: &Record<'_>, other: Option<&[u8]>) -> Option<KeyHash> {
-        let Some(Decoded::Typed(key)) = self.decoder.as_mut().map(|decoder| decoder.decode(Part::Key, record)) else {
-            return Some(self.of_bytes.hash(other.or(record.key)?).as_u64().into());
-        };
-        self.canonical.text.clear();
-        match key.value {
-            Value::Null => return None,
-            // Records of two types are different keys. As in Avro, a type's namespace does not count.
-            Value::Struct(_) => self.canonical.text.extend(key.name.rsplit('.').next().unwrap_or_default().bytes()),
-            _ => {}
-        }
-        let json = other.map_or_else(|| key.value.to_json(JsonStyle::Table), <[u8]>::to_vec);
-        match self.parser.parse(&json) {
-            Some(parsed) => self.canonical.value(parsed),
-            None => self.canonical.text.extend(json),
-        }
-        Some(self.of_values.hash(&self.canonical.text).as_u64().into())
     }
 }
 
@@ -147,7 +104,10 @@ impl Accumulator for KeyCollector {
             (&self.requested[partition as usize], record.timestamp_ms, &mut self.findings);
         let is_requested = area.offsets.contains(&offset) && area.contains_time(timestamp_ms);
         let (is_row, max_log_position) = match self.changes.read(record) {
-            Change::Put => (true, 0),
+            Change::Put => {
+                findings.has_unresolvable_values |= record.value.is_some_and(change::mentions_unavailable);
+                (true, 0)
+            }
             Change::Delete => (false, 0),
             Change::Event { event, envelope, declaration } => {
                 let place = EventPlace { position: event.position, timestamp_ms, partition, offset };
@@ -176,6 +136,7 @@ impl Accumulator for KeyCollector {
 
     fn end(&mut self) {
         keep_latest(&mut self.entries);
+        self.findings.key_schemas = std::mem::take(&mut self.hasher.schemas);
     }
 }
 
@@ -184,6 +145,8 @@ impl KeyFindings {
         self.keyless_count += other.keyless_count;
         self.has_events |= other.has_events;
         self.has_unavailable_values |= other.has_unavailable_values;
+        self.has_unresolvable_values |= other.has_unresolvable_values;
+        self.key_schemas.merge(other.key_schemas);
         self.truncates.merge(other.truncates);
         self.columns.merge(other.columns);
     }

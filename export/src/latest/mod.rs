@@ -8,6 +8,7 @@
 
 mod columns;
 mod completion;
+mod key_hash;
 mod keys;
 mod sort;
 mod truncates;
@@ -47,6 +48,7 @@ pub(crate) struct KeyCounts {
     pub keyless_records: u64,
     /// How many keys would get another record under the other [`LatestOrder`].
     pub keys_out_of_order: u64,
+    pub warnings: Vec<String>,
 }
 
 /// One run's search for the latest records.
@@ -69,11 +71,13 @@ impl LatestSearch<'_> {
             return Ok((KeyCounts::default(), decoding));
         }
         let (host, limits, order) = (self.scanner.manifest.host(), self.scanner.limits, self.order);
-        let reading = KeyReading::new(host.random(), self.catalog.clone());
+        let mut reading = KeyReading { seed: host.random(), catalog: self.catalog.clone(), has_plain_keys: false };
         let with_superseding = self.with_superseding(scope);
         let (mut sorter, mut findings) = self.collect(&with_superseding, &reading, Truncates::default()).await?;
-        // A TRUNCATE is in only some partitions, so the records that it deletes may have been read before it.
-        if !findings.truncates.is_empty() {
+        // Only all the records show that some keys were decoded by chance, or that a TRUNCATE in another partition
+        // deletes a row.
+        reading.has_plain_keys = findings.key_schemas.longs.has_mistakes();
+        if reading.has_plain_keys || !findings.truncates.is_empty() {
             drop(sorter);
             (sorter, findings) = self.collect(&with_superseding, &reading, findings.truncates).await?;
         }
@@ -90,7 +94,13 @@ impl LatestSearch<'_> {
             };
             decoding.completion = Some(Arc::new(RowCompletion::new(findings.columns, large_values)));
         }
-        Ok((KeyCounts { keyless_records: findings.keyless_count, keys_out_of_order }, decoding))
+        let mut warnings = findings.key_schemas.warnings();
+        if findings.has_unresolvable_values && self.catalog.is_some() {
+            let warning = "some records have Debezium's placeholder for a large value but not its envelope, so the \
+                           placeholder may be in the table. Set REPLICA IDENTITY FULL on the source table";
+            warnings.push(warning.into());
+        }
+        Ok((KeyCounts { keyless_records: findings.keyless_count, keys_out_of_order, warnings }, decoding))
     }
 
     /// Adds the records from before `--from` that can supersede those in `scope`. One with an earlier time supersedes

@@ -9,7 +9,7 @@ use bytes::{Buf, BufMut};
 use roaring::RoaringTreemap;
 
 use super::LatestOrder;
-use super::keys::KeyHash;
+use super::key_hash::KeyHash;
 use crate::ExportError;
 use crate::spill::{SpillWriter, SpilledChunk};
 

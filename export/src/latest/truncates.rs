@@ -9,16 +9,26 @@ use siltlog_records::decode::change::SourcePosition;
 #[derive(Default)]
 pub(super) struct Truncates(HashMap<String, EventPlace>);
 
-/// Where an event is in the database's history and in the topic. The fields are in the order in which they decide.
+/// Where an event is in the database's history and in the topic.
 ///
 /// The database's order comes first. It is the same for every partition, and for the events that a connector sends a
 /// second time after a restart.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy)]
 pub(super) struct EventPlace {
     pub position: SourcePosition,
     pub timestamp_ms: i64,
     pub partition: u32,
     pub offset: Offset,
+}
+
+impl EventPlace {
+    pub fn is_before(self, other: Self) -> bool {
+        self.position.compare(other.position).then(self.in_topic().cmp(&other.in_topic())).is_lt()
+    }
+
+    pub fn in_topic(self) -> (i64, u32, Offset) {
+        (self.timestamp_ms, self.partition, self.offset)
+    }
 }
 
 impl Truncates {
@@ -27,7 +37,10 @@ impl Truncates {
     }
 
     pub fn add(&mut self, table: String, place: EventPlace) {
-        self.0.entry(table).and_modify(|last| *last = place.max(*last)).or_insert(place);
+        self.0
+            .entry(table)
+            .and_modify(|last| *last = if last.is_before(place) { place } else { *last })
+            .or_insert(place);
     }
 
     pub fn merge(&mut self, other: Self) {
@@ -36,6 +49,6 @@ impl Truncates {
 
     /// Whether the row that an event wrote at `place` has been truncated since.
     pub fn deletes(&self, table: &str, place: EventPlace) -> bool {
-        self.0.get(table).is_some_and(|truncate| place < *truncate)
+        self.0.get(table).is_some_and(|truncate| place.is_before(*truncate))
     }
 }

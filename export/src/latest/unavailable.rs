@@ -12,7 +12,8 @@ use siltlog_records::decode::{JsonStyle, Value};
 use siltlog_segment::Record;
 
 use super::LatestSearch;
-use super::keys::{Change, ChangeReader, KeyHash, KeyHasher, KeyReading};
+use super::key_hash::{KeyHash, KeyHasher};
+use super::keys::{Change, ChangeReader, KeyReading};
 use super::truncates::EventPlace;
 use crate::ExportError;
 use crate::scan::{Accumulator, PartitionScope, ScanMode};
@@ -30,6 +31,8 @@ struct WantedValue {
     place: EventPlace,
 }
 
+/// A key, and an index among the values that are wanted for it.
+type WantedId = (KeyHash, usize);
 type WantedValues = HashMap<KeyHash, Vec<WantedValue>>;
 
 /// What an earlier event says about a wanted value.
@@ -46,8 +49,9 @@ struct EventScan {
     /// It is `None` in the pass that finds out what is wanted.
     wanted: Option<Arc<WantedValues>>,
     newly_wanted: Vec<(KeyHash, WantedValue)>,
-    /// Each is for the value at an index among those that are wanted for a key.
-    clues: Vec<((KeyHash, usize), EventPlace, Clue<Vec<u8>>)>,
+    clues: Vec<(WantedId, EventPlace, Clue<Vec<u8>>)>,
+    /// The wanted keys' records that could not be read as events, by their places in the topic.
+    unreadable: Vec<(KeyHash, (i64, u32, Offset))>,
 }
 
 /// The header of the insert that follows a change of a row's primary key.
@@ -104,11 +108,15 @@ impl LatestSearch<'_> {
         history: &Arc<[PartitionScope]>,
         reading: &KeyReading,
         wanted: &Arc<WantedValues>,
-    ) -> Result<HashMap<(KeyHash, usize), (EventPlace, Clue<SpilledChunk>)>, ExportError> {
+    ) -> Result<HashMap<WantedId, (EventPlace, Clue<SpilledChunk>)>, ExportError> {
         let (mut last, mut spill) = (HashMap::<_, (EventPlace, _)>::new(), SpillWriter::new(self.temp_dir));
+        let mut last_unreadable = HashMap::<KeyHash, (i64, u32, Offset)>::new();
         let keep = async |scan: EventScan| {
+            for (hash, at) in scan.unreadable {
+                last_unreadable.entry(hash).and_modify(|last| *last = at.max(*last)).or_insert(at);
+            }
             for (id, place, clue) in scan.clues.into_iter().rev() {
-                if last.get(&id).is_none_or(|(known, _)| *known < place) {
+                if last.get(&id).is_none_or(|(known, _)| known.is_before(place)) {
                     let clue = match clue {
                         Clue::Value(json) => Clue::Value(spill.put(&json)?),
                         Clue::OldKey(old) => Clue::OldKey(old),
@@ -119,6 +127,8 @@ impl LatestSearch<'_> {
             Ok(())
         };
         self.scan_events(history, reading, Some(wanted.clone()), keep).await?;
+        // A later record that could not be read may have changed the value.
+        last.retain(|(hash, _), (place, _)| last_unreadable.get(hash).is_none_or(|at| *at < place.in_topic()));
         Ok(last)
     }
 
@@ -136,6 +146,7 @@ impl LatestSearch<'_> {
             wanted: wanted.clone(),
             newly_wanted: Vec::new(),
             clues: Vec::new(),
+            unreadable: Vec::new(),
         };
         let pass = ("finding unchanged large values", ScanMode::All);
         self.scanner.scan(pass, scope, &mut |_, _| Ok(()), new_scan, merge).await
@@ -148,7 +159,11 @@ impl Accumulator for EventScan {
         if self.wanted.as_ref().is_some_and(|wanted| !wanted.contains_key(&hash)) {
             return;
         }
-        let Change::Event { event, envelope, .. } = self.changes.read(record) else { return };
+        let (event, envelope) = match self.changes.read(record) {
+            Change::Event { event, envelope, .. } => (event, envelope),
+            Change::Put => return self.unreadable.push((hash, (record.timestamp_ms, partition, offset))),
+            Change::Delete => return,
+        };
         let Some(row) = envelope.member(AFTER).filter(|_| event.operation == Operation::Upsert) else { return };
         let place = EventPlace { position: event.position, timestamp_ms: record.timestamp_ms, partition, offset };
         let Some(wanted) = &self.wanted else {
@@ -156,13 +171,13 @@ impl Accumulator for EventScan {
             let want = |column: &str| (hash, WantedValue { row: (partition, offset), column: column.into(), place });
             return self.newly_wanted.extend(columns.map(|(name, _)| want(name)));
         };
-        for (at, value) in wanted[&hash].iter().enumerate().filter(|(_, value)| place <= value.place) {
+        for (at, value) in wanted[&hash].iter().enumerate().filter(|(_, value)| !value.place.is_before(place)) {
             let clue = match row.member(&value.column) {
                 Some(found) if !change::is_unavailable(found) => Clue::Value(found.to_json(JsonStyle::Table)),
                 // The values that this key had in an earlier row are not this row's.
                 _ if envelope.member("op").and_then(Value::as_str) == Some("c") => {
                     let old_key = record.headers.iter().rfind(|header| header.key == OLD_KEY_HEADER);
-                    Clue::OldKey(old_key.and_then(|header| self.hasher.hash_like(record, Some(header.value?))))
+                    Clue::OldKey(old_key.and_then(|header| Some(self.hasher.hash_old_key(record, header.value?))))
                 }
                 _ => continue,
             };

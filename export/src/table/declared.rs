@@ -1,54 +1,42 @@
-//! Gathers the types that the records' schemas declare, and gives them columns. A field with a declared type is never
-//! subject to inference.
-//!
-//! The ledger stores [`DeclaredTypes`], so its serialized names must never change.
-
-use std::collections::BTreeSet;
+//! Gives columns to the types that the records' schemas declare. A field with a declared type is never subject to
+//! inference.
 
 use serde::{Deserialize, Serialize};
-use siltlog_records::decode::{DecodeError, Digits, SchemaKey, ValueType};
+use siltlog_records::decode::{Digits, SchemaKey, ValueType};
 
 use super::number::MAX_PRECISION;
 use super::schema::{ColumnType, Field, MAX_COLUMNS, MAX_DEPTH, can_name_a_column, count_columns};
+use super::schemas_met::SchemasMet;
 
-/// What the schemas of some records declare. Like the field statistics, it adds up from run to run.
+/// What the schemas of some records declare. The ledger stores it, so its serialized names must never change.
 #[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct DeclaredTypes {
-    /// The merged type of the rows.
-    pub row: ValueType,
-    pub key: ValueType,
-    /// Schemas that records have named, and that could not be had. If one turns up, the files are decoded again.
-    pub missing_schemas: BTreeSet<SchemaKey>,
+    pub row: SchemasMet,
+    pub key: SchemasMet,
 }
 
+pub(crate) const MIXED_KINDS: &str = "has values of several kinds";
 pub(super) const SCHEMA_ID: &str = "_schema_id";
 pub(super) const SCHEMA_NAME: &str = "_schema_name";
 pub(super) const DECODED_KEY: &str = "_key_decoded";
-/// Only the lowest ids are kept. Real ones are small, and binary keys that only look framed can name any number.
-const MAX_MISSING_SCHEMAS: usize = 1000;
 
 impl DeclaredTypes {
     pub fn merge(&mut self, other: &Self) {
         self.row.merge(&other.row);
         self.key.merge(&other.key);
-        other.missing_schemas.iter().for_each(|key| self.add_missing(*key));
     }
 
-    /// Whether any value has been decoded.
-    pub fn has_rows(&self) -> bool {
-        self.row != ValueType::Null
+    pub fn parts(&mut self) -> [&mut SchemasMet; 2] {
+        [&mut self.row, &mut self.key]
     }
 
-    pub fn note_failure(&mut self, error: &DecodeError) {
-        if let DecodeError::UnknownSchema(key) | DecodeError::InvalidSchema(key, _) = error {
-            self.add_missing(*key);
-        }
+    pub fn missing_schemas(&self) -> impl Iterator<Item = SchemaKey> {
+        self.row.missing.iter().chain(&self.key.missing).copied()
     }
 
-    fn add_missing(&mut self, key: SchemaKey) {
-        if self.missing_schemas.insert(key) && self.missing_schemas.len() > MAX_MISSING_SCHEMAS {
-            self.missing_schemas.pop_last();
-        }
+    /// Each schema that has been used, by its id, with its fingerprint.
+    pub fn fingerprints(&self) -> impl Iterator<Item = (&i32, &u64)> {
+        [&self.row, &self.key].into_iter().filter(|part| !part.is_empty()).flat_map(|part| &part.fingerprints)
     }
 
     /// Returns `fixed`, and the declared fields that it lacks for as long as the table has room.
@@ -58,33 +46,39 @@ impl DeclaredTypes {
         missing.retain(|field| from_decoder.iter().all(|known| known.name != field.name));
         from_decoder.extend(missing);
         let mut room = MAX_COLUMNS.saturating_sub(count_columns(&fixed));
-        [add_fields(fixed, self.row.fields(), 0, &mut room), from_decoder].concat()
+        [add_fields(fixed, self.row.declared_type().fields(), 0, &mut room), from_decoder].concat()
     }
 
     /// The columns that say which schema a row has, and that hold its key. A table has them only if it needs them.
     fn decoder_fields(&self) -> Vec<Field> {
         let schema = [(SCHEMA_ID, ColumnType::Int32), (SCHEMA_NAME, ColumnType::String)];
-        let schema = schema.into_iter().filter(|_| self.has_rows());
-        let key = (self.key != ValueType::Null)
-            .then(|| (DECODED_KEY, column_type(&self.key, 0, &mut { MAX_COLUMNS }).unwrap_or(ColumnType::Json)));
+        let schema = schema.into_iter().filter(|_| !self.row.is_empty());
+        let key = (!self.key.is_empty()).then(|| {
+            (DECODED_KEY, column_type(self.key.declared_type(), 0, &mut { MAX_COLUMNS }).unwrap_or(ColumnType::Json))
+        });
         schema.chain(key).map(|(name, kind)| Field { is_from_decoder: true, ..Field::new(name, kind) }).collect()
     }
 
-    /// The paths of the fields to which schemas have given types that have nothing in common.
-    pub fn mixed_paths(&self) -> Vec<String> {
-        mixed_paths(&self.row)
+    /// The paths of the fields whose columns are text although their values are not, each with the reason.
+    pub fn text_paths(&self) -> Vec<(String, &'static str)> {
+        text_paths(self.row.declared_type())
     }
 }
 
-fn mixed_paths(declared: &ValueType) -> Vec<String> {
+fn text_paths(declared: &ValueType) -> Vec<(String, &'static str)> {
     let mut paths = Vec::new();
     for (name, field) in declared.fields() {
         let mut field = field;
         while let ValueType::List(inner) | ValueType::Map(inner) = field {
             field = inner;
         }
-        paths.extend((*field == ValueType::Mixed).then(|| name.clone()));
-        paths.extend(mixed_paths(field).iter().map(|inner| format!("{name}.{inner}")));
+        match field {
+            ValueType::Mixed => paths.push((name.clone(), MIXED_KINDS)),
+            ValueType::Decimal(digits) if decimal(*digits) == ColumnType::Json => {
+                paths.push((name.clone(), "needs more digits than a decimal column has"));
+            }
+            _ => paths.extend(text_paths(field).into_iter().map(|(inner, why)| (format!("{name}.{inner}"), why))),
+        }
     }
     paths
 }
@@ -121,7 +115,6 @@ fn extend(kind: &mut ColumnType, declared: &ValueType, depth: usize, room: &mut 
 
 /// Returns `None` if the type calls for no column, if it is left to inference, or if there is no room.
 fn column_type(declared: &ValueType, depth: usize, room: &mut usize) -> Option<ColumnType> {
-    let is_undeclared = |declared: &ValueType| *declared == ValueType::Undeclared;
     let leaf = match declared {
         _ if *room == 0 => return None,
         ValueType::Null | ValueType::Undeclared => return None,
@@ -142,21 +135,23 @@ fn column_type(declared: &ValueType, depth: usize, room: &mut usize) -> Option<C
         ValueType::Map(entry) => {
             return Some(ColumnType::Map(column_type(entry, depth + 1, room).or_else(|| json(room))?.into()));
         }
-        ValueType::List(element) if let Some(kind) = column_type(element, depth + 1, room) => {
-            return Some(ColumnType::List(kind.into()));
+        ValueType::List(element) => {
+            let list = column_type(element, depth + 1, room).map(|kind| ColumnType::List(kind.into()));
+            return list.or_else(|| without_columns(declared, room));
         }
-        ValueType::Struct(fields)
-            if let fields = add_fields(Vec::new(), fields, depth + 1, room)
-                && !fields.is_empty() =>
-        {
-            return Some(ColumnType::Struct(fields));
+        ValueType::Struct(fields) => {
+            let fields = Some(add_fields(Vec::new(), fields, depth + 1, room)).filter(|fields| !fields.is_empty());
+            return fields.map(ColumnType::Struct).or_else(|| without_columns(declared, room));
         }
-        _ if declared.contains(&is_undeclared) => return None,
-        // Parquet has no struct without fields, and engines differ on a column of nulls.
-        ValueType::List(_) | ValueType::Struct(_) => ColumnType::Json,
     };
     *room -= 1;
     Some(leaf)
+}
+
+/// The type for a list or a struct within which nothing has a column. Parquet has no struct without fields, and engines
+/// differ on a column of nulls.
+fn without_columns(declared: &ValueType, room: &mut usize) -> Option<ColumnType> {
+    if declared.contains(&|inner| *inner == ValueType::Undeclared) { None } else { json(room) }
 }
 
 fn json(room: &mut usize) -> Option<ColumnType> {

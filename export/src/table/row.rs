@@ -1,7 +1,6 @@
 //! Decodes a record into what its row is made from. Every pass of a run does that here, and so they all agree.
 
 use std::borrow::Cow;
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use siltlog_metadata::Offset;
@@ -12,6 +11,7 @@ use siltlog_records::decode::{
 use siltlog_records::json::{Document, Parser};
 use siltlog_segment::Record;
 
+use super::declared::DeclaredTypes;
 use crate::ExportError;
 use crate::latest::RowCompletion;
 
@@ -97,9 +97,19 @@ impl RowDecoding {
         }
     }
 
-    /// Whether any of these schemas can now be had.
-    pub fn finds_any(&self, schemas: &BTreeSet<SchemaKey>) -> Result<bool, ExportError> {
-        let is_found = self.catalog.as_ref().is_some_and(|catalog| schemas.iter().any(|key| catalog.has(*key)));
+    /// Whether a schema that earlier runs lacked can now be had. Fails if the registry has other schemas under the ids
+    /// that they used, since it would turn records into wrong rows.
+    pub fn finds_missing_schema(&self, earlier: &DeclaredTypes) -> Result<bool, ExportError> {
+        let Some(catalog) = &self.catalog else { return Ok(false) };
+        let differs =
+            |(id, used): &(&i32, &u64)| catalog.fingerprint(SchemaKey::Id(**id)).is_some_and(|found| found != **used);
+        if let Some((id, _)) = earlier.fingerprints().find(differs) {
+            return Err(ExportError::Refused(format!(
+                "the registry's schema {id} is not the schema {id} that the destination's rows were decoded with. Nothing \
+                 was changed; pass the same --registry as before, or choose another --to"
+            )));
+        }
+        let is_found = earlier.missing_schemas().any(|key| catalog.fingerprint(key).is_some());
         self.check().map(|()| is_found)
     }
 

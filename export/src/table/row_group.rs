@@ -9,7 +9,7 @@ use super::declared::{DECODED_KEY, SCHEMA_ID, SCHEMA_NAME};
 use super::encode::{EncodedRowGroup, TableEncoder};
 use super::fill::RestCounts;
 use super::fill_typed::TypedFiller;
-use super::row::{Row, RowDecoder, RowDecoding, RowValue, TypedRow};
+use super::row::{Row, RowDecoder, RowDecoding, RowValue};
 use super::schema::{ValueMode, split_fields};
 use super::time::readable_ms;
 
@@ -39,6 +39,15 @@ pub(crate) struct RowCounts {
     /// Where one of them is, and why it was not decoded.
     pub undecoded_example: Option<String>,
     pub rest_counts: RestCounts,
+}
+
+/// Where a record's value has gone.
+enum Placement {
+    Columns {
+        has_rest: bool,
+    },
+    /// It is kept whole. If it names a schema, the error says why.
+    Raw(Option<DecodeError>),
 }
 
 impl<'a> RowGroupBuilder<'a> {
@@ -76,9 +85,8 @@ impl<'a> RowGroupBuilder<'a> {
         let (value, key) = self.decoder.decode(row);
         let (mut schema, rest) = (row.stored.schema, &mut self.rest);
         rest.text.clear();
-        // This is `None` if the value must be kept whole, and otherwise says whether it has a `_rest`.
-        let has_rest = match value {
-            RowValue::Tombstone => Some(false),
+        let placement = match value {
+            RowValue::Tombstone => Placement::Columns { has_rest: false },
             RowValue::Json(Document { root, has_half_pair }) if root.kind() == Kind::Object => {
                 self.filler.value_count += root.value_count();
                 let has_rest = self.filler.json.fill(value_columns, position, root, rest);
@@ -87,32 +95,29 @@ impl<'a> RowGroupBuilder<'a> {
                 if std::mem::take(&mut rest.has_repeats) || has_half_pair {
                     raw.push_bytes(position, record.value.unwrap_or_default());
                 }
-                Some(has_rest)
+                Placement::Columns { has_rest }
             }
             RowValue::Json(Document { root, has_half_pair: false }) if self.encoder.values == ValueMode::Json => {
                 self.counts.columnless += 1;
                 rest.text.extend_from_slice(root.text());
-                Some(true)
+                Placement::Columns { has_rest: true }
             }
-            RowValue::Typed(TypedRow { members, schema: found }) => {
-                let has_rest = self.filler.fill(value_columns, position, &members, rest);
-                schema = has_rest.and(found).map(|found| (found.declaration.id, found.name));
-                if has_rest.is_none() {
-                    self.counts.add_undecoded(row, &DecodeError::TooLarge);
+            RowValue::Typed(typed) => match self.filler.fill(value_columns, position, &typed.members, rest) {
+                Some(has_rest) => {
+                    schema = typed.schema.map(|found| (found.declaration.id, found.name));
+                    Placement::Columns { has_rest }
                 }
-                has_rest
-            }
-            RowValue::Raw(Some(error)) => {
-                self.counts.add_undecoded(row, &error);
-                None
-            }
-            RowValue::Json(_) | RowValue::Raw(None) => None,
+                None => Placement::Raw(Some(DecodeError::TooLarge)),
+            },
+            RowValue::Raw(error) => Placement::Raw(error),
+            RowValue::Json(_) => Placement::Raw(None),
         };
-        match has_rest {
-            Some(true) => rests.push_bytes(position, &rest.text),
-            Some(false) => {}
-            None => {
+        match placement {
+            Placement::Columns { has_rest: true } => rests.push_bytes(position, &rest.text),
+            Placement::Columns { has_rest: false } => {}
+            Placement::Raw(error) => {
                 self.counts.columnless += 1;
+                error.inspect(|error| self.counts.add_undecoded(row, error));
                 raw.push_bytes(position, record.value.unwrap_or_default());
             }
         }

@@ -156,3 +156,27 @@ async fn an_envelope_without_a_schema_is_followed_too_unless_values_are_taken_as
     world.target = Bucket::default();
     assert_eq!(world.export(&ExportOptions { values: ValueMode::Json, ..options }).await.unwrap().records, 2);
 }
+
+#[tokio::test(start_paused = true)]
+async fn keys_of_two_tables_are_different_keys_and_a_key_that_changes_its_fields_draws_a_warning() {
+    let mut source = Source::new().await;
+    source.put(0, "c", 1, "a").await;
+    let of_other_table = source.key(1).replace("db.t.Key", "db.u.Key");
+    let renamed = source.key(1).replace("\"id\"", "\"item\"");
+    for key in [of_other_table, renamed] {
+        source.world.write(0, &[row(PAST_MS, &key, Some(r#"{"id":1}"#))]).await;
+    }
+    let (rows, warnings) = source.table().await;
+    assert_eq!(rows, r#"{"id":1,"note":"a"}{"id":1}{"id":1}"#);
+    assert!(warnings[0].starts_with("the key \"db.t.Key\" has had other fields"), "{warnings:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_large_value_is_not_taken_from_before_an_event_that_cannot_be_read() {
+    let mut source = Source::new().await;
+    source.put(0, "c", 1, "stale").await;
+    source.world.write(0, &[row(PAST_MS, &source.key(1), Some("damaged"))]).await;
+    source.put(0, "u", 1, PLACEHOLDER).await;
+    let (rows, warnings) = source.table().await;
+    assert!(rows.contains(PLACEHOLDER) && warnings.len() == 1, "{rows} {warnings:?}");
+}

@@ -113,3 +113,52 @@ async fn a_pin_wins_over_a_declared_type_and_a_field_may_be_named_like_the_schem
     assert_eq!(world.export(&pinned).await.unwrap().rewritten_files, 1);
     assert_eq!(world.assert_as_fresh(&pinned).await, "_schema_id_: epoch_ms, _schema_id: int32, _schema_name: string");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_registry_that_has_another_schema_under_a_used_id_is_refused() {
+    for latest_per_key in [false, true] {
+        let world = World::new(1, &[]).await;
+        world.write_values(&[INT_VALUE]).await;
+        world.export(&ExportOptions { latest_per_key, ..with_schemas(&[INT]) }).await.unwrap();
+        world.write_values(&[INT_VALUE]).await;
+        let outcome = world.export(&ExportOptions { latest_per_key, ..with_schemas(&[LONG]) }).await;
+        assert!(outcome.unwrap_err().to_string().contains("pass the same --registry"));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn plain_longs_are_not_decoded_even_if_some_of_them_could_be() {
+    let mut world = World::new(1, &[]).await;
+    // With the ids 1 and 2, the first two both decode as 16,384.
+    let longs = [0x0180_8002, 0x0280_8002, 0x0100_0000, 0x0300_0000, 7].map(i64::to_be_bytes);
+    let records = longs.each_ref().map(|long| Record {
+        timestamp_ms: PAST_MS,
+        key: Some(long),
+        value: Some(long),
+        headers: Vec::new(),
+    });
+    world.write_records(0, &records).await;
+    for schemas in [&["\"int\""][..], &["\"int\"", "\"long\""]] {
+        assert_eq!(world.export(&with_schemas(schemas)).await.unwrap().rewritten_files, 0);
+    }
+    assert_eq!(world.assert_as_fresh(&with_schemas(&["\"int\"", "\"long\""])).await, "");
+    world.target = Bucket::default();
+    let latest = ExportOptions { latest_per_key: true, ..with_schemas(&["\"int\"", "\"long\""]) };
+    assert_eq!(world.export(&latest).await.unwrap().records, 5);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_protobuf_key_stays_the_same_key_when_its_message_gains_a_field() {
+    let world = World::new(1, &[]).await;
+    let registry = SchemaCatalog::new(|key| {
+        let more = if key == SchemaKey::Id(2) { "string region = 2;" } else { "" };
+        let text = format!(r#"syntax = "proto3"; message K {{ int64 id = 1; {more} }}"#);
+        Ok(Some(FoundSchema { id: None, kind: SchemaType::Protobuf, text, dependencies: Vec::new() }))
+    });
+    let keys: [&[u8]; 3] =
+        [b"\0\0\0\0\x01\0\x08\x80\x01", b"\0\0\0\0\x02\0\x08\x80\x01", b"\0\0\0\0\x02\0\x08\x81\x01"];
+    world.write_records(0, &keys.map(|key| Record { key: Some(key), value: Some(b"{}"), ..Record::default() })).await;
+    let options = ExportOptions { latest_per_key: true, registry: Some(registry), ..typed("{}") };
+    let summary = world.export(&options).await.unwrap();
+    assert_eq!((summary.records, summary.warnings), (2, Vec::new()));
+}

@@ -8,11 +8,12 @@ use parking_lot::Mutex;
 use siltlog_metadata::schemas::SchemaType;
 use siltlog_metadata::{SchemaId, State};
 use siltlog_registry::{Dependency, InvalidSchema, ParsedSchema};
+use siphasher::sip::SipHasher13;
 
 use super::avro::AvroReader;
 use super::json::JsonReader;
 use super::protobuf::ProtobufReader;
-use super::{DecodeError, SchemaKey};
+use super::{DecodeError, SchemaKey, SchemaOrigin};
 
 /// The schemas of one registry. It remembers that a schema was missing too, so every record that names one schema gets
 /// the same answer. Clones share what has been found.
@@ -39,10 +40,16 @@ struct Shared {
 
 #[derive(Default)]
 struct Cache {
-    readers: HashMap<SchemaKey, Result<Arc<SchemaReader>, DecodeError>>,
+    readers: HashMap<SchemaKey, Result<Arc<CompiledSchema>, DecodeError>>,
     /// The size of the schemas in `readers`.
     size_bytes: usize,
+    missing_count: usize,
     failure: Option<Arc<str>>,
+}
+
+pub(super) struct CompiledSchema {
+    pub reader: SchemaReader,
+    fingerprint: u64,
 }
 
 pub(super) enum SchemaReader {
@@ -54,6 +61,8 @@ pub(super) enum SchemaReader {
 /// The cache is emptied when it reaches either limit. Binary values that only look framed can name any number of ids.
 const MAX_CACHED_SCHEMAS: usize = 100_000;
 const MAX_CACHED_BYTES: usize = 16 << 20;
+/// After this many missing schemas, bytes that may be a plain long no longer cause a question to the registry.
+const MAX_MISSING_FOR_LONGS: usize = 1000;
 
 impl SchemaCatalog {
     pub fn new(source: impl Fn(SchemaKey) -> Result<Option<FoundSchema>, String> + Send + Sync + 'static) -> Self {
@@ -77,11 +86,18 @@ impl SchemaCatalog {
         self.0.cache.lock().failure.clone()
     }
 
-    pub fn has(&self, key: SchemaKey) -> bool {
-        self.reader(key).is_ok()
+    /// The fingerprint that declarations of this schema have, or `None` if it cannot be had.
+    pub fn fingerprint(&self, key: SchemaKey) -> Option<u64> {
+        self.compiled(key).ok().map(|compiled| compiled.fingerprint)
     }
 
-    pub(super) fn reader(&self, key: SchemaKey) -> Result<Arc<SchemaReader>, DecodeError> {
+    /// Whether so many schemas were missing that this one, which has not been asked for, is most likely a number too.
+    pub(super) fn is_not_worth_asking(&self, key: SchemaKey) -> bool {
+        let cache = self.0.cache.lock();
+        cache.missing_count >= MAX_MISSING_FOR_LONGS && !cache.readers.contains_key(&key)
+    }
+
+    pub(super) fn compiled(&self, key: SchemaKey) -> Result<Arc<CompiledSchema>, DecodeError> {
         let mut cache = self.0.cache.lock();
         if let Some(known) = cache.readers.get(&key) {
             return known.clone();
@@ -95,6 +111,7 @@ impl SchemaCatalog {
             *cache = Cache::default();
         }
         cache.size_bytes += found.as_ref().map_or(0, FoundSchema::size_bytes);
+        cache.missing_count += usize::from(found.is_none());
         let reader = found.ok_or(DecodeError::UnknownSchema(key)).and_then(|found| {
             found.compile().map(Arc::new).map_err(|why| DecodeError::InvalidSchema(key, why.to_string().into()))
         });
@@ -135,11 +152,16 @@ impl FoundSchema {
         ParsedSchema::parse(kind, &self.text, &Vec::from_iter(dependencies))
     }
 
-    fn compile(self) -> Result<SchemaReader, InvalidSchema> {
-        Ok(match self.parse()? {
-            ParsedSchema::Avro(schema) => SchemaReader::Avro(AvroReader::compile(self.id, &schema)),
-            ParsedSchema::Protobuf(schema) => SchemaReader::Protobuf(ProtobufReader::compile(self.id, &schema)),
-            ParsedSchema::Json(schema) => SchemaReader::Json(JsonReader::compile_schema(self.id, &schema)),
-        })
+    fn compile(self) -> Result<CompiledSchema, InvalidSchema> {
+        let parsed = self.parse()?;
+        // An export's ledger stores this, so the hash function must never change.
+        let fingerprint = SipHasher13::new().hash(parsed.canonical_text().as_bytes());
+        let origin = SchemaOrigin { id: self.id, fingerprint };
+        let reader = match parsed {
+            ParsedSchema::Avro(schema) => SchemaReader::Avro(AvroReader::compile(origin, &schema)),
+            ParsedSchema::Protobuf(schema) => SchemaReader::Protobuf(ProtobufReader::compile(origin, &schema)),
+            ParsedSchema::Json(schema) => SchemaReader::Json(JsonReader::compile_schema(origin, &schema)),
+        };
+        Ok(CompiledSchema { reader, fingerprint })
     }
 }

@@ -1,5 +1,6 @@
 //! Understands Debezium's change events, in whichever format they were written.
 
+use std::cmp::Ordering;
 use std::sync::LazyLock;
 
 use memchr::memmem::Finder;
@@ -67,6 +68,23 @@ impl ChangeEvent {
             position: SourcePosition { time_ms: integer("ts_ms").unwrap_or(timestamp_ms), log_position },
         })
     }
+}
+
+impl SourcePosition {
+    /// Compares two changes of one database. Its clock can step back, so within a minute the log decides.
+    pub fn compare(self, other: Self) -> Ordering {
+        const CLOCK_STEP_MS: u64 = 60_000;
+        match self.log_position.min(other.log_position) > 0 && self.time_ms.abs_diff(other.time_ms) < CLOCK_STEP_MS {
+            true => self.log_position.cmp(&other.log_position),
+            false => self.cmp(&other),
+        }
+    }
+}
+
+/// Whether these bytes, in any format, have Debezium's placeholder for a large value.
+pub fn mentions_unavailable(bytes: &[u8]) -> bool {
+    static PLACEHOLDER: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new(UNAVAILABLE));
+    PLACEHOLDER.find(bytes).is_some()
 }
 
 /// Whether the record's value could be a change event or a delete. It spares most plain JSON from being parsed.

@@ -7,6 +7,8 @@ use super::{JsonStyle, Value, ValueType};
 pub struct Declaration {
     /// The schema's id in the registry. Kafka Connect's JSON has none.
     pub id: Option<i32>,
+    /// A hash of the registry's schema, which does not depend on how it was spelled.
+    pub fingerprint: Option<u64>,
     /// The full name of the record or message, or else the word for its type, such as `string`.
     pub name: String,
     pub value_type: ValueType,
@@ -17,13 +19,29 @@ pub struct Declaration {
     pub column_defaults: Vec<(String, Vec<u8>)>,
 }
 
+/// Which schema of a registry a declaration comes from.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct SchemaOrigin {
+    pub id: Option<i32>,
+    pub fingerprint: u64,
+}
+
 const NIL_UUID: &str = "00000000-0000-0000-0000-000000000000";
 
 impl Declaration {
-    pub(super) fn new(id: Option<i32>, name: &str, value_type: ValueType) -> Self {
+    pub(super) fn new(origin: Option<SchemaOrigin>, name: &str, value_type: ValueType) -> Self {
         let is_unbounded = |found: &ValueType| matches!(found, ValueType::Decimal(digits) if digits.is_unbounded);
         let has_unbounded_decimals = value_type.contains(&is_unbounded);
-        Self { id, name: name.into(), value_type, is_open: false, has_unbounded_decimals, column_defaults: Vec::new() }
+        let (id, fingerprint) = (origin.and_then(|origin| origin.id), origin.map(|origin| origin.fingerprint));
+        Self {
+            id,
+            fingerprint,
+            name: name.into(),
+            value_type,
+            is_open: false,
+            has_unbounded_decimals,
+            column_defaults: Vec::new(),
+        }
     }
 
     pub(super) fn add_column_default(&mut self, column: &str, default: &Value<'_>) {

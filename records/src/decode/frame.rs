@@ -30,6 +30,11 @@ pub struct Frame<'a> {
     pub payload: &'a [u8],
 }
 
+/// Whether these could be the bytes of a plain long, from Kafka's `LongSerializer`. A large one looks framed.
+pub fn may_be_long(bytes: &[u8]) -> bool {
+    bytes.len() == size_of::<i64>()
+}
+
 impl Part {
     pub fn bytes<'a>(self, record: &Record<'a>) -> Option<&'a [u8]> {
         if self == Self::Key { record.key } else { record.value }

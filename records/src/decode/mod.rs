@@ -27,10 +27,11 @@ use std::sync::Arc;
 
 use siltlog_segment::Record;
 
-use self::catalog::SchemaReader;
+use self::catalog::{CompiledSchema, SchemaReader};
 pub use self::catalog::{FoundSchema, SchemaCatalog};
 pub use self::declaration::Declaration;
-pub use self::frame::{Frame, Part, SchemaKey};
+use self::declaration::SchemaOrigin;
+pub use self::frame::{Frame, Part, SchemaKey, may_be_long};
 use self::json::JsonReader;
 pub use self::readable::{ReadableJson, ReadablePair};
 pub use self::types::{Digits, ValueType};
@@ -45,7 +46,7 @@ pub struct Decoder {
     parser: Parser,
     max_values: usize,
     /// What the catalog has answered, so that it need not be locked for each record.
-    readers: RecentSchemas<SchemaKey, Result<Arc<SchemaReader>, DecodeError>>,
+    readers: RecentSchemas<SchemaKey, Result<Arc<CompiledSchema>, DecodeError>>,
     /// Connect's schemas by their text. The reader is `None` for a text that is not such a schema.
     connect_readers: RecentSchemas<Vec<u8>, Option<JsonReader>>,
 }
@@ -69,6 +70,8 @@ pub struct TypedValue<'a> {
     /// The name under which such a branch's value goes in the JSON form.
     pub label: Option<&'a str>,
     pub value: Value<'a>,
+    /// The value's bytes, if every version of its schema encodes an equal value alike. Protobuf does.
+    pub stable_bytes: Option<&'a [u8]>,
 }
 
 /// Why a key or a value that names a schema was not decoded.
@@ -110,8 +113,11 @@ impl Decoder {
     pub fn decode<'a>(&'a mut self, part: Part, record: &Record<'a>) -> Decoded<'a> {
         let Some(bytes) = part.bytes(record) else { return Decoded::Null };
         let typed = match Frame::of(part, record) {
-            Some(frame) => match self.readers.get(&frame.schema, || self.catalog.reader(frame.schema)) {
-                Ok(reader) => read_framed(reader, frame, &mut self.parser, self.max_values),
+            Some(frame) if may_be_long(bytes) && self.catalog.is_not_worth_asking(frame.schema) => {
+                return Decoded::Opaque;
+            }
+            Some(frame) => match self.readers.get(&frame.schema, || self.catalog.compiled(frame.schema)) {
+                Ok(compiled) => read_framed(&compiled.reader, frame, &mut self.parser, self.max_values),
                 // No registry gives this id, which is how every small big-endian number begins.
                 Err(DecodeError::UnknownSchema(SchemaKey::Id(..=0))) => return Decoded::Opaque,
                 Err(error) => Err(error.clone()),

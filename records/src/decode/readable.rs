@@ -45,7 +45,7 @@ fn contains(bytes: &[u8], word: &[u8]) -> bool {
 }
 
 impl From<TypedValue<'_>> for ReadableJson {
-    fn from(TypedValue { declaration, name, label, value }: TypedValue<'_>) -> Self {
+    fn from(TypedValue { declaration, name, label, value, .. }: TypedValue<'_>) -> Self {
         let value = if let Some(label) = label { Value::Struct(vec![(label.into(), value)]) } else { value };
         let json = String::from_utf8(value.to_json(JsonStyle::Display)).expect("JSON is text");
         Self { json, schema_id: declaration.id, schema_name: name.to_owned() }

@@ -188,3 +188,29 @@ fn types_merge_to_the_same_type_in_any_order() {
         }
     }
 }
+
+#[test]
+fn an_envelopes_column_defaults_are_found_in_avro_and_in_json_schema() {
+    let avro = r#"{"type":"record","name":"E","fields":[{"name":"after","type":["null",
+        {"type":"record","name":"V","fields":[{"name":"n","type":["int","null"],"default":7}]}]}]}"#;
+    let json = r#"{"properties":{"after":{"oneOf":[{"type":"null"},
+        {"properties":{"n":{"oneOf":[{"type":"null"},{"type":"integer","default":7}]}}}]}}}"#;
+    for (kind, text, value) in
+        [(SchemaType::Avro, avro, &b"\0\0\0\0\x01\0"[..]), (SchemaType::Json, json, b"\0\0\0\0\x01{}")]
+    {
+        let mut decoder = decoder(kind, text);
+        let Decoded::Typed(typed) = decoder.decode(Part::Value, &Record { value: Some(value), ..Record::default() })
+        else {
+            panic!("it was not decoded")
+        };
+        assert_eq!(typed.declaration.column_defaults, [("n".into(), b"7".into())]);
+    }
+}
+
+#[test]
+fn a_databases_log_orders_its_changes_across_a_small_step_of_its_clock_but_not_across_a_move() {
+    let at = |time_ms, log_position| change::SourcePosition { time_ms, log_position };
+    assert!(at(1000, 5).compare(at(999, 6)).is_lt());
+    assert!(at(1000, 5).compare(at(3_600_000, 1)).is_lt());
+    assert!(at(1000, 0).compare(at(999, 0)).is_gt());
+}

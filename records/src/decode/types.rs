@@ -68,6 +68,8 @@ struct Expansion<'a, N> {
 const MAX_TYPE_NODES: usize = 10_000;
 const MAX_TYPE_DEPTH: usize = 20;
 const MAX_ANCESTORS: usize = 100;
+/// A merged struct gains no more fields beyond these. Connect's schemas can have names that are really data.
+const MAX_MERGED_FIELDS: usize = 1000;
 
 impl ValueType {
     pub(super) const UNBOUNDED_DECIMAL: Self = Self::Decimal(Digits { whole: 0, scale: 0, is_unbounded: true });
@@ -161,7 +163,8 @@ fn merge_fields(ours: &mut Vec<(String, ValueType)>, theirs: &[(String, ValueTyp
     for (at, (name, field)) in theirs.iter().enumerate() {
         match position(ours, name, at) {
             Some(at) => ours[at].1.merge(field),
-            None => ours.push((name.clone(), field.clone())),
+            None if ours.len() < MAX_MERGED_FIELDS => ours.push((name.clone(), field.clone())),
+            None => {}
         }
     }
 }

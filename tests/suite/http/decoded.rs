@@ -69,6 +69,7 @@ fn consume_prints_what_it_cannot_decode_as_it_is_stored_and_fails_if_the_registr
     let url = format!("http://ann:secret@{}/registry", env.node.http_address());
     assert_eq!(env.run(&format!("consume t -n 1 --decode --registry {url}")), "{\"n\":121}\n");
     env.siltlog.run(&["consume", "t", "--registry", &url]).assert_fails(2, "no effect without --decode");
+    env.siltlog.run(&["consume", "t", "--decode", "--registry", &format!("{url}y")]).assert_fails(1, "check its path");
     drop(env.node);
     let outcome = env.siltlog.run(&["consume", "t", "--decode", "--registry", &url]);
     outcome.assert_fails(1, "cannot read schemas from the registry");

@@ -10,16 +10,16 @@ use crate::decode::change::AFTER;
 use crate::decode::logical::{LogicalType, MICROS, MILLIS, Storage};
 use crate::decode::numbering::Numbering;
 use crate::decode::types::Shape;
-use crate::decode::{Declaration, Value, ValueType};
+use crate::decode::{Declaration, SchemaOrigin, Value, ValueType};
 
 impl AvroReader {
-    pub fn compile(id: Option<i32>, schema: &Schema) -> Self {
+    pub fn compile(origin: SchemaOrigin, schema: &Schema) -> Self {
         let nodes = Numbering::compile_from([schema.root()], |node, numbers| compile(schema, *node, numbers));
         let shape_of = |index: usize| match record_branches(&nodes).filter(|_| index == 0) {
             Some(branches) => Shape::AnyOf(branches.iter().map(|branch| branch.node).collect()),
             None => nodes[index].shape(),
         };
-        let mut declaration = Declaration::new(id, &nodes[0].name, ValueType::of_node(0, &shape_of));
+        let mut declaration = Declaration::new(Some(origin), &nodes[0].name, ValueType::of_node(0, &shape_of));
         let after = fields(schema, schema.root()).iter().find(|field| field.name == AFTER);
         for column in after.map_or(&[][..], |after| fields(schema, after.node)) {
             let default = column.default.as_ref().and_then(|default| scalar(non_null(schema, column.node), default));

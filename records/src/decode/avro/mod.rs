@@ -74,7 +74,7 @@ impl AvroReader {
         }
         let value = reading.value(root, 0)?;
         reading.input.finish()?;
-        Ok(TypedValue { declaration: &self.declaration, name, label, value })
+        Ok(TypedValue { declaration: &self.declaration, name, label, value, stable_bytes: None })
     }
 }
 

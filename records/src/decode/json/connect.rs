@@ -2,11 +2,11 @@
 
 use serde_json::Value as JsonValue;
 
-use super::{JsonReader, Node, NodeKind, Reading, value_type};
+use super::{JsonReader, Node, NodeKind, add_default, value_type};
 use crate::decode::Declaration;
 use crate::decode::change::AFTER;
 use crate::decode::logical::{LogicalType, Storage};
-use crate::json::{Json, Kind, Parser};
+use crate::json::{Json, Kind};
 
 /// Returns the schema and the payload, if `json` is an object of just those two.
 pub(in crate::decode) fn split_envelope(json: Json<'_>) -> Option<(Json<'_>, Json<'_>)> {
@@ -18,7 +18,7 @@ pub(in crate::decode) fn split_envelope(json: Json<'_>) -> Option<(Json<'_>, Jso
         (b"payload", b"schema") => Some((second, first)),
         _ => None,
     }
-    .filter(|(schema, payload)| schema.kind() == Kind::Object || payload.kind() == Kind::Null)
+    .filter(|(schema, payload)| matches!((schema.kind(), payload.kind()), (Kind::Object, _) | (Kind::Null, Kind::Null)))
 }
 
 impl JsonReader {
@@ -32,7 +32,11 @@ impl JsonReader {
         let mut declaration = Declaration::new(None, name, value_type(&nodes));
         let after = fields(&schema).iter().find(|field| field["field"] == AFTER);
         for column in after.map_or(&[][..], fields) {
-            add_default(column, &mut declaration);
+            if let (Some(name), Some(default)) = (column["field"].as_str(), column.get("default")) {
+                let mut nodes = Vec::new();
+                let index = compile(column, &mut nodes)?;
+                add_default(&mut declaration, name, default, &nodes, index);
+            }
         }
         Some(Self { nodes, declaration: declaration.into() })
     }
@@ -73,13 +77,4 @@ fn compile(schema: &JsonValue, nodes: &mut Vec<Node>) -> Option<usize> {
 
 fn fields(schema: &JsonValue) -> &[JsonValue] {
     schema["fields"].as_array().map_or(&[], Vec::as_slice)
-}
-
-/// A default is written as a payload of the column's type would be.
-fn add_default(column: &JsonValue, declaration: &mut Declaration) -> Option<()> {
-    let (text, mut nodes, mut parser) = (column.get("default")?.to_string(), Vec::new(), Parser::default());
-    compile(column, &mut nodes)?;
-    let default = Reading { nodes: &nodes, is_open: false }.value(0, parser.parse(text.as_bytes())?).ok()?;
-    declaration.add_column_default(column["field"].as_str()?, &default);
-    Some(())
 }

@@ -12,7 +12,7 @@ pub(super) use self::connect::split_envelope;
 use super::logical::LogicalType;
 use super::types::Shape;
 use super::{Declaration, DecodeError, Member, TypedValue, Value, ValueType};
-use crate::json::{Json, Kind};
+use crate::json::{Json, Kind, Parser};
 
 /// A schema for JSON in a form that is quick to read values with. Its root is its first node.
 pub(super) struct JsonReader {
@@ -64,12 +64,35 @@ const MAX_INDIRECTIONS: usize = 32;
 impl JsonReader {
     pub fn read<'a>(&'a self, json: Json<'a>) -> Result<TypedValue<'a>, DecodeError> {
         let value = Reading { nodes: &self.nodes, is_open: self.declaration.is_open }.value(0, json)?;
-        Ok(TypedValue { declaration: &self.declaration, name: &self.declaration.name, label: None, value })
+        Ok(TypedValue {
+            declaration: &self.declaration,
+            name: &self.declaration.name,
+            label: None,
+            value,
+            stable_bytes: None,
+        })
     }
 }
 
 fn value_type(nodes: &[Node]) -> ValueType {
     ValueType::of_node(0, &|index| nodes[index].shape())
+}
+
+/// Yields a node, and then each reference or single alternative that it leads to.
+fn indirections(nodes: &[Node], index: usize) -> impl Iterator<Item = usize> {
+    let next = |index: &usize| match &nodes[*index].kind {
+        NodeKind::AnyOf(branches) if let [only] = branches[..] => Some(only),
+        _ => None,
+    };
+    std::iter::successors(Some(index), next).take(MAX_INDIRECTIONS)
+}
+
+/// Notes a column's default, which is written as a value of the node at `index` would be.
+fn add_default(declaration: &mut Declaration, column: &str, default: &serde_json::Value, nodes: &[Node], index: usize) {
+    let (text, mut parser) = (default.to_string(), Parser::default());
+    let default =
+        parser.parse(text.as_bytes()).and_then(|json| Reading { nodes, is_open: false }.value(index, json).ok());
+    default.inspect(|default| declaration.add_column_default(column, default));
 }
 
 impl Node {
@@ -96,12 +119,7 @@ impl Node {
 
 impl<'a> Reading<'a> {
     fn value(&self, index: usize, json: Json<'a>) -> Result<Value<'a>, DecodeError> {
-        let mut node = &self.nodes[index];
-        for _ in 0..MAX_INDIRECTIONS {
-            let NodeKind::AnyOf(branches) = &node.kind else { break };
-            let [only] = branches[..] else { break };
-            node = &self.nodes[only];
-        }
+        let node = &self.nodes[indirections(self.nodes, index).last().unwrap_or(index)];
         let stored = match (&node.kind, json.kind()) {
             (NodeKind::Verbatim(_) | NodeKind::AnyOf(_), _) | (_, Kind::Null) => return verbatim(json),
             (NodeKind::List(element), Kind::Array) => {

@@ -3,10 +3,11 @@
 use serde_json::Value as JsonValue;
 use siltlog_registry::json::{DocumentId, Schema};
 
-use super::{JsonReader, Node, NodeKind, value_type};
+use super::{JsonReader, Node, NodeKind, add_default, indirections, value_type};
+use crate::decode::change::AFTER;
 use crate::decode::logical::{LogicalType, Storage};
 use crate::decode::numbering::Numbering;
-use crate::decode::{Declaration, ValueType};
+use crate::decode::{Declaration, SchemaOrigin, ValueType};
 
 /// A subschema, and which of its keywords are meant. Two are equal only if they are at the same place.
 #[derive(Clone, Copy)]
@@ -18,15 +19,28 @@ struct Subschema<'a> {
 }
 
 impl JsonReader {
-    pub fn compile_schema(id: Option<i32>, schema: &Schema) -> Self {
+    pub fn compile_schema<'a>(origin: SchemaOrigin, schema: &'a Schema) -> Self {
         let root = Subschema { document: DocumentId::ROOT, keywords: schema.root(), only_type: None };
-        let nodes = Numbering::compile_from([root], |subschema, numbers| match subschema.only_type {
-            Some(word) => subschema.compile_type(word, numbers),
-            None => subschema.compile_alternatives(schema, numbers),
-        });
+        let compile = |subschema: &Subschema<'a>, numbers: &mut Numbering<Subschema<'a>>| match subschema.only_type {
+            Some(word) => (subschema.compile_type(word, numbers), None),
+            None => (subschema.compile_alternatives(schema, numbers), subschema.keywords.get("default")),
+        };
+        let (nodes, defaults): (Vec<_>, Vec<_>) = Numbering::compile_from([root], compile).into_iter().unzip();
         let name = ["title", "$id", "type"].into_iter().find_map(|keyword| schema.root()[keyword].as_str());
-        let declaration = Declaration::new(id, name.unwrap_or("json"), value_type(&nodes));
+        let mut declaration = Declaration::new(Some(origin), name.unwrap_or("json"), value_type(&nodes));
+        let after = fields(&nodes, 0).iter().find(|(name, _)| name == AFTER);
+        for (name, column) in after.map_or(&[][..], |(_, after)| fields(&nodes, *after)) {
+            let default = indirections(&nodes, *column).find_map(|node| defaults[node]);
+            default.inspect(|default| add_default(&mut declaration, name, default, &nodes, *column));
+        }
         Self { nodes, declaration: Declaration { is_open: true, ..declaration }.into() }
+    }
+}
+
+fn fields(nodes: &[Node], index: usize) -> &[(String, usize)] {
+    match &nodes[indirections(nodes, index).last().unwrap_or(index)].kind {
+        NodeKind::Struct(fields) => fields,
+        _ => &[],
     }
 }
 

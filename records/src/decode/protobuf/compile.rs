@@ -12,7 +12,7 @@ use super::{Cardinality, Field, FieldKind, Message, ProtobufReader};
 use crate::decode::logical::{LogicalType, Storage};
 use crate::decode::numbering::Numbering;
 use crate::decode::types::Shape;
-use crate::decode::{Declaration, ValueType};
+use crate::decode::{Declaration, SchemaOrigin, ValueType};
 
 /// The enums that have been compiled, by name.
 type Enums = HashMap<String, Arc<EnumType>>;
@@ -28,7 +28,7 @@ enum TypeNode {
 }
 
 impl ProtobufReader {
-    pub fn compile(id: Option<i32>, schema: &Schema) -> Self {
+    pub fn compile(origin: SchemaOrigin, schema: &Schema) -> Self {
         let (file, mut enums) = (schema.file(), Enums::new());
         let top_level = file.file_descriptor_proto().message_type.iter().map(|message| match file.package_name() {
             "" => message.name().to_owned(),
@@ -39,12 +39,12 @@ impl ProtobufReader {
             let descriptor = file.parent_pool().get_message_by_name(name).expect("the name is from the pool");
             compile_message(&descriptor, numbers, &mut enums)
         });
-        Self { id, messages, top_level_count }
+        Self { origin, messages, top_level_count }
     }
 
     pub(super) fn declare(&self, index: usize) -> Declaration {
         let value_type = ValueType::of_node(TypeNode::Message(index), &|node| self.shape(node));
-        Declaration::new(self.id, &self.messages[index].name, value_type)
+        Declaration::new(Some(self.origin), &self.messages[index].name, value_type)
     }
 
     fn shape(&self, node: TypeNode) -> Shape<'_, TypeNode> {

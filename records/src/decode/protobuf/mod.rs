@@ -12,11 +12,11 @@ use self::well_known::WellKnownType;
 use super::input::Input;
 use super::logical::LogicalType;
 use super::value::ValueBudget;
-use super::{Declaration, DecodeError, Frame, MAX_DEPTH, Member, TypedValue, Value};
+use super::{Declaration, DecodeError, Frame, MAX_DEPTH, Member, SchemaOrigin, TypedValue, Value};
 
 /// A `.proto` file in a form that is quick to read values with.
 pub(super) struct ProtobufReader {
-    id: Option<i32>,
+    origin: SchemaOrigin,
     /// The file's own top-level messages, followed by every message that they contain or use.
     messages: Vec<Message>,
     top_level_count: usize,
@@ -85,7 +85,7 @@ impl ProtobufReader {
         let value = Reading { messages: &self.messages, budget }.message(index, &[payload], 0)?;
         let message = &self.messages[index];
         let declaration = message.declaration.get_or_init(|| self.declare(index).into());
-        Ok(TypedValue { declaration, name: &message.name, label: None, value })
+        Ok(TypedValue { declaration, name: &message.name, label: None, value, stable_bytes: Some(payload) })
     }
 
     /// Reads the path to the record's message among those of the file. An empty path means the first message.
