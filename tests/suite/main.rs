@@ -16,6 +16,7 @@ mod consumers;
 mod coordinator_loss;
 mod copier;
 mod corruption;
+mod decoded_round_trip;
 mod deploy;
 mod differential;
 mod ecosystem;
