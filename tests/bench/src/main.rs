@@ -14,6 +14,7 @@ mod cluster;
 mod compressible;
 mod connection;
 mod console;
+mod decode;
 mod defaults;
 mod deployment;
 mod estimate;
@@ -110,6 +111,7 @@ fn measure(workload: Workload, options: &Options, section: &Section) {
         Workload::Replay => replay::run(options, section),
         Workload::Backfill => backfill::run(options, section),
         Workload::Export => export::run(options, section),
+        Workload::Decode => decode::run(options, section),
         Workload::Keys => keys::run(options, section),
         Workload::Rebalance => rebalance::run(&Testbed::open(options), section),
         Workload::Groups => groups::run(options, section),

@@ -129,6 +129,8 @@ pub enum Workload {
     Backfill,
     /// The flights to typed Parquet beside DuckDB, and the memory that ten times as many take
     Export,
+    /// The flights to typed Parquet from Avro and from Protobuf, beside JSON
+    Decode,
     /// Key compaction, beside Kafka's log cleaner
     Keys,
     /// How long a group of 100 takes to share out its partitions
