@@ -1,6 +1,7 @@
 //! Tests that applications built on Kafka work unchanged, with the settings in `docs/ecosystem.md`.
 
 mod connect;
+mod debezium;
 mod mirror;
 mod spark;
 mod streams;
