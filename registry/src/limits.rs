@@ -15,8 +15,8 @@ pub const MAX_NAME_BYTES: usize = 1024;
 /// How deeply the arrays and objects in an Avro or JSON schema may nest. An Avro record takes three levels.
 pub const MAX_JSON_NESTING: usize = 127;
 
-/// How deeply the brackets of a Protobuf schema may nest, and how many parts a dotted name may have. Messages themselves
-/// nest at most 31 levels deep, as they do for `protoc`.
+/// How deeply the brackets of a Protobuf schema may nest, and how many parts a dotted name may have. Messages
+/// themselves nest at most 31 levels deep, as they do for `protoc`.
 pub const MAX_PROTOBUF_NESTING: usize = 40;
 
 /// The length of a chain of Protobuf files that each import the next.

@@ -26,7 +26,8 @@ pub enum AppendError {
     /// `records` has the index of at least one invalid record. It may also list records that lack a key.
     #[error("the timestamp {timestamp_ms} is further from now than the topic's {setting} of {limit_ms} allows")]
     InvalidTimestamp { records: Vec<i32>, timestamp_ms: i64, setting: &'static str, limit_ms: i64 },
-    /// The topic validates schemas. `records` has the index of at least one invalid record, and `reason` is the first's.
+    /// The topic validates schemas. `records` has the index of at least one invalid record, and `reason` is the
+    /// first's.
     #[error("{reason}")]
     SchemaMismatch { records: Vec<i32>, reason: String },
     #[error("the batch is transactional, and its request has no transactional id")]

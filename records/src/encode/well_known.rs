@@ -55,8 +55,8 @@ impl ProtobufWriter {
             }
             Some(WellKnownType::TimeOfDay) => {
                 let nanos = logical::time_nanos(json)?;
-                let seconds = nanos / SECONDS;
-                json!({"hours": seconds / 3600, "minutes": seconds / 60 % 60, "seconds": seconds % 60, "nanos": nanos % SECONDS})
+                let (minutes, seconds, nanos) = (nanos / SECONDS / 60, nanos / SECONDS % 60, nanos % SECONDS);
+                json!({"hours": minutes / 60, "minutes": minutes % 60, "seconds": seconds, "nanos": nanos})
             }
             Some(WellKnownType::Decimal) => logical::decimal_struct(json, fields.len() == 3)?,
         };

@@ -118,8 +118,10 @@ impl Documents {
     /// Notes the embedded documents and the anchors in `json`, which is at `pointer`.
     fn index(&mut self, mut id: DocumentId, json: &Value, pointer: &mut String) -> Result<(), InvalidSchema> {
         let Document { text, draft, .. } = self.documents[id.0];
+        let is_ignored = json.get("$ref").is_some() && !is_recent(draft);
         // Generators give each property an `$id` such as "#/properties/a" or "/properties/a", and mean no new document.
-        if !pointer.is_empty() && own_id(json, draft).is_some_and(|own| !own.starts_with("/properties/")) {
+        if !pointer.is_empty() && !is_ignored && own_id(json, draft).is_some_and(|own| !own.starts_with("/properties/"))
+        {
             id = self.add(text, json, pointer, &self.documents[id.0].base.clone(), draft)?;
             self.embedded.insert(address(json), id);
         }
@@ -176,6 +178,11 @@ fn declared_draft(json: &Value) -> Option<Draft> {
         ("2020-12", Draft::Draft202012),
     ];
     drafts.into_iter().find(|(name, _)| uri.contains(name)).map(|(_, draft)| draft)
+}
+
+/// Whether this is draft 2019-09 or later. Before that, whatever stands beside a `$ref` is ignored.
+pub(super) fn is_recent(draft: Draft) -> bool {
+    matches!(draft, Draft::Draft201909 | Draft::Draft202012)
 }
 
 fn id_keyword(draft: Draft) -> &'static str {

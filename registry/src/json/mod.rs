@@ -1,7 +1,7 @@
 //! JSON Schemas of drafts 4 to 2020-12. A schema that does not name one of these drafts is read as draft 7.
 //!
-//! A schema and its references are translated into one graph of subschemas in the terms of draft 2020-12. Validation and
-//! comparison both work from that graph, so the validator never sees a `$ref` that could lead anywhere else.
+//! A schema and its references are translated into one graph of subschemas in the terms of draft 2020-12. Validation
+//! and comparison both work from that graph, so the validator never sees a `$ref` that could lead anywhere else.
 
 mod compatibility;
 mod documents;

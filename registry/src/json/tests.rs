@@ -37,6 +37,8 @@ fn each_draft_has_its_own_meaning() {
     let beside_reference = json!({"$ref": "#any", "type": "null", "$defs": {"a": {"$id": "#any", "title": "any"}}});
     assert!(accepts("draft-07", beside_reference.clone(), json!(1)));
     assert!(!accepts("draft/2019-09", beside_reference, json!(1)));
+    let id_beside_reference = json!({"items": {"$id": "item", "$ref": "#/$defs/a"}, "$defs": {"a": false}});
+    assert!(!accepts("draft-07", id_beside_reference, json!([1])));
     let closed = json!({"anyOf": [{"properties": {"a": true}}], "unevaluatedProperties": false});
     assert!(accepts("draft/2020-12", closed.clone(), json!({"a": 1})));
     assert!(!accepts("draft/2020-12", closed, json!({"b": 1})));

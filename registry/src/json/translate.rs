@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use jsonschema::Draft;
 use serde_json::{Map, Value};
 
-use super::documents::{DocumentId, Documents, address};
+use super::documents::{DocumentId, Documents, address, is_recent};
 use super::graph::{ANYTHING, Graph, Id, NOTHING, Subschema};
 use crate::{InvalidSchema, abbreviate, invalid};
 
@@ -47,13 +47,6 @@ struct Source<'a, 'b> {
     draft: Draft,
 }
 
-impl Source<'_, '_> {
-    /// Whether this is draft 2019-09 or later.
-    fn is_recent(&self) -> bool {
-        matches!(self.draft, Draft::Draft201909 | Draft::Draft202012)
-    }
-}
-
 impl<'a> Translator<'a> {
     fn id(&mut self, parent: DocumentId, json: &'a Value, location: &str) -> Result<Id, InvalidSchema> {
         let object = match json {
@@ -88,7 +81,7 @@ impl<'a> Translator<'a> {
         }
         let mut all_of = self.references(source)?;
         // Until draft 2019-09, whatever stands beside a `$ref` is ignored.
-        if all_of.is_empty() || source.is_recent() {
+        if all_of.is_empty() || is_recent(source.draft) {
             out.assertions = assertions(source)?;
             self.objects(source, &mut out)?;
             self.arrays(source, &mut out)?;
@@ -104,7 +97,8 @@ impl<'a> Translator<'a> {
     }
 
     fn references(&mut self, source: Source<'a, '_>) -> Result<Vec<Id>, InvalidSchema> {
-        let keywords: &[&str] = if source.is_recent() { &["$ref", "$dynamicRef", "$recursiveRef"] } else { &["$ref"] };
+        let keywords: &[&str] =
+            if is_recent(source.draft) { &["$ref", "$dynamicRef", "$recursiveRef"] } else { &["$ref"] };
         let mut targets = Vec::new();
         for (keyword, reference) in keywords.iter().filter_map(|&keyword| Some((keyword, source.object.get(keyword)?)))
         {
@@ -113,7 +107,8 @@ impl<'a> Translator<'a> {
             let Some((text, mut target)) = resolved else {
                 invalid!("{}: the {keyword} {reference} is not in the schema or its references", source.location);
             };
-            // A dynamic reference prefers the outermost document that has its anchor, and validation begins at the root.
+            // A dynamic reference prefers the outermost document that has its anchor, and validation begins at the
+            // root.
             let anchor = if keyword == "$dynamicRef" { "$dynamicAnchor" } else { "$recursiveAnchor" };
             if keyword != "$ref"
                 && let Some(outer) = self.documents.resolve(DocumentId::ROOT, &text[text.find('#').unwrap_or(0)..])
@@ -135,7 +130,7 @@ impl<'a> Translator<'a> {
         if !lists.is_empty() {
             out.assertions.entry("dependentRequired").or_insert(lists.into());
         }
-        if source.is_recent() {
+        if is_recent(source.draft) {
             self.copy_singles(source, &["unevaluatedProperties"], out)?;
             dependents.extend(self.map(source, "dependentSchemas", |_| true)?);
         }
@@ -155,7 +150,7 @@ impl<'a> Translator<'a> {
         };
         out.lists.extend(prefix.filter(|prefix| !prefix.is_empty()).map(|prefix| ("prefixItems", prefix)));
         out.singles.extend(self.single(source, rest)?.map(|rest| ("items", rest)));
-        if source.is_recent() {
+        if is_recent(source.draft) {
             self.copy_singles(source, &["unevaluatedItems"], out)?;
         }
         Ok(())
@@ -173,7 +168,7 @@ impl<'a> Translator<'a> {
             if source.object.contains_key(keywords[0]) && (keywords[0] != "if" || has_conditionals) {
                 let mut part = Subschema::default();
                 self.copy_singles(source, keywords, &mut part)?;
-                if keywords[0] == "contains" && source.is_recent() {
+                if keywords[0] == "contains" && is_recent(source.draft) {
                     part.assertions = copied(source.object, "minContains maxContains");
                 }
                 parts.push(part);
@@ -230,7 +225,7 @@ impl<'a> Translator<'a> {
 
 fn assertions(source: Source) -> Result<Object, InvalidSchema> {
     let mut assertions = copied(source.object, ASSERTIONS);
-    if source.is_recent() {
+    if is_recent(source.draft) {
         assertions.extend(copied(source.object, "dependentRequired"));
     }
     for keyword in ["title", "description", "format"] {

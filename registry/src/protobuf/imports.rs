@@ -1,4 +1,4 @@
-//! Compiles a file with what it imports. An import is one of the schema's references or a built-in file, and nothing else.
+//! Compiles a file with what it imports. An import can only be one of the schema's references or a built-in file.
 
 use std::collections::{HashMap, HashSet};
 

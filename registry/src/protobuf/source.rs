@@ -20,7 +20,8 @@ pub(super) fn parse(name: &str, text: &str) -> Result<FileDescriptorProto, Inval
         invalid!("{EDITIONS_REFUSED}");
     }
     let file = File::from_source("", &text).map_err(|error| {
-        // The debug form has the line and column, after the file's name. The parser gives bad imports another's message.
+        // The debug form has the line and column, after the file's name. The parser gives bad imports another's
+        // message.
         let reason = format!("{error:?}");
         let bad_import = "an import must be a relative path without . or .., and a group's name must be capitalized";
         let reason = reason.trim_start_matches(':').replace("invalid group name", bad_import);

@@ -201,6 +201,16 @@ fn nesting_is_accepted_up_to_the_limits() {
 }
 
 #[test]
+fn thousands_of_messages_are_compared() {
+    let file = |kind: &str| {
+        let link = |at| format!("message M{at} {{ M{0} a = 1; map<string, M{0}> b = 2; }}", at + 1);
+        proto3(&format!("{} message M2000 {{ {kind} last = 1; }}", String::from_iter((0..2000).map(link))))
+    };
+    let [reader, writer] = ["float", "double"].map(|kind| Protobuf.parse_with(&file(kind), &[]).unwrap());
+    assert_eq!(Vec::from_iter(reader.incompatibilities(&writer).iter().map(|found| &found.path)), ["M2000.last"]);
+}
+
+#[test]
 fn changes_that_keep_data_readable_are_compatible_both_ways() {
     for (one, other) in [
         ("int32 a = 1;", "int32 renamed = 1; N added = 2;"),

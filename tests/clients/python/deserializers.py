@@ -22,10 +22,12 @@ from google.protobuf import descriptor_pool, json_format, message_factory, struc
 
 def deserializer(registry: SchemaRegistryClient, topic: str, message: str) -> Callable[..., Any]:
     schema = registry.get_latest_version(f"{topic}-value", fmt="serialized").schema
-    if schema.schema_type == "JSON":
-        return JSONDeserializer(None, schema_registry_client=registry)
+    self_describing: dict[str, Callable[..., Any]] = {
+        "AVRO": AvroDeserializer(registry),
+        "JSON": JSONDeserializer(None, schema_registry_client=registry),
+    }
     if schema.schema_type != "PROTOBUF":
-        return AvroDeserializer(registry)
+        return self_describing[schema.schema_type or "AVRO"]
     pool = descriptor_pool.DescriptorPool()
     for module in (struct_pb2, timestamp_pb2):
         pool.AddSerializedFile(module.DESCRIPTOR.serialized_pb)

@@ -1,8 +1,8 @@
 //! Fuzzes the parsers of schemas. A schema that is accepted must print as a text that parses to the same schema, and
 //! must be compatible with itself.
 //!
-//! An input is one text, or two with a zero byte between them. The second is then compared with the first, and may refer
-//! to it by the name `other`. A Protobuf input is also tried as the bytes of a descriptor.
+//! An input is one text, or two with a zero byte between them. The second is then compared with the first, and may
+//! refer to it by the name `other`. A Protobuf input is also tried as the bytes of a descriptor.
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;

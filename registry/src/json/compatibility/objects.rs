@@ -79,7 +79,7 @@ impl Inclusion {
                 );
             } else if is_new {
                 let reason = format_args!(
-                    "only the reader declares this property, and the writer's object is open, so it allows any value here"
+                    "only the reader declares this property, and the writer's open object allows any value here"
                 );
                 needs.require_or(step, vec![claim], reason);
             } else {

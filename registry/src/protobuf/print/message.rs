@@ -200,7 +200,7 @@ fn is_map(field: &Element, entry: &Element) -> bool {
         && field.text("extendee").is_none()
         && entry.options().is_some_and(is_only_map_entry)
         && ["nested_type", "enum_type", "extension"].iter().all(|list| entry.children(list).is_empty())
-        && matches!(&entry.children("field")[..], [key, value] if is_plain(key, "key", 1) && is_plain(value, "value", 2))
+        && matches!(&entry.children("field")[..], [k, v] if is_plain(k, "key", 1) && is_plain(v, "value", 2))
 }
 
 fn camel_case(name: &str, capitalize_first: bool) -> String {

@@ -1,4 +1,4 @@
-//! Prints a file's descriptor as Protobuf text, without comments. Compiling the text and printing it again changes nothing.
+//! Prints a file's descriptor as Protobuf text, without comments. The text prints as itself once it is compiled.
 
 mod message;
 
