@@ -64,7 +64,8 @@ impl AvroReader {
         if let Node { kind: NodeKind::Bytes, logical, .. } = &self.nodes[0] {
             let stored = Value::Bytes(payload.into());
             let value = if let Some(logical) = logical { logical.apply(stored)? } else { stored };
-            return Ok(TypedValue { declaration: &self.declaration, name: &self.declaration.name, label: None, value });
+            let (declaration, name) = (&self.declaration, &self.declaration.name);
+            return Ok(TypedValue { declaration, name, label: None, value, stable_bytes: None });
         }
         let mut reading = Reading { nodes: &self.nodes, input: Input(payload), budget };
         let (mut root, mut name, mut label) = (0, &self.declaration.name, None);
