@@ -118,6 +118,11 @@ fn avro_logical_types_take_their_text_or_what_is_stored() {
 }
 
 #[test]
+fn a_value_whose_whole_schema_is_bytes_has_no_length() {
+    assert_eq!(round_trip(Avro, "\"bytes\"", "\"/wA=\""), "\"/wA=\"");
+}
+
+#[test]
 fn an_avro_union_takes_a_named_branch_or_the_only_one_that_fits() {
     avro(json!(["null", "string"]), &[("null", ""), ("\"a\"", ""), (r#"{"string":"a"}"#, "\"a\""), ("1", "a string")]);
     avro(

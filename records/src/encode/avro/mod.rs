@@ -56,6 +56,11 @@ impl AvroWriter {
     }
 
     pub fn write(&self, json: Json<'_>, out: &mut Vec<u8>) -> Result<()> {
+        // A registry's serializers write a value whose whole schema is `bytes` as it is, without Avro's length.
+        let (root, logical) = (self.schema.node(self.schema.root()), self.meanings[self.schema.root().index()].logical);
+        if root.kind == Kind::Bytes && root.attributes.get("logicalType").is_none_or(|name| name != "big-decimal") {
+            return logical::stored_bytes(logical, 0, json).map(|bytes| out.extend(bytes));
+        }
         let mut writing = Writing { schema: &self.schema, meanings: &self.meanings, out, steps: 0 };
         let written = writing.value(self.schema.root(), json, 0);
         // A branch that failed only for lack of steps may have made another seem to be the only one that fits.
