@@ -45,6 +45,14 @@ impl State {
     }
 }
 
+impl Partition {
+    /// Whether an idempotent producer's batch has been stored already, so that sending it again stores nothing.
+    pub fn has_batch(&self, sequence: &ProducerSequence, record_count: u32) -> bool {
+        let check = self.producers.get(&sequence.producer_id).map(|known| known.check_sequence(sequence, record_count));
+        matches!(check, Some(Ok(SequenceCheck::Repeat(_)) | Err(Refusal::AlreadyStored)))
+    }
+}
+
 impl BatchInfo {
     /// A batch with only its producer's fields set, for use as the base of a struct expression.
     pub fn with_sequence(sequence: Option<ProducerSequence>) -> Self {

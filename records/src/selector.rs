@@ -19,7 +19,9 @@ const MAX_VALUES: usize = 100_000;
 
 impl RecordSelector {
     pub fn new(filter: Filter, catalog: SchemaCatalog, shows_decoded: bool) -> Self {
-        Self { filter, decoder: Decoder::new(catalog.clone()).with_max_values(MAX_VALUES), catalog, shows_decoded }
+        let mut decoder = Decoder::new(catalog.clone());
+        decoder.set_max_values(MAX_VALUES);
+        Self { filter, decoder, catalog, shows_decoded }
     }
 
     /// Whether every record is selected, and nothing is added to it.

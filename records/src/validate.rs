@@ -8,9 +8,9 @@ use parking_lot::Mutex;
 use siltlog_metadata::schemas::{Schema, SchemaType, Schemas};
 use siltlog_metadata::{SchemaId, State, Topic};
 use siltlog_registry::{ParsedSchema, json};
-use siltlog_segment::{Batch, Record};
+use siltlog_segment::{Batch, Record, RefusedRecords};
 
-use crate::decode::{Decoded, Decoder, FoundSchema, Frame, Part, SchemaCatalog, SchemaKey};
+use crate::decode::{DecodeError, Decoded, Decoder, FoundSchema, Frame, MAX_VALUES, Part, SchemaCatalog, SchemaKey};
 
 /// Keeps schemas compiled between batches. Clones share them.
 #[derive(Clone, Default)]
@@ -50,6 +50,9 @@ struct PartCheck {
 const MAX_CACHED_BYTES: usize = 16 << 20;
 /// Each decoder keeps the memory of the largest value that it has read.
 const MAX_DECODERS: usize = 16;
+/// A value may have this many parts, and more for each of its bytes. So a batch's work is in proportion to its size.
+const FREE_VALUES: usize = 5000;
+const VALUES_PER_BYTE: usize = 100;
 
 impl SchemaValidator {
     pub fn for_topic<'a>(&'a self, state: &'a State, topic: &Topic) -> TopicValidator<'a> {
@@ -62,8 +65,7 @@ impl SchemaValidator {
         TopicValidator { shared: self, state, parts: parts.collect() }
     }
 
-    /// The error has the index of every record that is refused, and the reason for the first.
-    pub fn check_batch(&self, state: &State, topic: &Topic, batch: &Batch) -> Result<(), (Vec<i32>, String)> {
+    pub fn check_batch(&self, state: &State, topic: &Topic, batch: &Batch) -> Result<(), RefusedRecords> {
         let (mut validator, mut refused, mut first_reason) = (self.for_topic(state, topic), Vec::new(), None);
         let visited = batch.visit(|index, record| {
             if let Err(reason) = validator.check(record) {
@@ -72,7 +74,9 @@ impl SchemaValidator {
             }
             ControlFlow::<()>::Continue(())
         });
-        first_reason.or(visited.err().map(|error| error.to_string())).map_or(Ok(()), |reason| Err((refused, reason)))
+        first_reason
+            .or(visited.err().map(|error| error.to_string()))
+            .map_or(Ok(()), |reason| Err(RefusedRecords { records: refused, reason }))
     }
 
     fn compiled(&self, state: &State, schema: &Arc<Schema>) -> Result<CompiledSchema, String> {
@@ -126,8 +130,11 @@ impl PartCheck {
         }
         let (decoder, json) = self.decoders.get_mut(&key).expect("it has just been added");
         let misfit = |reason: &dyn std::fmt::Display| format!("this one does not fit the schema {key}: {reason}");
-        if let Decoded::Failed(error) = decoder.decode(self.part, record) {
-            return Err(misfit(&error));
+        decoder.set_max_values(MAX_VALUES.min(FREE_VALUES + VALUES_PER_BYTE * frame.payload.len()));
+        match decoder.decode(self.part, record) {
+            Decoded::Failed(DecodeError::TooLarge) => return Err("this one has too many levels or parts".into()),
+            Decoded::Failed(error) => return Err(misfit(&error)),
+            _ => {}
         }
         let Some(json) = json else { return Ok(()) };
         json.validate(&serde_json::from_slice(frame.payload).map_err(|error| misfit(&error))?)

@@ -28,3 +28,9 @@ impl From<std::io::Error> for BatchError {
         Self::Decompress(error.to_string())
     }
 }
+
+/// The index of every record of a batch that is refused, and the reason for the first.
+pub struct RefusedRecords {
+    pub records: Vec<i32>,
+    pub reason: String,
+}

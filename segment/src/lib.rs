@@ -24,7 +24,7 @@ pub use builder::BatchBuilder;
 pub use check::{CheckedBatch, MAX_DECOMPRESSED_BYTES, MAX_HEADERS};
 pub use codec::Codec;
 pub use cursor::{RecordSummary, Records};
-pub use error::BatchError;
+pub use error::{BatchError, RefusedRecords};
 pub use filter::FilterOutcome;
 pub use layout::{BLOCK_BYTES, BlockLayout, FreshSegment};
 pub use placed::PlacedBatch;

@@ -56,6 +56,7 @@ pub use unsealed::MAX_UNSEALED_EXTENTS;
 pub use validation::{check_record, check_size};
 
 use crate::cutter::SegmentCutter;
+use crate::schemas::PARALLEL_SCHEMA_CHECKS;
 use crate::unsealed::UnsealedLimit;
 
 /// A process's entry to the write path. Clones share one open segment and one memory budget.
@@ -102,7 +103,8 @@ impl Writer {
     pub fn start(manifest: Manifest, options: WriterOptions) -> Self {
         let budget = Budget::new(options.memory_bytes);
         let unsealed_limit = Arc::new(UnsealedLimit::new(options.max_unsealed_extents));
-        let (schema_check, schema_check_permits) = (options.schema_check.clone(), Arc::new(Semaphore::new(8)));
+        let (schema_check, schema_check_permits) =
+            (options.schema_check.clone(), Arc::new(Semaphore::new(PARALLEL_SCHEMA_CHECKS)));
         let cutter = Arc::new(SegmentCutter::start(manifest.clone(), options));
         Self {
             manifest,

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use futures_util::future::OptionFuture;
 use siltlog_metadata::{IdempotencyKey, IdempotencyRecord, State, TopicConfig};
 use siltlog_writer::{AppendError, AtomicAppend, DatedIdempotencyKey};
 use tokio::time::{sleep_until, timeout_at};
@@ -103,7 +104,9 @@ impl<R: RecordSource, C: AppendClient<R::Error>> Appender<'_, R, C> {
         }
         let (partitioner, now_ms) = (self.partitioner(topic.partition_count()), self.node.manifest.host().now_ms());
         let validation = topic.config.validates_schemas().then(|| (self.node.schema_validator.clone(), state.clone()));
+        let permit = OptionFuture::from(validation.as_ref().map(|_| self.node.writer.schema_check_permit())).await;
         let pack = move || {
+            let _permit = permit;
             let schemas = validation.as_ref().map(|(validator, state)| validator.for_topic(state, &topic));
             let (partitions, packer) = partitioner.pack(&request.records, &topic.config, schemas, now_ms)?;
             let batches = AtomicAppend::new(&topic, packer.finish().collect(), now_ms);

@@ -106,8 +106,8 @@ impl Decoder {
     }
 
     /// Lowers the limit on how many values one key or value is decoded into.
-    pub fn with_max_values(self, max_values: usize) -> Self {
-        Self { max_values, ..self }
+    pub fn set_max_values(&mut self, max_values: usize) {
+        self.max_values = max_values;
     }
 
     pub fn decode<'a>(&'a mut self, part: Part, record: &Record<'a>) -> Decoded<'a> {

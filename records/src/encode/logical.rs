@@ -1,6 +1,6 @@
 //! Turns dates, times, decimals and the other logical types into the integers and bytes that store them.
 
-use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime, Timelike};
+use chrono::{NaiveDate, NaiveDateTime, NaiveTime, Timelike};
 
 use super::scalar::{self, Decimal};
 use super::{EncodeError, Result, expected, members, unknown_field, within};
@@ -24,7 +24,7 @@ pub(super) fn time_count(logical: Option<LogicalType>, json: Json<'_>) -> Option
 }
 
 pub(super) fn date(json: Json<'_>) -> Result<NaiveDate> {
-    let date = scalar::string(json).ok().and_then(|text| text.parse().ok());
+    let date = scalar::string(json).ok().filter(|text| has_full_year(text)).and_then(|text| text.parse().ok());
     date.ok_or_else(|| expected("a date such as \"2026-01-31\"", json))
 }
 
@@ -39,28 +39,27 @@ pub(super) fn time_nanos(json: Json<'_>) -> Result<i64> {
 
 /// A time without a zone is taken as UTC, as it is for a record's timestamp.
 pub(super) fn timestamp_nanos(json: Json<'_>) -> Result<i128> {
-    let time = time_text(json).and_then(|text| match DateTime::parse_from_rfc3339(&text) {
-        Ok(time) => Some(time.naive_utc()),
-        Err(_) => text.parse().ok(),
-    });
+    let time = time_text(json).and_then(|text| crate::time::parse(&text)).map(|time| time.naive_utc());
     time.and_then(epoch_nanos).ok_or_else(|| expected("a time such as \"2026-01-31T12:34:56.789Z\"", json))
 }
 
 fn local_timestamp_nanos(json: Json<'_>) -> Result<i128> {
-    let nanos = time_text(json).and_then(|text| epoch_nanos(text.parse().ok()?));
+    let nanos = time_text(json)
+        .filter(|text| has_full_year(text))
+        .and_then(|text| epoch_nanos(text.replacen(' ', "T", 1).parse().ok()?));
     nanos.ok_or_else(|| expected("a time without a zone, such as \"2026-01-31T12:34:56.789\"", json))
+}
+
+/// chrono would take 26-01-05 for the year 26.
+fn has_full_year(text: &str) -> bool {
+    text.bytes().take_while(u8::is_ascii_digit).count() == 4
 }
 
 /// Returns `None` for a time with digits beyond nanoseconds, which chrono would drop.
 fn time_text(json: Json<'_>) -> Option<String> {
     let text = scalar::string(json).ok()?;
-    let fraction = text.split_once('.').map_or("", |(_, fraction)| fraction);
-    fraction
-        .bytes()
-        .take_while(u8::is_ascii_digit)
-        .skip(9)
-        .all(|digit| digit == b'0')
-        .then(|| text.replacen(' ', "T", 1))
+    let fraction = text.split_once(['.', ',']).map_or("", |(_, fraction)| fraction);
+    fraction.bytes().take_while(u8::is_ascii_digit).skip(9).all(|digit| digit == b'0').then(|| text.to_string())
 }
 
 fn epoch_nanos(time: NaiveDateTime) -> Option<i128> {

@@ -96,12 +96,21 @@ fn avro_numbers_are_never_rounded() {
 #[test]
 fn avro_logical_types_take_their_text_or_what_is_stored() {
     let logical = |base: &str, name: &str| json!({"type": base, "logicalType": name});
-    avro(logical("int", "date"), &[("\"1969-12-31\"", ""), ("1", "\"1970-01-02\""), ("\"2026-02-30\"", "a date")]);
+    avro(
+        logical("int", "date"),
+        &[("\"1969-12-31\"", ""), ("1", "\"1970-01-02\""), ("\"2026-02-30\"", "a date"), ("\"26-1-5\"", "a date")],
+    );
     avro(logical("int", "time-millis"), &[("\"12:34:56.789\"", ""), ("\"00:00:00.0001\"", "whole milliseconds")]);
     let utc = "\"2026-01-31T10:00:00Z\"";
     avro(
         logical("long", "timestamp-micros"),
-        &[("\"2026-01-31T12:00:00+02:00\"", utc), ("\"2026-01-31 10:00:00\"", utc)],
+        &[
+            ("\"2026-01-31T12:00:00+02:00\"", utc),
+            ("\"2026-01-31 10:00:00\"", utc),
+            ("\"2026-01-31 11:00:00+01\"", utc),
+            ("\"2026-01-31T10:00Z\"", utc),
+            ("\"26-01-31T10:00:00\"", "a time"),
+        ],
     );
     avro(
         logical("long", "timestamp-nanos"),

@@ -43,7 +43,8 @@ impl ProtobufWriter {
                 json!({"seconds": nanos.div_euclid(second), "nanos": nanos.rem_euclid(second)})
             }
             Some(WellKnownType::Duration) => {
-                let seconds = Decimal::parse(scalar::number_text(json).trim_end_matches('s'));
+                let text = scalar::number_text(json);
+                let seconds = Decimal::parse(text.strip_suffix('s').unwrap_or(&text));
                 let nanos = seconds.and_then(|seconds| i128::try_from(seconds.unscaled_at(9)?).ok());
                 let nanos = nanos.filter(|nanos| (nanos / second).abs() <= MAX_DURATION_SECONDS);
                 let nanos = nanos.ok_or_else(|| expected("a number of seconds with at most 9 decimal places", json))?;

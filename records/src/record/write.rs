@@ -6,6 +6,8 @@ use base64_simd::STANDARD;
 use siltlog_metadata::Offset;
 use siltlog_segment::Record;
 
+use crate::decode::Part;
+
 /// A multiple of three, so that only the last piece of base64 is padded.
 const BASE64_PIECE_BYTES: usize = 48 << 10;
 
@@ -47,7 +49,11 @@ pub(super) fn write_with<W: Write>(
         }
     }
     out.write_all(br#","headers":["#)?;
-    for (index, header) in record.headers.iter().enumerate() {
+    // JSON has taken the place of the encoding that such a header names.
+    let is_outdated = |name: &[u8]| {
+        [Part::Key, Part::Value].iter().zip(decoded).any(|(part, json)| json.is_some() && name == part.header_name())
+    };
+    for (index, header) in record.headers.iter().filter(|header| !is_outdated(header.key)).enumerate() {
         out.write_all(if index == 0 { b"{" } else { b",{" })?;
         write_field(out, "key", Some(header.key), quote)?;
         out.write_all(b",")?;

@@ -26,6 +26,8 @@ pub struct Schema {
     documents: Documents,
     graph: Graph,
     validator: Validator,
+    /// The schema's text, if `documents` has rounded one of its numbers. A client must get back the numbers that it gave.
+    exact_text: Option<String>,
 }
 
 impl Schema {
@@ -34,7 +36,7 @@ impl Schema {
         let graph = translate::translate(&documents)?;
         graph.check_combinators()?;
         let validator = Validator::new(&graph)?;
-        let schema = Self { documents, graph, validator };
+        let schema = Self { documents, graph, validator, exact_text: json_text::compact_if_inexact(text) };
         check_size(&schema.canonical_text())?;
         Ok(schema)
     }
@@ -54,10 +56,10 @@ impl Schema {
     }
 
     pub(crate) fn canonical_text(&self) -> String {
-        self.root().to_string()
+        self.exact_text.clone().unwrap_or_else(|| self.root().to_string())
     }
 
     pub(crate) fn normalized_text(&self) -> String {
-        json_text::sorted(self.root()).to_string()
+        self.exact_text.clone().unwrap_or_else(|| json_text::sorted(self.root()).to_string())
     }
 }

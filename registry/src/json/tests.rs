@@ -19,6 +19,14 @@ fn chain(last: usize, link: impl Fn(Value) -> Value, end: Value) -> String {
 }
 
 #[test]
+fn canonical_text_rounds_no_number() {
+    for number in ["12345678901234567890123", "-99999999999999999.99", "0.1", "18446744073709551615"] {
+        let schema = Json.accept(&format!(r#"{{ "title": "a \" b", /* why */ "maximum": {number} }}"#));
+        assert_eq!(schema.canonical_text(), format!(r#"{{"title":"a \" b","maximum":{number}}}"#));
+    }
+}
+
+#[test]
 fn canonical_text_keeps_the_order_and_normalized_text_sorts_it() {
     let schema = Json.accept(r#"{ "type": "object", "properties": {"b": {}, "a": true} }"#);
     assert_eq!(schema.canonical_text(), r#"{"type":"object","properties":{"b":{},"a":true}}"#);

@@ -71,7 +71,8 @@ fn catalog(kind: SchemaType, text: &str) -> SchemaCatalog {
 }
 
 fn check(catalog: SchemaCatalog, value: &[u8]) -> bool {
-    let mut decoder = Decoder::new(catalog).with_max_values(10_000);
+    let mut decoder = Decoder::new(catalog);
+    decoder.set_max_values(10_000);
     let record = Record { value: Some(value), ..Record::default() };
     let Decoded::Typed(typed) = decoder.decode(Part::Value, &record) else { return false };
     typed.declaration.value_type.clone().widen_for(&typed.value);

@@ -51,6 +51,8 @@ fn a_batch_is_refused_whole_with_each_invalid_record_listed() {
 
     env.registry.delete("/subjects/t-value");
     assert!(produce(None).error_message.unwrap().contains("which the subject lacks"));
+    let retried = produce(Some(0));
+    assert_eq!((retried.error_code, retried.base_offset), (0, 0), "a batch that is stored is never said not to be");
     env.siltlog.run(&["topic", "alter", "t", "-c", "confluent.value.schema.validation=false"]).success();
     assert_eq!(produce(None).base_offset, 1);
 }
