@@ -60,7 +60,7 @@ pub struct SchemaBody {
     pub rule_set: Value,
 }
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Deserialize)]
 pub struct ReferenceBody {
     pub name: String,
     pub subject: String,
@@ -147,13 +147,13 @@ impl RegistryClient {
         Ok(Some(RemoteSchema { id: body.id, kind, text: body.schema, dependencies }))
     }
 
-    /// Follows references as our own registry does: a name means what it meant where it was first met.
+    /// A name that leads to several versions is listed with each of them. The parser refuses it if they differ.
     async fn dependencies(&self, root: &SchemaBody) -> Result<Vec<(String, String)>> {
         let (mut dependencies, mut seen, mut size_bytes) = (Vec::new(), HashSet::new(), 0);
         let mut path = vec![(None, root.references().to_vec().into_iter())];
         while let Some((_, unvisited)) = path.last_mut() {
             match unvisited.next() {
-                Some(reference) if seen.insert(reference.name.clone()) => {
+                Some(reference) if seen.insert(reference.clone()) => {
                     let body = self.follow(&reference).await?;
                     size_bytes += body.schema.len();
                     ensure!(

@@ -7,7 +7,7 @@ use siltlog_manifest::Manifest;
 use siltlog_metadata::{Refusal, Request, State};
 use tokio::sync::{Mutex, Semaphore};
 
-use crate::schemas::MAX_PARSERS;
+use crate::schemas::{MAX_PARSERS, NormalizedHashes};
 use crate::{AdminError, TopicDefaults};
 
 /// Changes topics, groups, transactions, schemas, users and ACLs.
@@ -21,6 +21,7 @@ pub struct Admin {
     pub(crate) compaction_count_lock: Arc<Mutex<()>>,
     /// Whatever parses schemas holds one of these.
     pub(crate) parser_permits: Arc<Semaphore>,
+    pub(crate) normalized_hashes: NormalizedHashes,
 }
 
 /// Whether an operation is committed or only checked.
@@ -34,7 +35,14 @@ pub enum ExecutionMode {
 impl Admin {
     pub fn new(manifest: Manifest, defaults: TopicDefaults, commit_timeout: Duration) -> Self {
         let parser_permits = Arc::new(Semaphore::new(MAX_PARSERS));
-        Self { manifest, defaults, commit_timeout, compaction_count_lock: Arc::default(), parser_permits }
+        Self {
+            manifest,
+            defaults,
+            commit_timeout,
+            compaction_count_lock: Arc::default(),
+            parser_permits,
+            normalized_hashes: NormalizedHashes::default(),
+        }
     }
 
     pub fn defaults(&self) -> TopicDefaults {

@@ -1,5 +1,7 @@
 //! Adds, checks and deletes schemas, and changes settings.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result, anyhow};
 use serde_json::json;
 use siltlog_admin::schemas::{
@@ -9,6 +11,7 @@ use siltlog_admin::{ExecutionMode, TopicReport};
 use siltlog_metadata::State;
 use siltlog_metadata::access::Authorizer;
 use siltlog_metadata::schemas::{RegistryMode, SchemaType};
+use siltlog_metadata::settings::{KEY_SCHEMA_VALIDATION, VALUE_SCHEMA_VALIDATION};
 use siltlog_store::Access;
 
 use super::file::SchemaFile;
@@ -86,6 +89,7 @@ pub(super) async fn delete(
     let (state, deletion) =
         (manifest.sync().await?, if permanent { Deletion::SoftThenPermanent } else { Deletion::Soft });
     let planned = SchemaDeletion::plan(state.schemas(), subject, version, deletion, &Authorizer::UNLIMITED)?;
+    warn_of_validation(&state, subject, &planned);
     if permanent {
         show_losses(&state, subject, &planned);
         confirm("Delete them for good?", yes)?;
@@ -102,6 +106,24 @@ pub(super) async fn delete(
         false => format!("soft-deleted {versions} of {subject:?}; stored records can still be decoded"),
     });
     Ok(())
+}
+
+/// Warns if a topic accepts records today that it will refuse after the deletion.
+fn warn_of_validation(state: &State, subject: &str, planned: &SchemaDeletion) {
+    let Some((name, part)) = subject.rsplit_once('-') else { return };
+    let setting = match (state.topic_named(name), part) {
+        (Some(topic), "key") if topic.config.validates_keys => KEY_SCHEMA_VALIDATION,
+        (Some(topic), "value") if topic.config.validates_values => VALUE_SCHEMA_VALIDATION,
+        _ => return,
+    };
+    let going = BTreeSet::from_iter(planned.versions().iter().map(|going| going.version()));
+    let goes = Vec::from_iter(state.schemas().live_versions(subject).map(|live| going.contains(&live.version)));
+    let refused = match (goes.contains(&true), goes.contains(&false)) {
+        (false, _) => return,
+        (true, true) => "records that are written with this version".to_owned(),
+        (true, false) => format!("every record that has a {part}, until the subject has a version again"),
+    };
+    note(format_args!("warning: topic {name} has {setting}=true, so it will refuse {refused}"));
 }
 
 /// Shows which schemas a permanent delete forgets, and the topic whose records are likely to need them.

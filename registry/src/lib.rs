@@ -10,6 +10,7 @@ pub mod protobuf;
 #[cfg(test)]
 mod testing;
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -83,7 +84,7 @@ pub enum ParsedSchema {
 
 impl ParsedSchema {
     /// `dependencies` are all references, transitively, each before whatever refers to it. A Protobuf schema is text or
-    /// a descriptor in base64.
+    /// a descriptor in base64. A name may be given twice only with the same text.
     pub fn parse(kind: SchemaType, text: &str, dependencies: &[Dependency]) -> Result<Self, InvalidSchema> {
         check_size(text)?;
         if text.trim().is_empty() {
@@ -95,6 +96,7 @@ impl ParsedSchema {
         if dependencies.iter().map(|dependency| dependency.text.len()).sum::<usize>() > MAX_DEPENDENCY_BYTES {
             invalid!("the schemas that this one depends on have more than {MAX_DEPENDENCY_BYTES} bytes together");
         }
+        let dependencies = &one_for_each_name(dependencies)?;
         Ok(match kind {
             SchemaType::Avro => Self::Avro(Arc::new(avro::Schema::parse(text, dependencies)?)),
             SchemaType::Protobuf => Self::Protobuf(Arc::new(protobuf::Schema::parse(text, dependencies)?)),
@@ -149,6 +151,19 @@ impl ParsedSchema {
             }],
         }
     }
+}
+
+/// Leaves out repetitions. A name with two texts is refused, because either choice would misread some of the data.
+fn one_for_each_name(dependencies: &[Dependency]) -> Result<Vec<Dependency>, InvalidSchema> {
+    let (mut texts, mut distinct) = (BTreeMap::new(), Vec::new());
+    for dependency @ Dependency { name, text } in dependencies {
+        match texts.insert(name, text) {
+            None => distinct.push(dependency.clone()),
+            Some(earlier) if earlier == text => {}
+            Some(_) => invalid!("the reference {name:?} leads to two different schemas"),
+        }
+    }
+    Ok(distinct)
 }
 
 /// This is also asked of a canonical text, which must parse again after it has been stored.

@@ -119,8 +119,9 @@ fn every_fixture_verifies_and_gives_its_recorded_outputs() {
 #[test]
 fn the_schemas_of_a_fixture_are_recognised_when_they_are_registered_again() {
     let (_store, siltlog) = copy(Path::new(&repository("tests/fixtures/format-2/collected")));
-    for subject in ["accounts-value", "imported", "money", "orders-key"] {
-        let script = format!("siltlog schema get {subject} | siltlog schema add {subject} - --json");
+    for subject in ["accounts-value", "imported", "money", "orders-key", "orders-value"] {
+        let flags = if subject == "orders-value" { "--reference money.proto=money:1" } else { "" };
+        let script = format!("siltlog schema get {subject} | siltlog schema add {subject} - --json {flags}");
         let registration: Value = serde_json::from_str(&siltlog.run_script(&script).success()).unwrap();
         assert_eq!(registration["created"], false, "{subject}");
     }

@@ -8,7 +8,7 @@ use siltlog_metadata::access::Authorizer;
 use siltlog_metadata::schemas::{CompatibilityLevel, Schemas, SubjectVersion};
 use siltlog_registry::ParsedSchema;
 
-use super::parse::{Candidate, parse_stored};
+use super::parse::{Candidate, check_readable, parse_stored};
 use super::{NewSchema, SchemaError, VersionSpec, check_subject};
 use crate::Admin;
 
@@ -31,14 +31,14 @@ impl Admin {
         authorizer: &Authorizer,
     ) -> Result<Incompatibilities, SchemaError> {
         check_subject(subject)?;
-        let (subject, authorizer) = (subject.to_owned(), authorizer.clone());
+        let (subject, authorizer, hashes) = (subject.to_owned(), authorizer.clone(), self.normalized_hashes.clone());
         self.parsing(move || {
             let schemas = state.schemas();
             let (candidate, level) = (Candidate::parse(schemas, &new, &authorizer)?, schemas.level(&subject));
             let versions = match version {
                 // Registering a schema that the subject has already succeeds, whatever has come after it.
-                None if candidate.find_in(schemas, &subject, false).is_some() => Vec::new(),
-                None => return Ok(compare_with_subject(schemas, &subject, &candidate.parsed)),
+                None if candidate.find_in(schemas, &subject, false, &hashes).is_some() => Vec::new(),
+                None => return Ok(compare_with_subject(schemas, &subject, &candidate.parsed, &authorizer)),
                 // Build tools check a new subject against its latest version before they register its first.
                 Some(VersionSpec::Latest) => Vec::from_iter(schemas.latest(&subject)),
                 Some(VersionSpec::Number(number)) => {
@@ -46,17 +46,22 @@ impl Admin {
                     vec![found.ok_or_else(|| SchemaError::NoSuchVersion(subject.clone(), number))?]
                 }
             };
-            Ok(compare(schemas, level, &candidate.parsed, versions.into_iter()))
+            Ok(compare(schemas, level, &candidate.parsed, versions.into_iter(), &authorizer))
         })
         .await
     }
 }
 
-pub(super) fn compare_with_subject(schemas: &Schemas, subject: &str, new: &ParsedSchema) -> Incompatibilities {
+pub(super) fn compare_with_subject(
+    schemas: &Schemas,
+    subject: &str,
+    new: &ParsedSchema,
+    authorizer: &Authorizer,
+) -> Incompatibilities {
     use CompatibilityLevel::*;
     let level = schemas.level(subject);
     let count = if matches!(level, BackwardTransitive | ForwardTransitive | FullTransitive) { usize::MAX } else { 1 };
-    compare(schemas, level, new, schemas.live_versions(subject).rev().take(count))
+    compare(schemas, level, new, schemas.live_versions(subject).rev().take(count), authorizer)
 }
 
 fn compare<'a>(
@@ -64,10 +69,20 @@ fn compare<'a>(
     level: CompatibilityLevel,
     new: &ParsedSchema,
     versions: impl Iterator<Item = SubjectVersion<'a>>,
+    authorizer: &Authorizer,
 ) -> Incompatibilities {
     let compared = versions.filter(|_| level != CompatibilityLevel::None);
-    let mut found = compared.map(|version| compare_with_version(schemas, level, new, version));
-    Incompatibilities { level, messages: found.find(|messages| !messages.is_empty()).unwrap_or_default() }
+    let mut found = compared.map(|old| (old, compare_with_version(schemas, level, new, old)));
+    let messages = match found.find(|(_, messages)| !messages.is_empty()) {
+        None => Vec::new(),
+        // The messages may quote anything that the version refers to.
+        Some((old, _)) if check_readable(&schemas.resolve(&old.schema.references), authorizer).is_err() => {
+            let why = "the details are left out, because that version refers to a subject that you may not read";
+            vec![format!("the new schema does not fit version {}; {why}", old.version)]
+        }
+        Some((_, messages)) => messages,
+    };
+    Incompatibilities { level, messages }
 }
 
 fn compare_with_version(

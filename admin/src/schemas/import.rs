@@ -12,7 +12,8 @@ use siltlog_metadata::schemas::{
 };
 use siltlog_metadata::{Refusal, SchemaGuid, SchemaId, SchemaVersion, State};
 
-use super::parse::{fingerprint, parse_stored};
+use super::fingerprint::fingerprint;
+use super::parse::parse_stored;
 use super::{SchemaError, check_format, check_subject};
 use crate::Admin;
 
@@ -55,9 +56,15 @@ const BATCH_BYTES: usize = 2 << 20;
 /// About how many bytes a version takes in a request, beside its text.
 const VERSION_BYTES: usize = 256;
 const MAX_LISTED_CONFLICTS: usize = 10;
+/// How many ids are passed over after the other registry's greatest. It may have given some of them to schemas that it
+/// has since deleted permanently, and records that carry those must not be decoded with a new schema.
+const IDS_SKIPPED_BY_IMPORT: i32 = 1000;
+/// New schemas get greater ids than all imported ones, so this leaves them more than 100 million.
+const MAX_IMPORTED_ID: SchemaId = SchemaId(2_000_000_000);
 
 impl Admin {
     /// Checks an import against the head, and changes nothing. Each level is that of a subject, or of the registry.
+    /// A subject of `versions` that is given no level loses the one that it has here.
     pub async fn plan_import(
         &self,
         versions: Vec<ForeignVersion>,
@@ -95,6 +102,9 @@ fn plan(
         check_subject(subject)
             .map_err(|why| SchemaError::Conflict(format!("{subject:?} cannot be imported: {why}")))?;
     }
+    foreign.iter().try_for_each(|version| check_imported_id(&version.subject, version.id))?;
+    let reserve_through = foreign.iter().map(|version| version.id.0 + IDS_SKIPPED_BY_IMPORT).max().unwrap_or_default();
+    let levels = changed_levels(schemas, &subjects, levels);
     let mut report = ImportReport { subjects: subjects.len(), versions: foreign.len(), ..ImportReport::default() };
     let (versions, warnings) = identify(schemas, references_first(foreign))?;
     schemas.with_imported(&versions).map_err(list_conflicts)?;
@@ -103,18 +113,37 @@ fn plan(
         schemas.version(&new.subject, new.version()).is_none_or(|old| old.is_deleted != new.is_deleted)
     };
     let versions = Vec::from_iter(versions.into_iter().filter(is_changed));
-    let levels = levels.into_iter().filter(|(subject, level)| match subject {
-        Some(subject) => schemas.own_level(subject) != Some(*level),
-        None => schemas.level(WHOLE_REGISTRY) != *level,
-    });
-    let levels =
-        levels.map(|(subject, level)| SetLevel { subject: subject.unwrap_or_default(), level: Some(level.into()) });
-    let reserve_through = versions.iter().map(|version| version.schema.id).max().unwrap_or_default();
-    let whole = ImportSchemas { versions, levels: levels.collect(), reserve_through, needs_import_mode: false };
+    let whole = ImportSchemas { versions, levels, reserve_through, needs_import_mode: false };
     (report.changed_versions, report.changed_levels) = (whole.versions.len(), whole.levels.len());
     // This finds out whether all of it fits.
     head.effects(&SchemaChange::Import(whole.clone()).into())?;
     Ok(ImportPlan { report, warnings, batches: split(whole) })
+}
+
+pub(super) fn check_imported_id(subject: &str, id: SchemaId) -> Result<(), SchemaError> {
+    if id > MAX_IMPORTED_ID {
+        return Err(SchemaError::Conflict(format!(
+            "id {id} of {subject:?} cannot be imported: the limit is {MAX_IMPORTED_ID}, to leave ids for new schemas"
+        )));
+    }
+    Ok(())
+}
+
+/// What has to be set or removed for the registry and for `subjects` to have the other registry's levels.
+fn changed_levels(
+    schemas: &Schemas,
+    subjects: &BTreeSet<&String>,
+    levels: Vec<(Option<String>, CompatibilityLevel)>,
+) -> Vec<SetLevel> {
+    let mut wanted = BTreeMap::from_iter(subjects.iter().map(|&subject| (Some(subject.clone()), None)));
+    wanted.extend(levels.into_iter().map(|(subject, level)| (subject, Some(level))));
+    let changed = wanted.into_iter().filter(|(subject, level)| match subject {
+        Some(subject) => schemas.own_level(subject) != *level,
+        None => Some(schemas.level(WHOLE_REGISTRY)) != *level,
+    });
+    changed
+        .map(|(subject, level)| SetLevel { subject: subject.unwrap_or_default(), level: level.map(i32::from) })
+        .collect()
 }
 
 /// Sorts the versions so that each comes after those that it refers to. Versions in a circle of references cannot be
@@ -149,17 +178,18 @@ fn identify(
     let (mut fingerprints, mut warnings) = (BTreeMap::new(), Vec::new());
     for (ImportedVersion { subject, version, schema, .. }, guid) in versions.iter_mut().zip(guids) {
         let stored = schemas.by_id(schema.id());
-        let derive = || match stored.filter(|stored| stored.is_same_as(schema)) {
-            Some(stored) => stored.fingerprint,
-            None => match parse_stored(&staged, schema) {
-                Ok(parsed) => fingerprint(schema.kind(), &parsed.canonical_text(), &schema.references),
-                Err(error) => {
-                    warnings.push(format!("version {version} of {subject:?} is kept as it is, but {error}"));
-                    schema.fingerprint
-                }
-            },
-        };
-        schema.fingerprint = *fingerprints.entry(schema.id()).or_insert_with(derive);
+        let same = stored.filter(|stored| stored.is_same_as(schema)).map(|stored| stored.fingerprint);
+        schema.fingerprint = fingerprints.get(&schema.id()).copied().or(same).unwrap_or_else(|| {
+            let text = parse_stored(&staged, schema).map(|parsed| parsed.canonical_text()).unwrap_or_else(|error| {
+                warnings.push(format!("version {version} of {subject:?} is kept as it is, but {error}"));
+                schema.text.clone()
+            });
+            // What it refers to has come before it, and so has its final fingerprint.
+            let referenced =
+                |to: &SchemaReference| fingerprints.get(&staged.version(&to.subject, to.version())?.id()).copied();
+            fingerprint(schema.kind(), &text, &schema.references, referenced)
+        });
+        fingerprints.insert(schema.id(), schema.fingerprint);
         schema.guid = guid.or(stored.map(|stored| stored.guid)).unwrap_or(u128::from(schema.fingerprint).into());
     }
     Ok((versions, warnings))
@@ -191,7 +221,7 @@ fn split(whole: ImportSchemas) -> Vec<ImportSchemas> {
 
 impl From<ForeignVersion> for ImportedVersion {
     fn from(ForeignVersion { subject, version, is_deleted, id, kind, text, references, .. }: ForeignVersion) -> Self {
-        let fingerprint = fingerprint(kind, &text, &references);
+        let fingerprint = fingerprint(kind, &text, &references, |_| None);
         let guid = u128::from(fingerprint).into();
         let schema = Schema { id: id.0, guid, fingerprint, kind: kind.into(), text, references };
         Self { subject, version: version.0, is_deleted, schema }

@@ -7,6 +7,7 @@ mod compatibility;
 mod delete;
 mod error;
 mod find;
+mod fingerprint;
 mod import;
 mod parse;
 mod register;
@@ -20,6 +21,7 @@ pub use self::compatibility::Incompatibilities;
 pub use self::delete::{Deletion, SchemaDeletion};
 pub use self::error::SchemaError;
 pub use self::find::{VersionSpec, check_subject, find_subject, find_version};
+pub(crate) use self::fingerprint::NormalizedHashes;
 pub use self::import::{ForeignVersion, ImportPlan, ImportReport};
 pub use self::parse::{NewReference, NewSchema, asks_for_nothing};
 pub use self::register::{GivenIds, Registration};
@@ -62,13 +64,13 @@ fn check_format(state: &State) -> Result<(), SchemaError> {
 
 /// Fails unless the subject is in one of the modes that allow a change.
 fn check_mode(schemas: &Schemas, subject: &str, allowed: &[RegistryMode]) -> Result<(), SchemaError> {
-    match schemas.mode(subject) {
-        mode if allowed.contains(&mode) => Ok(()),
-        mode => {
-            let subject = schemas.own_mode(subject).filter(|_| !subject.is_empty()).map(|_| subject.to_owned());
-            Err(SchemaError::WrongMode { subject, mode })
-        }
-    }
+    if allowed.contains(&schemas.mode(subject)) { Ok(()) } else { Err(wrong_mode(schemas, subject)) }
+}
+
+/// The error for a change that the subject's mode forbids. It says where that mode is set.
+fn wrong_mode(schemas: &Schemas, subject: &str) -> SchemaError {
+    let owner = schemas.own_mode(subject).filter(|_| !subject.is_empty()).map(|_| subject.to_owned());
+    SchemaError::WrongMode { subject: owner, mode: schemas.mode(subject) }
 }
 
 /// Whether the refusal means only that a rival has landed first. Planning again then succeeds, or finds the error.

@@ -1,16 +1,16 @@
-//! Parses a schema together with what it refers to, and derives the fingerprint by which it is recognised.
+//! Parses a schema together with what it refers to, and finds the version that has it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use aws_lc_rs::digest;
 use serde_json::Value;
-use siltlog_metadata::access::{AclOperation, Authorizer, Resource};
+use siltlog_metadata::access::{AclOperation, Authorizer, Denied, Resource};
 use siltlog_metadata::schemas::{Schema, SchemaReference, SchemaType, Schemas, SubjectVersion};
 use siltlog_metadata::{SchemaFingerprint, State};
 use siltlog_registry::limits::{MAX_DEPENDENCIES, MAX_DEPENDENCY_BYTES, MAX_SCHEMA_BYTES};
 use siltlog_registry::{Dependency, ParsedSchema};
 
+use super::fingerprint::{NormalizedHashes, fingerprint, normalized_hash};
 use super::{SchemaError, VersionSpec, find_version};
 use crate::Admin;
 
@@ -65,36 +65,41 @@ impl Candidate {
         }
         let mut references = resolve_versions(schemas, &new.references, authorizer)?;
         let resolved = schemas.resolve(&references);
-        let may_read = |subject| authorizer.check(AclOperation::Read, Resource::Subject(subject));
-        resolved.iter().try_for_each(|(_, version)| may_read(version.subject))?;
+        check_readable(&resolved, authorizer)?;
+        let referenced = |to: &SchemaReference| Some(schemas.version(&to.subject, to.version())?.schema.fingerprint);
         let dependencies = dependencies(&resolved)?;
         let mut parsed = parse(new.kind, &new.text, &dependencies)?;
         let (mut text, mut plain_fingerprint) = (parsed.canonical_text(), None);
         if new.normalize {
-            plain_fingerprint = Some(fingerprint(new.kind, &text, &references));
+            plain_fingerprint = Some(fingerprint(new.kind, &text, &references, referenced));
             // It is parsed again, so that a client which sends the stored text back gets the same fingerprint.
             parsed = parse(new.kind, &parsed.normalized_text(), &dependencies)?;
             text = parsed.canonical_text();
             references.sort_by(|a, b| a.name.cmp(&b.name));
         }
-        let fingerprint = fingerprint(new.kind, &text, &references);
+        let fingerprint = fingerprint(new.kind, &text, &references, referenced);
         let guid = u128::from(fingerprint).into();
         let schema = Schema { id: 0, guid, fingerprint, kind: new.kind.into(), text, references };
         Ok(Self { parsed, schema, plain_fingerprint })
     }
 
     /// The subject's version that has this schema. One that is not deleted is preferred.
-    pub fn find_in<'a>(&self, schemas: &'a Schemas, subject: &str, with_deleted: bool) -> Option<SubjectVersion<'a>> {
+    pub fn find_in<'a>(
+        &self,
+        schemas: &'a Schemas,
+        subject: &str,
+        with_deleted: bool,
+        hashes: &NormalizedHashes,
+    ) -> Option<SubjectVersion<'a>> {
         let find = |is_deleted: bool| {
             let fingerprints = [self.schema.fingerprint].into_iter().chain(self.plain_fingerprint);
             let mut found = fingerprints.filter_map(|fingerprint| schemas.find(subject, fingerprint));
             found.find(|version| version.is_deleted == is_deleted).or_else(|| {
                 // A version that was stored without being normalized has another fingerprint.
-                let (_, normalized) = (self.plain_fingerprint?, self.parsed.normalized_text());
+                let (_, normalized) = (self.plain_fingerprint?, normalized_hash(&self.parsed));
                 let mut versions = schemas.versions(subject).rev().filter(|version| version.is_deleted == is_deleted);
                 versions.find(|version| {
-                    self.has_same_references(version.schema)
-                        && parse_stored(schemas, version.schema).is_ok_and(|old| old.normalized_text() == normalized)
+                    self.has_same_references(version.schema) && hashes.of(schemas, version.schema) == Some(normalized)
                 })
             })
         };
@@ -140,11 +145,18 @@ fn resolve_versions(
     references.iter().map(resolve).collect()
 }
 
+/// Fails unless the user may read every version that some references have led to.
+pub(super) fn check_readable(resolved: &[(&str, SubjectVersion<'_>)], authorizer: &Authorizer) -> Result<(), Denied> {
+    resolved
+        .iter()
+        .try_for_each(|(_, version)| authorizer.check(AclOperation::Read, Resource::Subject(version.subject)))
+}
+
 pub(super) fn parse_stored(schemas: &Schemas, schema: &Schema) -> Result<ParsedSchema, SchemaError> {
     parse(schema.kind(), &schema.text, &dependencies(&schemas.resolve(&schema.references))?)
 }
 
-/// The parser has the same limits, but they are checked here before the texts are copied.
+/// The parser checks the same, but here the texts have not been copied yet, and an error can name the versions.
 fn dependencies(resolved: &[(&str, SubjectVersion<'_>)]) -> Result<Vec<Dependency>, SchemaError> {
     let size_bytes: usize = resolved.iter().map(|(_, version)| version.schema.text.len()).sum();
     if resolved.len() > MAX_DEPENDENCIES || size_bytes > MAX_DEPENDENCY_BYTES {
@@ -152,6 +164,15 @@ fn dependencies(resolved: &[(&str, SubjectVersion<'_>)]) -> Result<Vec<Dependenc
             "a schema may refer to at most {MAX_DEPENDENCIES} others, directly or not, of {} MiB in all",
             MAX_DEPENDENCY_BYTES >> 20
         )));
+    }
+    let mut by_name = BTreeMap::new();
+    for (name, second) in resolved {
+        if let Some(first) = by_name.insert(name, second).filter(|first| first.schema.text != second.schema.text) {
+            return Err(SchemaError::InvalidSchema(format!(
+                "the reference {name:?} leads to two different schemas, version {} of {:?} and version {} of {:?}",
+                first.version, first.subject, second.version, second.subject
+            )));
+        }
     }
     let dependency = |(name, version): &(&str, SubjectVersion<'_>)| Dependency {
         name: (*name).to_owned(),
@@ -168,21 +189,4 @@ fn parse(kind: SchemaType, text: &str, dependencies: &[Dependency]) -> Result<Pa
     };
     ParsedSchema::parse(language, text, dependencies)
         .map_err(|error| SchemaError::InvalidSchema(format!("the schema is not valid {language}: {error}")))
-}
-
-/// The first half of a SHA-256 hash. Each part is preceded by its length, so that no two schemas give the same input.
-pub(super) fn fingerprint(kind: SchemaType, canonical_text: &str, references: &[SchemaReference]) -> SchemaFingerprint {
-    let mut hash = digest::Context::new(&digest::SHA256);
-    let mut add = |part: &[u8]| {
-        hash.update(&(part.len() as u64).to_be_bytes());
-        hash.update(part);
-    };
-    add(kind.name().as_bytes());
-    add(canonical_text.as_bytes());
-    for reference in references {
-        add(reference.name.as_bytes());
-        add(reference.subject.as_bytes());
-        add(&reference.version.to_be_bytes());
-    }
-    u128::from_be_bytes(*hash.finish().as_ref().first_chunk().expect("the hash has 32 bytes")).into()
 }

@@ -10,9 +10,11 @@ use siltlog_metadata::schemas::{
 use siltlog_metadata::{SchemaGuid, SchemaId, SchemaVersion, State};
 
 use super::compatibility::compare_with_subject;
+use super::import::check_imported_id;
 use super::parse::Candidate;
 use super::{
-    MAX_ATTEMPTS, NewSchema, SchemaError, check_format, check_mode, check_subject, find_subject, was_overtaken,
+    MAX_ATTEMPTS, NewSchema, NormalizedHashes, SchemaError, check_format, check_mode, check_subject, find_subject,
+    was_overtaken, wrong_mode,
 };
 use crate::{Admin, ExecutionMode};
 
@@ -46,14 +48,14 @@ impl Admin {
         mode: ExecutionMode,
     ) -> Result<Option<Registration>, SchemaError> {
         check_subject(subject)?;
-        let shared = Arc::new((subject.to_owned(), new, authorizer.clone()));
+        let shared = Arc::new((subject.to_owned(), new, authorizer.clone(), self.normalized_hashes.clone()));
         for _ in 0..MAX_ATTEMPTS {
             let head = self.manifest.sync().await?;
             check_format(&head)?;
             let (state, shared) = (head.clone(), shared.clone());
             let planning = move || {
-                let (subject, new, authorizer) = &*shared;
-                plan(state.schemas(), subject, new, given, authorizer)
+                let (subject, new, authorizer, hashes) = &*shared;
+                plan(state.schemas(), subject, new, given, authorizer, hashes)
             };
             let (change, planned) = match self.parsing(planning).await? {
                 Plan::Exists(existing) => return Ok(Some(existing)),
@@ -84,13 +86,14 @@ impl Admin {
         with_deleted: bool,
         authorizer: &Authorizer,
     ) -> Result<SchemaVersion, SchemaError> {
-        let (subject, authorizer) = (subject.to_owned(), authorizer.clone());
+        let (subject, authorizer, hashes) = (subject.to_owned(), authorizer.clone(), self.normalized_hashes.clone());
         self.parsing(move || {
             let schemas = state.schemas();
             find_subject(schemas, &subject, with_deleted).map(drop)?;
             let find = |normalize| {
                 let candidate = Candidate::parse(schemas, &NewSchema { normalize, ..new.clone() }, &authorizer)?;
-                Ok::<_, SchemaError>(candidate.find_in(schemas, &subject, with_deleted).map(|found| found.version))
+                let found = candidate.find_in(schemas, &subject, with_deleted, &hashes);
+                Ok::<_, SchemaError>(found.map(|found| found.version))
             };
             let found = match find(new.normalize)? {
                 // Some registries reorder a schema when they store it. After an import from one of those, a client that
@@ -116,9 +119,10 @@ fn plan(
     new: &NewSchema,
     given: GivenIds,
     authorizer: &Authorizer,
+    hashes: &NormalizedHashes,
 ) -> Result<Plan, SchemaError> {
     let candidate = Candidate::parse(schemas, new, authorizer)?;
-    let existing = candidate.find_in(schemas, subject, false).map(Registration::from);
+    let existing = candidate.find_in(schemas, subject, false, hashes).map(Registration::from);
     if let Some(existing) = existing.filter(|existing| given.allows(existing)) {
         return Ok(Plan::Exists(existing));
     }
@@ -129,7 +133,9 @@ fn plan(
             return plan_import(schemas, subject, Schema { id: id.0, text, ..candidate.schema }, given);
         }
         (Some(id), Some(existing)) if id != existing.id => return Err(SchemaError::IdMismatch(existing.id)),
-        _ => check_mode(schemas, subject, if given == GivenIds::default() { &[RegistryMode::ReadWrite] } else { &[] })?,
+        // Only mode IMPORT lets a client choose anything, and there it must choose the id.
+        _ if given != GivenIds::default() => return Err(wrong_mode(schemas, subject)),
+        _ => check_mode(schemas, subject, &[RegistryMode::ReadWrite])?,
     }
     let mut referenced = candidate.schema.references.iter().filter_map(|to| schemas.version(&to.subject, to.version()));
     if let Some(SubjectVersion { subject, version, .. }) = referenced.find(|version| version.is_deleted) {
@@ -137,7 +143,7 @@ fn plan(
             "it refers to version {version} of {subject:?}, which is deleted"
         )));
     }
-    let incompatibilities = compare_with_subject(schemas, subject, &candidate.parsed);
+    let incompatibilities = compare_with_subject(schemas, subject, &candidate.parsed, authorizer);
     if !incompatibilities.messages.is_empty() {
         return Err(SchemaError::Incompatible(incompatibilities));
     }
@@ -148,6 +154,7 @@ fn plan(
 }
 
 fn plan_import(schemas: &Schemas, subject: &str, mut schema: Schema, given: GivenIds) -> Result<Plan, SchemaError> {
+    check_imported_id(subject, schema.id())?;
     let stored_guid = schemas.by_id(schema.id()).map(|stored| stored.guid);
     schema.guid = given.guid.or(stored_guid).unwrap_or(schema.guid);
     let next =

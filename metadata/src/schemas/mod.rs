@@ -93,20 +93,22 @@ impl Schemas {
         resolved.map(|(name, version)| (name, version.schema.text.as_str())).collect()
     }
 
-    /// The versions that `references` lead to, directly or not, each before whatever refers to it. A name means what it
-    /// meant where it was first met. A reference that a salvage has left without its version is passed over.
+    /// The versions that `references` lead to, directly or not, each before whatever refers to it. A name that leads to
+    /// different schemas is listed with each of them, for the parser to refuse. A reference that a salvage has left
+    /// without its version is passed over.
     pub fn resolve<'a>(&'a self, references: &'a [SchemaReference]) -> Vec<(&'a str, SubjectVersion<'a>)> {
         let (mut resolved, mut seen) = (Vec::new(), BTreeSet::new());
         // The path is kept on the heap, because a chain of references can be longer than the stack is deep.
         let mut path = vec![(None, references.iter())];
         while let Some((_, unvisited)) = path.last_mut() {
             match unvisited.next() {
-                Some(reference) if seen.insert(reference.name.as_str()) => {
-                    if let Some(found) = self.version(&reference.subject, reference.version()) {
-                        path.push((Some((reference.name.as_str(), found)), found.schema.references.iter()));
+                Some(reference) => {
+                    let (name, found) =
+                        (reference.name.as_str(), self.version(&reference.subject, reference.version()));
+                    if let Some(found) = found.filter(|found| seen.insert((name, found.schema.fingerprint))) {
+                        path.push((Some((name, found)), found.schema.references.iter()));
                     }
                 }
-                Some(_) => {}
                 None => resolved.extend(path.pop().and_then(|(finished, _)| finished)),
             }
         }

@@ -21,7 +21,7 @@ use siltlog_metadata::groups::{
     AssignedPartition, CONSUMER, GroupMember, GroupMetadata, GroupOperation, GroupState, MemberIdentity,
     MembershipChange, MembershipUpdate, OffsetAndMetadata, OffsetCommit,
 };
-use siltlog_metadata::schemas::{CompatibilityLevel, ImportSchemas, RegistryMode, SchemaChange, SchemaType};
+use siltlog_metadata::schemas::{CompatibilityLevel, RegistryMode, SchemaType};
 use siltlog_metadata::transactions::{EndTxn, ProducerIdAndEpoch, TxnAction, TxnOffsetCommit};
 use siltlog_metadata::{
     AlterTopic, CreateTopic, DeleteTopic, IdempotencyKey, NodeInfo, Offset, Request, RestoreTopic, SchemaId,
@@ -281,8 +281,6 @@ impl Process<'_> {
         };
         let levels = vec![(Some("imported".into()), CompatibilityLevel::FullTransitive)];
         admin.import_schemas(admin.plan_import(vec![foreign], levels).await.unwrap()).await.unwrap();
-        let reservation = ImportSchemas { reserve_through: 50, ..ImportSchemas::default() };
-        self.submit(SchemaChange::Import(reservation).into()).await;
 
         let (kind, operation) = (ResourceType::Subject as i32, AclOperation::Write as i32);
         let acl = Acl {

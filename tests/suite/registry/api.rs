@@ -196,6 +196,8 @@ fn modes_forbid_changes_or_let_a_client_choose_ids() {
     set_mode("/mode/s?force=true", "IMPORT");
     registry.refuses("POST /subjects/s/versions", record(&["y"]), 42205, "must come with its id");
     registry.refuses("POST /subjects/s/versions", with(record(&["y"]), json!({"id": 1})), 42205, "id 1 belongs");
+    let too_great = with(record(&["y"]), json!({"id": i32::MAX}));
+    registry.refuses("POST /subjects/s/versions", too_great, 42205, "the limit is 2000000000");
     let ids = json!({"id": 90, "version": 9, "guid": "0b0e7a52-71b5-4c7e-9b5a-3f1d2c4e5a6b"});
     let imported = with(json!({"schema": "{ \"type\" : \"string\" }"}), ids.clone());
     for _ in 0..2 {
@@ -312,4 +314,18 @@ fn the_media_type_is_confluents_unless_the_client_accepts_only_json() {
         );
     }
     env.registry.0.get("/registries").assert_problem(404, "no such route");
+}
+
+#[test]
+fn what_a_look_up_remembers_of_a_version_does_not_outlive_it() {
+    let env = TestEnv::new();
+    let body = |text: String| json!({"schemaType": "JSON", "schema": text});
+    let reordered = |length: i32| body(format!(r#"{{"maxLength": {length}, "type": "string"}}"#));
+    for (length, other) in [(1, 2), (2, 1)] {
+        let id = env.registry.register("j", body(format!(r#"{{"type": "string", "maxLength": {length}}}"#)));
+        env.registry.refuses("POST /subjects/j", reordered(other), 40403, "");
+        assert_eq!(env.registry.call("POST /subjects/j", reordered(length)).ok()["id"], id);
+        env.registry.delete("/subjects/j");
+        env.registry.delete("/subjects/j?permanent=true");
+    }
 }

@@ -120,3 +120,20 @@ fn a_permanent_delete_shows_what_could_no_longer_be_decoded_and_asks() {
     run(&siltlog, "get --id 1").success();
     run(&siltlog, "get --id 2").assert_fails(1, "no schema");
 }
+
+#[test]
+fn a_delete_warns_if_a_topic_validates_against_the_subject() {
+    let store = Store::directory();
+    let siltlog = Siltlog::new(BINARY, &store);
+    siltlog.run(&["topic", "create", "a-b", "-c", "confluent.value.schema.validation=true"]).success();
+    for (subject, field) in [("a-b-value", "x?"), ("a-b-value", "y?"), ("a-b-key", "x?")] {
+        siltlog.run_with_input(&["schema", "add", subject, "-"], record_schema(&[field]).to_string()).success();
+    }
+    let warning = "topic a-b has confluent.value.schema.validation=true, so it will refuse";
+    run(&siltlog, "delete a-b-value --permanent").assert_fails(2, &format!("{warning} every record"));
+    run(&siltlog, "delete a-b-value --version 1").assert_fails(0, &format!("{warning} records that"));
+    for line in ["delete a-b-key", "delete a-b-value --version 1 --permanent --yes"] {
+        let deleted = run(&siltlog, line);
+        assert!(deleted.status.success() && !deleted.stderr.contains("refuse"), "{deleted:?}");
+    }
+}

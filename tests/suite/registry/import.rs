@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use serde_json::{Value, json};
 use siltlog_rig::{Process, ProcessOutput, Siltlog, Store};
 
-use super::{TestEnv, commit_count, record, record_schema, referring_to, run_json, with};
+use super::{TestEnv, commit_count, record, record_schema, referring_to, referring_twice, run_json, with};
 use crate::BINARY;
 
 /// A registry that gives fixed answers, only to the login `ann:s3cr@t`. It is busy the first time that it is asked.
@@ -107,6 +107,9 @@ fn another_siltlog_is_copied_exactly_and_can_be_caught_up_with() {
     source.registry.delete("/subjects/z%2Finner/versions/3");
     assert_eq!(run_json(&target.siltlog, &command)["changed_versions"], 2);
     assert_eq!(everything(&target), everything(&source));
+    source.registry.delete("/config/a");
+    assert_eq!([0; 2].map(|_| run_json(&target.siltlog, &command)["changed_levels"].take()), [1, 0]);
+    target.registry.refuses("GET /config/a", Value::Null, 40408, "");
     import(&target.siltlog, source.url().trim_end_matches("/registry"), &[]).assert_fails(1, "ends in /registry");
 }
 
@@ -137,7 +140,39 @@ fn a_foreign_registry_keeps_its_ids_guids_and_text_and_its_clients_find_their_sc
         registry.call("POST /subjects/d/versions", record(&["x"])).ok(),
         json!({"id": 100_007, "version": 1, "guid": guid})
     );
-    assert_eq!(registry.register("e", record(&["y"])), 100_008);
+    assert_eq!(registry.register("e", record(&["y"])), 101_008);
+}
+
+#[test]
+fn a_schema_in_which_one_name_leads_to_two_schemas_is_kept_but_never_used() {
+    let (mock, env) = (MockRegistry::start(), TestEnv::new());
+    for (subject, version, body, number) in [
+        ("inner", 1, record(&["cents", "tax"]), 1),
+        ("inner", 2, record(&["tax", "cents"]), 2),
+        ("same", 1, record(&["cents", "tax"]), 1),
+        ("outer", 1, referring_to("inner", 1), 3),
+        ("ambiguous", 1, referring_twice("inner", 2), 4),
+        ("plain", 1, referring_twice("same", 1), 5),
+    ] {
+        mock.set(&format!("/schemas/ids/{number}"), body.clone());
+        mock.add(subject, version, false, with(body, id(number)));
+    }
+    import(&env.siltlog, &mock.url, &[]).assert_fails(0, r#""ambiguous" is kept as it is, but the reference "R""#);
+
+    env.siltlog.create_topic("t", 1);
+    env.siltlog
+        .run_with_input(
+            &["produce", "t", "--format", "lines"],
+            b"\0\0\0\0\x04\x02\x04\x06\x08\n\0\0\0\0\x05\x02\x04\x06\x08\n",
+        )
+        .success();
+    for flags in [&[][..], &["--registry", &mock.url]] {
+        let printed = env.siltlog.run(&[&["consume", "t", "--decode"], flags].concat()).success();
+        assert_eq!(Vec::from_iter(printed.lines().map(|line| line.contains("cents"))), [false, true], "{printed}");
+    }
+    let value = r#"{"outer": {"inner": {"cents": 1, "tax": 2}}, "inner": {"cents": 3, "tax": 4}}"#;
+    let produced = env.siltlog.run_with_input(&["produce", "t", "--subject", "ambiguous"], value);
+    produced.assert_fails(1, "two different schemas");
 }
 
 #[test]
@@ -161,6 +196,7 @@ fn a_conflict_or_what_is_not_supported_stops_an_import_before_it_changes_anythin
     try_with(with(record(&["theirs"]), id(1))).assert_fails(1, "id 1 belongs to another schema");
     try_with(with(referring_to("z", 1), id(9))).assert_fails(1, "refers to version 1 of \"z\"");
     try_with(with(record(&["theirs"]), id(-4))).assert_fails(1, "negative");
+    try_with(with(record(&["theirs"]), id(i32::MAX))).assert_fails(1, "the limit is 2000000000");
     try_with(json!("<html>")).assert_fails(1, "does not answer as a schema registry does");
     assert_eq!(commit_count(&env.store), commits);
     try_with(with(record(&["mine"]), id(1))).assert_fails(0, "is left out");
@@ -194,7 +230,7 @@ fn thousands_of_schemas_take_a_few_commits_and_a_killed_import_can_be_run_again(
     killed.kill();
 
     let added = siltlog.run_with_input(&["schema", "add", "meanwhile", "-"], "\"int\"");
-    added.assert_fails(0, &format!("with the id {}", SCHEMAS + 1));
+    added.assert_fails(0, &format!("with the id {}", SCHEMAS + 1001));
     assert_eq!(run_json(&siltlog, &format!("schema import --from {}", mock.url))["versions"], SCHEMAS);
     let subjects = run_json(&siltlog, "schema list");
     let versions = subjects.as_array().unwrap().iter().map(|subject| subject["versions"].as_i64().unwrap());

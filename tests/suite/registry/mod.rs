@@ -7,6 +7,7 @@ mod commands;
 mod encoding;
 mod import;
 mod nodes;
+mod references;
 mod validation;
 
 use serde_json::{Value, json};
@@ -88,6 +89,17 @@ pub fn record(fields: &[&str]) -> Value {
 pub fn referring_to(subject: &str, version: i32) -> Value {
     let schema = json!({"type": "record", "name": "Outer", "fields": [{"name": "inner", "type": "R"}]});
     json!({"schema": schema.to_string(), "references": [{"name": "R", "subject": subject, "version": version}]})
+}
+
+/// The body of a request that holds a schema which refers to version 1 of `outer`, made by [`referring_to`], and also
+/// directly to a version with a [`record`].
+fn referring_twice(subject: &str, version: i32) -> Value {
+    let fields = json!([{"name": "outer", "type": "Outer"}, {"name": "inner", "type": "R"}]);
+    let references = json!([
+        {"name": "Outer", "subject": "outer", "version": 1},
+        {"name": "R", "subject": subject, "version": version},
+    ]);
+    json!({"schema": json!({"type": "record", "name": "Top", "fields": fields}).to_string(), "references": references})
 }
 
 /// `body` with more members.

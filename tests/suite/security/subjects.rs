@@ -101,6 +101,33 @@ fn lists_ids_and_errors_reveal_nothing_of_subjects_that_a_user_may_not_see() {
 }
 
 #[test]
+fn an_incompatibility_quotes_nothing_of_a_referenced_subject_that_the_user_may_not_read() {
+    let secured = SecuredStore::new();
+    let node = secured.serve(&[]);
+    let (root, ann) = (Registry(http_as("root", &node)), Registry(http_as("ann", &node)));
+    root.register("secret", record(&["salary"]));
+    root.register("mine", referring_to("secret", 1));
+    root.call("PUT /config/mine", json!({"compatibility": "FULL"})).ok();
+    secured.run("acl add ann --subject mine --allow write");
+    let inner = json!({"type": "record", "name": "R", "fields": []});
+    let outer = json!({"type": "record", "name": "Outer", "fields": [{"name": "inner", "type": inner}]});
+    let answers = || {
+        let body = json!({"schema": outer.to_string()});
+        let checked = ann.call("POST /compatibility/subjects/mine/versions/1?verbose=true", body.clone()).ok();
+        assert_eq!(checked["is_compatible"], false);
+        [checked, ann.call("POST /subjects/mine/versions", body).expect(409)].map(|answer| answer.to_string())
+    };
+    for answer in answers() {
+        assert!(
+            answer.contains("may not read") && !answer.contains("salary") && !answer.contains("secret"),
+            "{answer}"
+        );
+    }
+    secured.run("acl add ann --subject secret --allow read");
+    assert!(answers().iter().all(|answer| answer.contains("salary")));
+}
+
+#[test]
 fn kafkas_apis_neither_show_nor_change_the_acls_of_subjects() {
     let secured = SecuredStore::new();
     secured.run("acl add ann --topic t --subject t-* --allow write");
