@@ -235,7 +235,7 @@ async function loadPage(context, order, cursor) {
     return setAction("Show more", () => loadPage(context, order, cursor));
   }
   if (list.childElementCount > 0) return status.replaceChildren(`${shown}, and there are no more.`);
-  const isAll = Object.keys(query).length === 0;
+  const isAll = Object.keys(query).every((name) => name === "decode");
   redraw(
     status,
     isAll
