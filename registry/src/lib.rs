@@ -67,11 +67,12 @@ macro_rules! invalid {
 }
 use invalid;
 
-/// Keeps a user's text in a message short.
+/// Cuts text from a schema to a length, and replaces what a terminal would act on.
 fn abbreviate(text: &str, max_chars: usize) -> String {
+    let text = text.replace(char::is_control, "\u{fffd}");
     match text.char_indices().nth(max_chars) {
         Some((end, _)) => format!("{}...", &text[..end]),
-        None => text.to_owned(),
+        None => text,
     }
 }
 
