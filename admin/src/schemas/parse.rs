@@ -43,7 +43,8 @@ pub(super) struct Candidate {
 const MAX_REFERENCE_NAME_BYTES: usize = 1024;
 
 impl Admin {
-    /// A Protobuf schema of `state` as a descriptor in base64. Other types have no such form.
+    /// A Protobuf schema of `state` as a descriptor in base64. Other types have no such form, and neither has an
+    /// imported schema that cannot be parsed. Its error is not given, because that may quote the subjects it refers to.
     pub async fn serialized_schema(
         &self,
         state: Arc<State>,
@@ -52,7 +53,8 @@ impl Admin {
         if schema.kind() != SchemaType::Protobuf {
             return Ok(None);
         }
-        self.parsing(move || Ok(parse_stored(state.schemas(), &schema)?.serialized())).await
+        self.parsing(move || Ok(parse_stored(state.schemas(), &schema).ok().and_then(|parsed| parsed.serialized())))
+            .await
     }
 }
 

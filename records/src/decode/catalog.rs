@@ -155,7 +155,10 @@ impl FoundSchema {
     fn compile(self) -> Result<CompiledSchema, InvalidSchema> {
         let parsed = self.parse()?;
         // An export's ledger stores this, so the hash function must never change.
-        let fingerprint = SipHasher13::new().hash(parsed.canonical_text().as_bytes());
+        let mut texts = Vec::from_iter(self.dependencies.iter().map(|(_, text)| text.clone()));
+        texts.sort_unstable();
+        texts.push(parsed.canonical_text());
+        let fingerprint = SipHasher13::new().hash(texts.join("\0").as_bytes());
         let origin = SchemaOrigin { id: self.id, fingerprint };
         let reader = match parsed {
             ParsedSchema::Avro(schema) => SchemaReader::Avro(AvroReader::compile(origin, &schema)),

@@ -7,7 +7,7 @@ use super::{JsonStyle, Value, ValueType};
 pub struct Declaration {
     /// The schema's id in the registry. Kafka Connect's JSON has none.
     pub id: Option<i32>,
-    /// A hash of the registry's schema, which does not depend on how it was spelled.
+    /// A hash of the registry's schema, and of those that it refers to.
     pub fingerprint: Option<u64>,
     /// The full name of the record or message, or else the word for its type, such as `string`.
     pub name: String,
