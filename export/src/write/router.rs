@@ -35,6 +35,9 @@ pub(super) struct PeriodRouter {
     pub written: WrittenFiles,
 }
 
+/// A row group that is split off only to use another core has at least this many bytes of records.
+const MIN_SHARED_BYTES: usize = 8 << 20;
+
 impl PeriodRouter {
     pub fn new(table: Arc<TableWriter>, host: Host, counts: BTreeMap<Period, u64>, temp_dir: &Path) -> Self {
         Self {
@@ -97,7 +100,12 @@ impl PeriodRouter {
     /// Sends all of a complete period's remaining rows to its task.
     async fn close(&mut self, period: Period) -> Result<(), ExportError> {
         // The row groups are made equal in size, so that the last is not tiny.
-        let mut count = self.buffers().size_bytes(period).div_ceil(self.table.limits.row_group_bytes);
+        let (total_bytes, limits) = (self.buffers().size_bytes(period), self.table.limits);
+        let mut count = total_bytes.div_ceil(limits.row_group_bytes);
+        // No other period is left to keep the workers busy, so they share this one.
+        if self.rows_left.is_empty() && self.buffers().total_bytes() == total_bytes as u64 {
+            count = count.max(limits.workers.min(total_bytes / MIN_SHARED_BYTES));
+        }
         while let size_bytes @ 1.. = self.buffers().size_bytes(period) {
             self.send(period, size_bytes.div_ceil(count), true).await?;
             count = (count - 1).max(1);
