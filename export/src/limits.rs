@@ -45,7 +45,7 @@ pub(crate) struct ExportLimits {
 
 const MIB: usize = 1 << 20;
 /// The memory that the process takes before it does any work.
-const PROGRAM_BYTES: usize = 24 * MIB;
+const PROGRAM_BYTES: usize = 28 * MIB;
 /// The memory for the S3 client and its connections' buffers.
 const HTTP_BYTES: usize = 10 * MIB;
 /// The two above, together with the freed memory that the allocator keeps.
