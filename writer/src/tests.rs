@@ -315,3 +315,19 @@ async fn a_batch_refused_as_late_fails_its_streams_later_batches_and_no_others()
     assert!(matches!(offset(next).await, Err(AppendError::NotStored(_))));
     assert!(matches!(offset(send(2, much_later).await).await, Err(AppendError::NotStored(_))));
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_append_that_arrives_just_before_a_long_stall_ends_does_not_wait_for_it() {
+    let node = Node::with_topic(&[]).await;
+    let end = Instant::now() + Duration::from_secs(25);
+    node.client.inject(move |kind, _| {
+        (kind == RequestKind::Put && Instant::now() < end).then(|| Fault::Delay(end - Instant::now()))
+    });
+    let stuck = node.send(&mut node.writer.stream(), 0, batch(1, None)).await;
+    tokio::time::sleep_until(end - Duration::from_millis(5)).await;
+    let mut stream = node.writer.stream();
+    stream.set_timeout(Some(Duration::from_secs(6)));
+    let late = offset(node.send(&mut stream, 0, batch(1, None)).await).await;
+    assert!(matches!(late, Err(AppendError::NotStored(_))), "{late:?}");
+    assert_eq!((offset(stuck).await, node.store(batch(1, None)).await.unwrap().base_offset), (Ok(0), Offset(1)));
+}

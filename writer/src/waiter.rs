@@ -61,6 +61,10 @@ impl AppendWaiter {
     /// otherwise its outcome is unknown.
     pub async fn outcomes(mut self, give_up: impl Future) -> Result<Vec<BatchOutcome>, SubmitError> {
         let mut give_up = std::pin::pin!(give_up);
+        // In a long stall the producer may give up before the first check below, and the stall may end before it too.
+        if self.is_overdue() {
+            self.withdraw();
+        }
         let decided = loop {
             tokio::select! {
                 biased;
