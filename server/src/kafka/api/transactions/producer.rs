@@ -41,6 +41,9 @@ pub(super) async fn run_operation(
     operation: TxnOperation<'_>,
 ) -> Result<ProducerIdAndEpoch, TransactionError> {
     let client = &context.client;
+    // After a pause, the end of the connection may be waiting just behind this request. It must be noticed first, or an
+    // abandoned EndTxn would end the producer's next transaction.
+    tokio::task::yield_now().await;
     client.transactions.run(client.node(), operation, || !client.closing.is_cancelled()).await
 }
 
