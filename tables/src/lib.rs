@@ -1,0 +1,1 @@
+//! Keeps topics as Iceberg tables.
