@@ -32,6 +32,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     config.bytes(["siltlog.submission.StoredSubmission.records"]);
     // Few extents have aborts, and a checkpoint has many extents.
     config.boxed("siltlog.extents.StoredExtent.aborts");
+    // A definition is larger than any other fact, and would make every fact as large.
+    config.boxed("siltlog.commit.StoredFact.fact.table_created");
     configure_traits(&mut config, &pool);
     configure_json(&mut config, &pool);
     for file in &mut files.file {

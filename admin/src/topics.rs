@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use siltlog_metadata::settings::REPLICATION_FACTOR_KEY;
 use siltlog_metadata::{
-    AlterTopic, CreateTopic, DeleteTopic, MAX_PARTITIONS_PER_TOPIC, Offset, Request, RestoreTopic, State, Topic,
-    TopicConfig, TopicId, TopicIdPartition, TopicRef, Trim,
+    AlterTopic, CreateTopic, DeleteTopic, MAX_NAME_CHARS, MAX_PARTITIONS_PER_TOPIC, Offset, Request, RestoreTopic,
+    State, Topic, TopicConfig, TopicId, TopicIdPartition, TopicRef, Trim, check_name,
 };
 use siltlog_reader::Reader;
 
@@ -39,7 +39,6 @@ pub struct TopicChange {
     pub replaces_config: bool,
 }
 
-const MAX_NAME_CHARS: usize = 249;
 /// For a name with up to this many dots and underscores, looking up every spelling is quicker than going through every
 /// topic.
 const MAX_TRIED_SEPARATORS: usize = 8;
@@ -270,16 +269,8 @@ fn has_collision(state: &State, name: &str) -> bool {
 
 /// Checks a topic's name by Kafka's rule.
 pub fn check_topic_name(name: &str) -> Result<(), AdminError> {
-    let why = if ["", ".", ".."].contains(&name) {
-        "it must not be empty, \".\" or \"..\""
-    } else if !name.bytes().all(|c| c.is_ascii_alphanumeric() || b"._-".contains(&c)) {
-        "it may have only ASCII letters, digits, '.', '_' and '-'"
-    } else if name.len() > MAX_NAME_CHARS {
-        "it is longer than 249 characters"
-    } else {
-        return Ok(());
-    };
-    Err(AdminError::InvalidName { name: name.chars().take(MAX_NAME_CHARS + 1).collect(), why })
+    check_name(name)
+        .map_err(|why| AdminError::InvalidName { name: name.chars().take(MAX_NAME_CHARS + 1).collect(), why })
 }
 
 pub fn check_partition_count(count: u32) -> Result<(), AdminError> {

@@ -5,7 +5,7 @@ use siltlog_guards::Guard;
 pub use crate::proto::commit::stored_fact::Fact;
 pub use crate::proto::commit::{Commit, StoredFact};
 use crate::{Epoch, FormatLevel, SchemaId, Slot, State};
-use crate::{groups, log, producers, topics, transactions};
+use crate::{groups, log, producers, tables, topics, transactions};
 
 /// A commit or a checkpoint says something that cannot be true. The state that it was applied to must be thrown away.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
@@ -56,7 +56,10 @@ impl State {
             Fact::TopicGrown(grown) => self.topics.grow(grown)?,
             Fact::TopicConfigured(configured) => self.topics.configure(configured)?,
             Fact::TopicDeleted(id) => self.topics.delete(*id, commit)?,
-            Fact::TopicRestored(restored) => self.topics.undelete(restored)?,
+            Fact::TopicRestored(restored) => {
+                self.topics.undelete(restored)?;
+                self.tables.rename_topic(restored);
+            }
             Fact::TopicPurged(id) => topics::apply_purged(self, *id)?,
 
             Fact::Appended(appended) => log::apply_appended(self, appended, commit)?,
@@ -92,6 +95,13 @@ impl State {
             Fact::SchemaVersionPurged(version) => self.schemas.purge_version(version)?,
             Fact::SchemaSettingsChanged(settings) => self.schemas.put_settings(settings)?,
             Fact::SchemaIdsReserved(through) => self.schemas.reserve_ids(SchemaId(*through)),
+
+            Fact::TableCreated(definition) => tables::apply_created(self, definition)?,
+            Fact::TableAltered(altered) => self.tables.alter(altered)?,
+            Fact::TableRebuilt(rebuilt) => self.tables.rebuild(rebuilt)?,
+            Fact::TableReported(reported) => self.tables.record_report(reported)?,
+            Fact::TableDeleted(id) => self.tables.delete(*id)?,
+            Fact::TablePurged(id) => self.tables.purge(*id)?,
 
             Fact::FormatLevelRaised(level) => self.format_level.raise_to(FormatLevel(*level))?,
             Fact::TimesClamped(now_ms) => self.clamp_times(*now_ms),

@@ -10,7 +10,7 @@ use crate::{
     Epoch, Fact, FormatLevel, MAX_PRODUCERS, Refusal, Request, SequencerClaim, SessionId, State, StoredFact,
     Submission, SubmissionOutcome,
 };
-use crate::{access, clamp, cluster, groups, level, log, schemas, sessions, topics, transactions};
+use crate::{access, clamp, cluster, groups, level, log, schemas, sessions, tables, topics, transactions};
 
 /// What the committer brings to a decision, since `decide` reads no clock and no configuration.
 #[derive(Debug, Clone, Copy)]
@@ -146,6 +146,13 @@ impl State {
             Request::Access(request) => access::decide(self, request),
 
             Request::Schema(request) => Ok(schemas::decide(self, request)?.facts),
+
+            Request::CreateTable(create) => tables::decide_create(self, create),
+            Request::AlterTable(alter) => tables::decide_alter(self, alter),
+            Request::RebuildTable(rebuild) => tables::decide_rebuild(self, rebuild),
+            Request::DeleteTable(delete) => tables::decide_delete(self, delete),
+            Request::PurgeTable(purge) => tables::decide_purge(self, purge),
+            Request::ReportTable(report) => tables::decide_report(self, report),
 
             Request::RaiseFormatLevel(level) => level::decide_raise(self, FormatLevel(*level)),
         }

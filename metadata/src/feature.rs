@@ -4,7 +4,7 @@ use crate::apply::CommitInfo;
 use crate::checkpoint::CheckpointSize;
 use crate::{Checkpoint, Contradiction, Fact, FormatLevel, Request, Salvage, State, TopicId};
 use crate::{
-    access, cluster, groups, idempotency_keys, level, log, producers, schemas, sessions, topics, transactions,
+    access, cluster, groups, idempotency_keys, level, log, producers, schemas, sessions, tables, topics, transactions,
 };
 
 /// Every feature. Hooks are called in this order.
@@ -12,6 +12,7 @@ pub(crate) const FEATURES: &[&dyn Feature] = &[
     &transactions::Hooks,
     &access::Hooks,
     &schemas::Hooks,
+    &tables::Hooks,
     &level::Hooks,
     &groups::Hooks,
     &idempotency_keys::Hooks,

@@ -65,6 +65,7 @@ fn hyphenated(bits: u128) -> String {
 
 id!(ClusterId, kafka_base64);
 id!(TopicId, kafka_base64);
+id!(TableId, hyphenated);
 id!(CommitId, hex);
 id!(SessionId, hex);
 id!(NodeId, hex);

@@ -18,8 +18,8 @@ pub struct FormatLevel(pub u32);
 impl FormatLevel {
     /// The level of a store that has never been raised.
     pub const FIRST: Self = Self(1);
-    /// This level adds the clamping of future times, the schema registry with its ACLs, and topics that validate
-    /// schemas.
+    /// This level adds the clamping of future times, the schema registry with its ACLs, topics that validate
+    /// schemas, and tables.
     pub const SECOND: Self = Self(2);
     /// The highest level that this binary reads, and the level of a new store.
     pub const NEWEST: Self = Self::SECOND;

@@ -19,6 +19,7 @@ mod log;
 mod producers;
 pub mod schemas;
 mod sessions;
+pub mod tables;
 mod topics;
 pub mod transactions;
 

@@ -8,6 +8,7 @@ use crate::groups::Groups;
 use crate::idempotency_keys::IdempotencyRecords;
 use crate::schemas::Schemas;
 use crate::sessions::Sessions;
+use crate::tables::Tables;
 use crate::topics::Topics;
 use crate::transactions::Transactions;
 use crate::{Commit, CommitId, FormatLevel, Slot};
@@ -32,6 +33,7 @@ pub struct State {
     pub(crate) idempotency: IdempotencyRecords,
     pub(crate) schemas: Schemas,
     pub(crate) sessions: Sessions,
+    pub(crate) tables: Tables,
     pub(crate) topics: Topics,
     pub(crate) transactions: Transactions,
 }

@@ -26,6 +26,8 @@ use crate::{
     BlockTableBuilder, Checkpoint, Contradiction, Fact, FormatLevel, Partition, Request, Salvage, State, TopicId,
 };
 
+/// The limit on the name of a topic or a table.
+pub const MAX_NAME_CHARS: usize = 249;
 pub const MAX_TOPICS: usize = 100_000;
 pub const MAX_PARTITIONS_PER_TOPIC: u32 = 100_000;
 /// The limit on the partitions of all topics together.
@@ -159,6 +161,19 @@ impl Topic {
     pub fn stored_bytes(&self) -> u64 {
         self.partitions.iter().map(|partition| partition.stored_bytes()).sum()
     }
+}
+
+/// Says why no topic or table can have this name.
+pub fn check_name(name: &str) -> Result<(), &'static str> {
+    Err(if ["", ".", ".."].contains(&name) {
+        "it must not be empty, \".\" or \"..\""
+    } else if !name.bytes().all(|c| c.is_ascii_alphanumeric() || b"._-".contains(&c)) {
+        "it may have only ASCII letters, digits, '.', '_' and '-'"
+    } else if name.len() > MAX_NAME_CHARS {
+        "it is longer than 249 characters"
+    } else {
+        return Ok(());
+    })
 }
 
 impl AlterTopic {
