@@ -1,6 +1,6 @@
 //! The analysis pass, which comes before the pass that writes. It gathers statistics on the JSON fields and the types
-//! that schemas declare, so that every file gets the same columns. It also counts each period's rows, so that a period's file can be finished as soon as
-//! its last row has been read.
+//! that schemas declare, so that every file gets the same columns. It also counts each period's rows, so that a
+//! period's file can be finished as soon as its last row has been read.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -13,14 +13,14 @@ use siltlog_records::json::{Document, Json, Kind, Parser};
 use siltlog_segment::Record;
 
 use crate::ExportError;
-use crate::destination::Destination;
 use crate::scan::{Accumulator, PartitionScope, ScanMode, TopicScanner};
+use crate::stored::StoredFile;
 use crate::table::{DeclaredTypes, FieldStats, Partitioning, Period, PinCheck, PinCounter};
 use crate::table::{Row, RowDecoder, RowDecoding, RowValue, TypedRow};
 
 /// What the analysis has learned about some records: what their fields hold, what their schemas declare, and how well
 /// the pins fit.
-pub(crate) struct Analysis {
+pub struct Analysis {
     pub field_stats: FieldStats,
     pub declared: DeclaredTypes,
     pub pin_check: PinCheck,
@@ -57,7 +57,7 @@ struct PeriodCounter {
 /// Counts the rows of each period in `scope`, and adds their fields to `analysis` if there is one.
 ///
 /// The counts are upper bounds: records may leave the log before they are written out, but none can be added.
-pub(crate) async fn analyze_log(
+pub async fn analyze_log(
     scanner: &TopicScanner<'_>,
     scope: &Arc<[PartitionScope]>,
     partitioning: Partitioning,
@@ -91,21 +91,21 @@ pub(crate) async fn analyze_log(
     Ok(rows)
 }
 
-/// Adds the records in the destination's files `keys` to `analysis`.
+/// Adds the records in the files `keys` to `analysis`.
 ///
 /// Returns the files that must be rewritten even if the columns stay the same: those with records that can now be
 /// decoded, and those of format 1 with values outside their columns, which format 2's rules may put into them.
-pub(crate) async fn analyze_files(
+pub async fn analyze_files(
     scanner: &TopicScanner<'_>,
-    destination: &Destination,
     keys: &[String],
+    open: impl AsyncFn(&str) -> Result<Option<StoredFile>, ExportError>,
     analysis: &mut Analysis,
 ) -> Result<Vec<String>, ExportError> {
     (scanner.on_progress)(Progress::Began { job: "reading the earlier files", total_bytes: None });
     let (host, new_analyzer, mut analyzed) = (scanner.manifest.host(), analysis.analyzer_factory(), Vec::new());
     let analyze = async |key: &String| {
         let (mut analyzer, mut is_outdated) = (new_analyzer(), false);
-        if let Some(file) = destination.open(key).await? {
+        if let Some(file) = open(key).await? {
             for index in 0..file.metadata().num_row_groups() {
                 let group = file.row_group(index).await?;
                 let read = move || {
@@ -188,7 +188,7 @@ impl RowAnalyzer {
             RowValue::Json(Document { root, .. }) if root.kind() == Kind::Object => {
                 self.fields.add(row, root, !self.skips_plain_json);
             }
-            RowValue::Typed(TypedRow { members, schema }) => {
+            RowValue::Typed(TypedRow { members, schema, .. }) => {
                 if let Some(schema) = schema {
                     let is_last = |(last, is_after): &(_, _)| {
                         Arc::ptr_eq(last, schema.declaration) && *is_after == schema.is_after

@@ -11,7 +11,7 @@ use siltlog_metadata::{Offset, Partition};
 
 /// The records of a partition whose offset is in `offsets` and whose timestamp is in `times_ms`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Area {
+pub struct Area {
     pub offsets: Range<Offset>,
     /// A half-open range cannot hold `i64::MAX`, so that timestamp is treated as `i64::MAX - 1`.
     pub times_ms: Range<i64>,
@@ -19,7 +19,7 @@ pub(crate) struct Area {
 
 /// The union of the areas that have been exported, as consecutive intervals of offsets that start at 0.
 #[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Coverage(Vec<CoveredInterval>);
+pub struct Coverage(Vec<CoveredInterval>);
 
 /// An interval of offsets in which the same times have been exported. It starts where the previous interval ends.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -29,7 +29,7 @@ struct CoveredInterval {
     times_ms: Vec<[i64; 2]>,
 }
 
-pub(crate) const ALL_TIMES: Range<i64> = i64::MIN..i64::MAX;
+pub const ALL_TIMES: Range<i64> = i64::MIN..i64::MAX;
 
 impl Area {
     pub fn is_empty(&self) -> bool {

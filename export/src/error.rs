@@ -69,6 +69,11 @@ pub enum ExportError {
     TooManyIncompleteRows,
     #[error("cannot read schemas from the registry: {0}. No record was left undecoded because of that; run again")]
     Registry(String),
+    #[error(
+        "the registry's schema {id} is not the schema {id} that the destination's rows were decoded with. Nothing was \
+         changed; pass the same --registry as before, or choose another --to"
+    )]
+    OtherRegistry { id: i32 },
     #[error("cannot use a temporary file in {}: {error}; choose another folder with --temp-dir", folder.display())]
     TempFile { folder: PathBuf, error: std::io::Error },
     #[error("cannot encode Parquet: {0}")]
@@ -112,7 +117,7 @@ impl Gap {
         gaps
     }
 
-    pub(crate) fn offsets(&self) -> Range<Offset> {
+    pub fn offsets(&self) -> Range<Offset> {
         self.from_offset..self.until_offset
     }
 }

@@ -163,6 +163,7 @@ impl SchemaEvolution<'_> {
             outdated: Vec::new(),
             warnings: Vec::new(),
         };
+        self.decoding.check_registry(&before.declared)?;
         let has_new_schema = self.decoding.finds_missing_schema(&before.declared)?;
         if before.fields.is_none() || drift != DriftPolicy::Rewrite {
             return Ok(table);
@@ -174,7 +175,8 @@ impl SchemaEvolution<'_> {
         let keys = self.destination.data_files(self.layout.partitioning).await?;
         let mut stored = Analysis::new(PinCheck::new(given.clone()), self.decoding.clone());
         stored.skips_plain_json = table.field_stats.is_some();
-        table.outdated = analysis::analyze_files(self.scanner, self.destination, &keys, &mut stored).await?;
+        let open = async |key: &str| self.destination.open(key).await;
+        table.outdated = analysis::analyze_files(self.scanner, &keys, open, &mut stored).await?;
         table.pin_check = stored.pin_check;
         // A schema counts as missing until no file has a raw record of it. The run that finishes this rewrite may have
         // been given another registry.

@@ -28,7 +28,7 @@ use crate::table::{CanonicalWriter, Partitioning, Row};
 
 /// What a run saw of the store. The ledger keeps it for the next run to compare.
 #[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct LogHistory {
+pub struct LogHistory {
     last_commit: Option<CommitRef>,
     last_records: LastRecords,
 }
@@ -44,7 +44,7 @@ struct CommitRef {
 
 /// The digests of each partition's last exported records, by partition and offset. No other record lies between them,
 /// or between them and the end of the exported offsets.
-type LastRecords = BTreeMap<u32, BTreeMap<Offset, u64>>;
+pub type LastRecords = BTreeMap<u32, BTreeMap<Offset, u64>>;
 
 /// Computes the digests of records, and keeps the last [`DIGESTS_PER_PARTITION`] of each partition.
 #[derive(Default)]
@@ -64,36 +64,70 @@ pub(crate) async fn check(
     last: &Ledger,
     after: &[Coverage],
 ) -> Result<LogHistory, ExportError> {
-    let (before, history) = (&last.contents.exported, &last.history);
-    let state = scanner.state.borrow().clone();
-    let mut current = last_records(scanner, (0..).zip(before)).await?;
-    let mut unverified = LastRecords::new();
-    for (partition, records) in &current {
-        // Records may have been removed since the last run, but none can have been added.
-        let stored = history.last_records.get(partition).and_then(|stored| Some((stored, *stored.keys().next()?)));
-        match stored.filter(|(_, first)| records.range(first..).next().is_some()) {
-            Some((stored, first)) => {
-                if let Some((offset, _)) = records.range(first..).find(|(at, digest)| stored.get(at) != Some(digest)) {
-                    return Err(ExportError::HistoryDiverged { partition: *partition, offset: *offset });
-                }
-            }
-            // No stored digest can be compared: key compaction has removed all those records, or the ledger is of
-            // format 1.
-            None => drop(unverified.insert(*partition, records.clone())),
-        }
-    }
+    let [before, after] =
+        [&last.contents.exported[..], after].map(|all| Vec::from_iter(all.iter().map(Coverage::end_offset)));
+    let (current, unverified) = last.history.verify(scanner, &before).await?;
     if !unverified.is_empty() {
         check_files(scanner, destination, last.origin.layout.partitioning, unverified).await?;
     }
-    if let Some(lost) = history.last_commit.filter(|commit| commit.is_lost_from(&state)) {
-        check_written_before(scanner, &current, lost.time_ms).await?;
+    current.advance(scanner, &before, &after).await
+}
+
+impl LogHistory {
+    /// Fails if the log's last records below `ends` are not those that this history has. Returns the history as the log
+    /// has it now, and the records that nothing could be compared with.
+    pub async fn verify(
+        &self,
+        scanner: &TopicScanner<'_>,
+        ends: &[Offset],
+    ) -> Result<(Self, LastRecords), ExportError> {
+        let state = scanner.state.borrow().clone();
+        let current = last_records(scanner, (0..).zip(ends.iter().copied())).await?;
+        let mut unverified = LastRecords::new();
+        for (partition, records) in &current {
+            // Records may have been removed since the last run, but none can have been added.
+            let stored = self.last_records.get(partition).and_then(|stored| Some((stored, *stored.keys().next()?)));
+            match stored.filter(|(_, first)| records.range(first..).next().is_some()) {
+                Some((stored, first)) => {
+                    if let Some((offset, _)) =
+                        records.range(first..).find(|(at, digest)| stored.get(at) != Some(digest))
+                    {
+                        return Err(ExportError::HistoryDiverged { partition: *partition, offset: *offset });
+                    }
+                }
+                // No stored digest can be compared: key compaction has removed all those records, or the ledger is of
+                // format 1.
+                None => drop(unverified.insert(*partition, records.clone())),
+            }
+        }
+        if let Some(lost) = self.last_commit.filter(|commit| commit.is_lost_from(&state)) {
+            check_written_before(scanner, &current, lost.time_ms).await?;
+        }
+        Ok((Self { last_commit: Some(CommitRef::last_of(&state)), last_records: current }, unverified))
     }
-    let end_before = |partition: u32| before.get(partition as usize).map_or(Offset::ZERO, Coverage::end_offset);
-    current.extend(
-        last_records(scanner, (0..).zip(after).filter(|(at, coverage)| coverage.end_offset() > end_before(*at)))
-            .await?,
-    );
-    Ok(LogHistory { last_commit: Some(CommitRef::last_of(&state)), last_records: current })
+
+    /// Returns the history once each partition has been read from its offset in `before` up to that in `after`.
+    pub async fn advance(
+        mut self,
+        scanner: &TopicScanner<'_>,
+        before: &[Offset],
+        after: &[Offset],
+    ) -> Result<Self, ExportError> {
+        self.last_commit = Some(CommitRef::last_of(&scanner.state.borrow()));
+        let has_advanced = |(at, end): &(u32, Offset)| *end > before.get(*at as usize).copied().unwrap_or(Offset::ZERO);
+        self.last_records.extend(last_records(scanner, (0..).zip(after.iter().copied()).filter(has_advanced)).await?);
+        Ok(self)
+    }
+
+    /// Keeps about `total` digests, but at least the last of each partition.
+    pub fn truncate(&mut self, total: usize) {
+        let each = (total / self.last_records.len().max(1)).max(1);
+        for records in self.last_records.values_mut() {
+            while records.len() > each {
+                records.pop_first();
+            }
+        }
+    }
 }
 
 /// Checks a store that has lost the last run's commit, and so has been restored. Its records at the exported offsets
@@ -133,13 +167,13 @@ impl CommitRef {
     }
 }
 
-/// Finds the last records below the end of each coverage. It looks further back in each round, until it finds a record
+/// Finds the last records below each partition's end in `ends`. It looks further back in each round, until it finds a record
 /// or reaches the partition's start.
 async fn last_records(
     scanner: &TopicScanner<'_>,
-    exported: impl Iterator<Item = (u32, &Coverage)>,
+    ends: impl Iterator<Item = (u32, Offset)>,
 ) -> Result<LastRecords, ExportError> {
-    let mut ends = Vec::from_iter(exported.map(|(partition, coverage)| (partition, coverage.end_offset())));
+    let mut ends = Vec::from_iter(ends);
     let (mut all, mut span) = (RecordDigests::default(), DIGESTS_PER_PARTITION as i64);
     loop {
         let state = scanner.state.borrow().clone();

@@ -5,32 +5,35 @@
 //! (`publish`). A *pin* is a type that the user's `--schema` gives to a field, and a *period* is the span of time whose
 //! rows share a folder.
 //!
+//! The public modules are the way from records to files, which `tables/` takes too.
+//!
 //! Invariant: however runs on one destination are killed, repeated or overlapped, no record is in its files twice, and
 //! a run that succeeds has either exported its whole range or reported what is missing.
 //!
 //! Invariant: unless it is told to rewrite nothing, a run that succeeds leaves all the files with the columns and the
 //! rows that one fresh export of their records would have.
 
-mod analysis;
-mod coverage;
+pub mod analysis;
+pub mod coverage;
 mod destination;
 mod error;
 mod evolve;
-mod history;
-mod latest;
+pub mod history;
+pub mod latest;
 mod ledger;
-mod limits;
+pub mod limits;
 mod plan;
 mod publish;
 mod run;
-mod scan;
-mod spill;
+pub mod scan;
+pub mod spill;
 mod stage;
+pub mod stored;
 mod summary;
-mod table;
+pub mod table;
 #[cfg(test)]
 mod tests;
-mod write;
+pub mod write;
 
 use std::path::PathBuf;
 
@@ -44,7 +47,9 @@ use siltlog_metadata::TopicId;
 use siltlog_reader::{OffsetSpec, Progress};
 use siltlog_records::decode::SchemaCatalog;
 pub use summary::{ExportSummary, RestField, RewriteCause, RewriteNotice};
-pub use table::{ColumnPrefix, MAX_COLUMNS, MAX_SCHEMA_BYTES, Partitioning, Pins, RowReader, SchemaError, ValueMode};
+pub use table::{
+    ColumnPrefix, MAX_COLUMNS, MAX_SCHEMA_BYTES, Partitioning, Period, Pins, RowReader, SchemaError, ValueMode,
+};
 
 use crate::limits::ExportLimits;
 use crate::run::ExportRun;

@@ -7,7 +7,7 @@ pub const TIGHT_MEMORY_BYTES: usize = 256 * MIB;
 
 /// The memory budgets and size limits of one run.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct ExportLimits {
+pub struct ExportLimits {
     /// How many jobs read records at once, and how many encode row groups.
     pub workers: usize,
     /// The size of the blocks that one job reads. Each of its accumulators takes up to twice as much of records.
@@ -56,6 +56,15 @@ impl ExportLimits {
     pub fn new(total_bytes: usize, cores: usize, is_local: bool) -> Self {
         let program_bytes = PROGRAM_BYTES + if is_local { 0 } else { HTTP_BYTES };
         let memory_bytes = total_bytes - if total_bytes < TIGHT_MEMORY_BYTES { program_bytes } else { ALLOCATOR_BYTES };
+        Self::divide(total_bytes, memory_bytes, cores, is_local)
+    }
+
+    /// The limits for work that has `memory_bytes` to itself, in a process that does other things too.
+    pub fn within(memory_bytes: usize, cores: usize, is_local: bool) -> Self {
+        Self::divide(memory_bytes, memory_bytes, cores, is_local)
+    }
+
+    fn divide(total_bytes: usize, memory_bytes: usize, cores: usize, is_local: bool) -> Self {
         let workers = cores.min((total_bytes / (128 * MIB)).max(2)).max(1);
         // A directory has no latency to hide, and small jobs stay in the processor's caches.
         let job_bytes = (memory_bytes / 128).clamp(MIB / 2, if is_local { MIB } else { 4 * MIB });

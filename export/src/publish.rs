@@ -2,12 +2,16 @@
 //! that finds a run which was killed after its commit takes the same steps.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use siltlog_reader::Progress;
 
 use crate::destination::Attempt;
 use crate::ledger::Ledger;
 use crate::run::ExportRun;
+use crate::stored::StoredFile;
+use crate::table::RowCounts;
+use crate::write::{RewriteInput, RewriteOptions, TableWriter};
 use crate::{ExportError, ExportSummary, RewriteCause, RewriteNotice};
 
 /// How often the files are checked and rewritten before the run gives up. A file needs another round if another run
@@ -94,7 +98,7 @@ impl ExportRun<'_> {
                 if let Some(file) = self.destination.open(&key).await?
                     && file.is_stale(ledger.contents.fields(), &ledger.rewrites, ledger.run)?
                 {
-                    match table.rewrite(&file).await {
+                    match self.replace(&table, file, next).await {
                         Ok(counts) if counted.insert(key) => summary.record_rewritten(bytes, counts),
                         Ok(_) => {}
                         Err(ExportError::FileReplaced) => self.discard(next).await,
@@ -112,6 +116,21 @@ impl ExportRun<'_> {
             "{} still has its old columns after it was rewritten; run again",
             remaining[0].0
         )))
+    }
+
+    /// Replaces `file` atomically with one that has the same records in the same order, and the writer's columns.
+    async fn replace(
+        &self,
+        writer: &Arc<TableWriter>,
+        file: StoredFile,
+        attempt: &Attempt,
+    ) -> Result<RowCounts, ExportError> {
+        // The replacement takes the old file's key, so its own period does not matter.
+        let (key, period, workers) = (file.key.clone(), writer.partitioning().period(0), self.limits.workers);
+        let options = RewriteOptions { period, edit: None, copies_row_groups: false, workers };
+        let written = writer.rewrite(&[RewriteInput { file, skipped: Arc::default() }], &options).await?;
+        self.destination.replace(attempt, &written.files[0], &key).await?;
+        Ok(written.counts)
     }
 
     async fn files_to_rewrite(&self, ledger: &Ledger) -> Result<Vec<(String, u64)>, ExportError> {

@@ -11,7 +11,7 @@ use crate::destination::{Attempt, Destination};
 use crate::ledger::{ExportOrigin, LEDGER_FORMAT, Ledger};
 use crate::limits::ExportLimits;
 use crate::plan::ExportPlan;
-use crate::table::{Field, RowDecoding, TableLayout, ValueMode, count_columns};
+use crate::table::{Field, RowDecoding, TableEncoder, TableLayout, ValueMode, count_columns};
 use crate::write::TableWriter;
 use crate::{ExportError, ExportOptions, ExportSummary, RewriteNotice};
 
@@ -123,7 +123,15 @@ impl ExportRun<'_> {
         fields: Vec<Field>,
         decoding: RowDecoding,
     ) -> Result<Arc<TableWriter>, ExportError> {
-        TableWriter::new(self.destination.clone(), self.limits, origin, attempt.clone(), fields, decoding).map(Arc::new)
+        let TableLayout { partitioning, ref prefix } = origin.layout;
+        let target = Arc::new(self.destination.staging_area(attempt, partitioning));
+        Ok(TableWriter::new(
+            target,
+            TableEncoder::new(origin.values, fields, prefix)?,
+            decoding,
+            partitioning,
+            self.limits,
+        ))
     }
 
     /// How records are decoded, before anything is known about change events.

@@ -9,7 +9,7 @@ use std::sync::{Arc, Weak};
 use crate::ExportError;
 
 /// Compresses chunks and appends them to temporary files.
-pub(crate) struct SpillWriter {
+pub struct SpillWriter {
     folder: PathBuf,
     /// The file that is being appended to. Its chunks own it, so its space is freed when the last of them is dropped.
     open: Weak<SpillFile>,
@@ -24,7 +24,7 @@ struct SpillFile {
 }
 
 /// A chunk on disk. Its space is freed once it and the other chunks of its file are dropped.
-pub(crate) struct SpilledChunk {
+pub struct SpilledChunk {
     spill_file: Arc<SpillFile>,
     position: u64,
     size_bytes: u32,

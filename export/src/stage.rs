@@ -150,6 +150,7 @@ impl ExportRun<'_> {
         let is_format_1 = before.fields.is_some() && last.history == LogHistory::default();
         let is_same =
             (&after.sources, after.order, &self.options.pins) == (&before.sources, before.order, &before.pins);
+        self.decoding().check_registry(&before.declared)?;
         Ok(!self.decoding().finds_missing_schema(&before.declared)? && is_same && !is_format_1)
     }
 
@@ -169,10 +170,7 @@ impl ExportRun<'_> {
     ) -> Result<RowDecoding, ExportError> {
         let (options, order) = (self.options, plan.contents.order);
         summary.order = order;
-        let state = scanner.state.borrow().clone();
-        let is_compacted =
-            scanner.topic_in(&state)?.partitions().any(|(_, partition)| partition.compacted_ms().is_some());
-        if is_compacted && order == LatestOrder::Time {
+        if scanner.is_compacted()? && order == LatestOrder::Time {
             let warning = "key compaction keeps each key's highest offset, so records with later times may be gone";
             summary.warnings.push(warning.into());
         }

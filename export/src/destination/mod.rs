@@ -7,28 +7,27 @@
 
 mod keys;
 mod publish;
-mod stored;
+mod staging;
 mod swap;
 
 use std::hash::Hasher;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt};
 use serde::Deserialize;
-use siltlog_store::{Backoff, CreateOutcome, Host, Store, StoreError, StoreErrorKind, Upload};
+use siltlog_store::{Backoff, CreateOutcome, Host, Store, StoreError, StoreErrorKind};
 use siphasher::sip::SipHasher13;
 
 pub(crate) use self::keys::{Attempt, run_of_file};
 pub use self::keys::{LEDGER_FOLDER, STATE_FOLDER};
 use self::keys::{
     PUBLISHED_FOLDER, STAGED_FOLDER, UPLOADS_FOLDER, is_data_file, is_ignorable, ledger_key, run_of_ledger,
-    run_of_published, staged_key,
+    run_of_published,
 };
-pub(crate) use self::stored::{StoredFile, StoredRowGroup};
 pub use self::swap::LockedDirectory;
 use crate::ExportError;
 use crate::ledger::{LEDGER_FORMAT, Ledger};
+use crate::stored::StoredFile;
 use crate::table::{Field, Partitioning};
 
 /// The directory or S3 prefix that holds an export's data files and ledgers.
@@ -114,16 +113,6 @@ impl Destination {
         }
         let ledger: Ledger = serde_json::from_slice(bytes).map_err(|error| damaged(&error))?;
         if ledger.run == run { Ok(ledger) } else { Err(damaged(&"it is another run's")) }
-    }
-
-    /// Uploads a whole file under the staged name for `key`.
-    pub(crate) async fn stage(&self, key: &str, body: &[Bytes]) -> Result<(), StoreError> {
-        self.store.upload(&staged_key(key), body).await
-    }
-
-    /// Begins a multipart upload under the staged name for `key`.
-    pub(crate) async fn stage_in_parts(&self, key: &str) -> Result<Upload, StoreError> {
-        self.store.begin_upload(UPLOADS_FOLDER, &staged_key(key), None).await
     }
 
     /// Commits a run by creating its ledger. Fails with [`ExportError::LostRace`] if another attempt has the run's

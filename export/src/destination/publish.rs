@@ -74,7 +74,7 @@ impl Destination {
             *digest = self.listing_digest(partitioning).await?;
         }
         let staged = next.file_key(partitioning, partitioning.period(0), 0);
-        self.stage(&staged, &[ledger.to_parquet()?]).await?;
+        self.store.upload(&staged_key(&staged), &[ledger.to_parquet()?]).await?;
         self.replace(next, &staged, &keys::published_key(ledger.run, partitioning)).await?;
         // The previous run may have been of format 1, which leaves its ledger as JSON.
         for run in (ledger.run - 1).max(1)..=ledger.run {

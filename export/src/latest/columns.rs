@@ -1,14 +1,15 @@
 //! Follows the columns of the source tables through the schemas of their change events.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use siltlog_records::decode::change::{AFTER, ChangeEvent, SourcePosition};
 use siltlog_records::decode::{Declaration, ValueType};
 
-/// The schemas that each source table's events have had.
+/// The schemas that each source table's events have had in one pass.
 #[derive(Default)]
-pub(super) struct SourceColumns(BTreeMap<String, Vec<SchemaUse>>);
+pub struct SourceColumns(BTreeMap<String, Vec<SchemaUse>>);
 
 /// One schema, and the first and last events that had it.
 struct SchemaUse {
@@ -17,11 +18,23 @@ struct SchemaUse {
     last: SourcePosition,
 }
 
-/// A column that a table had from some point on, and the default that its existing rows got then.
-pub(super) struct AddedColumn {
+/// The columns that each source table has had so far. A table stores this, so its serialized names must never change.
+#[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
+pub struct SourceTables(BTreeMap<String, SourceTable>);
+
+#[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
+struct SourceTable {
+    columns: BTreeSet<String>,
+    /// The columns that had a default in the first schema that has them.
+    added: Vec<AddedColumn>,
+}
+
+/// A column that a table had from some point on, and the default, as JSON, that its existing rows got then.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct AddedColumn {
     pub name: String,
     pub since: SourcePosition,
-    pub default: Vec<u8>,
+    pub default: String,
 }
 
 impl SourceColumns {
@@ -48,21 +61,36 @@ impl SourceColumns {
         newest.for_each(|schema| merged.merge(schema.row_type()));
         merged
     }
+}
 
-    /// For each table, the columns that had a default in the first schema that has them.
-    pub fn added_with_defaults(mut self) -> BTreeMap<String, Vec<AddedColumn>> {
-        let added = |uses: &mut Vec<SchemaUse>| {
+impl SourceTables {
+    /// Takes in the schemas of a pass. For each table that was known before, it returns the columns with defaults that
+    /// are new, which the rows of earlier passes lack.
+    pub fn add(&mut self, met: SourceColumns) -> BTreeMap<String, Vec<AddedColumn>> {
+        let mut new = BTreeMap::new();
+        for (name, mut uses) in met.0 {
+            let table = self.0.entry(name.clone()).or_default();
+            let (is_known, known_count) = (!table.columns.is_empty(), table.added.len());
             uses.sort_by_key(|schema| schema.first);
-            let mut added = Vec::new();
-            for (at, schema) in uses.iter().enumerate().skip(1) {
-                let is_new = |name: &str| uses[..at].iter().all(|earlier| earlier.row_type().field(name).is_none());
-                for (name, default) in schema.declaration.column_defaults.iter().filter(|(name, _)| is_new(name)) {
-                    added.push(AddedColumn { name: name.clone(), since: schema.first, default: default.clone() });
-                }
+            for schema in uses {
+                let defaults = schema.declaration.column_defaults.iter();
+                let defaults = defaults.filter(|(name, _)| !table.columns.is_empty() && !table.columns.contains(name));
+                table.added.extend(defaults.map(|(name, default)| AddedColumn {
+                    name: name.clone(),
+                    since: schema.first,
+                    default: String::from_utf8_lossy(default).into(),
+                }));
+                table.columns.extend(schema.row_type().fields().iter().map(|(name, _)| name.clone()));
             }
-            added
-        };
-        self.0.iter_mut().map(|(table, uses)| (table.clone(), added(uses))).collect()
+            if is_known && table.added.len() > known_count {
+                new.insert(name, table.added[known_count..].to_vec());
+            }
+        }
+        new
+    }
+
+    pub fn added_columns(&self, table: &str) -> &[AddedColumn] {
+        self.0.get(table).map_or(&[], |table| &table.added)
     }
 }
 

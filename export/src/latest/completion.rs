@@ -1,21 +1,21 @@
 //! Gives a row what the database has and the row's own change event lacks: the defaults of columns that were added
 //! since, and large values that were not sent because they had not changed.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use parking_lot::Mutex;
 use siltlog_metadata::Offset;
 use siltlog_records::decode::change::{self, ChangeEvent};
 use siltlog_records::decode::{Member, Value, ValueType};
 
-use super::columns::{AddedColumn, SourceColumns};
+use super::columns::SourceTables;
 use super::unavailable::LargeValues;
 use crate::ExportError;
 
 /// What is known of the source tables beyond their latest events.
-pub(crate) struct RowCompletion {
+pub struct RowCompletion {
     newest_columns: ValueType,
-    added_columns: BTreeMap<String, Vec<AddedColumn>>,
+    source_tables: SourceTables,
     large_values: LargeValues,
     outcome: Mutex<Outcome>,
 }
@@ -31,9 +31,8 @@ struct Outcome {
 }
 
 impl RowCompletion {
-    pub(super) fn new(columns: SourceColumns, large_values: LargeValues) -> Self {
-        let (newest_columns, added_columns) = (columns.newest(), columns.added_with_defaults());
-        Self { newest_columns, added_columns, large_values, outcome: Mutex::default() }
+    pub fn new(newest_columns: ValueType, source_tables: SourceTables, large_values: LargeValues) -> Self {
+        Self { newest_columns, source_tables, large_values, outcome: Mutex::default() }
     }
 
     pub fn newest_columns(&self) -> &ValueType {
@@ -49,9 +48,9 @@ impl RowCompletion {
                 None => drop(self.outcome.lock().unavailable.insert(name.to_string())),
             }
         }
-        for added in self.added_columns.get(&event.table).into_iter().flatten() {
+        for added in self.source_tables.added_columns(&event.table) {
             if event.position.compare(added.since).is_le() && columns.iter().all(|(name, _)| *name != added.name) {
-                columns.push((added.name.as_str().into(), Value::Json(added.default.as_slice().into())));
+                columns.push((added.name.as_str().into(), Value::Json(added.default.as_bytes().into())));
                 self.outcome.lock().defaulted.insert(added.name.clone());
             }
         }

@@ -1,10 +1,15 @@
 //! Decides which records have the same key. A key that has a schema is compared by its value, so that it stays the same
 //! key when its schema changes.
+//!
+//! An upsert table stores the hashes of deleted keys, so the hash that a key has under a seed must never change.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use siltlog_records::decode::{Declaration, Decoded, Decoder, JsonStyle, Part, SchemaCatalog, TypedValue, Value};
+use serde::{Deserialize, Serialize};
+use siltlog_records::decode::{
+    Declaration, DecodeError, Decoded, Decoder, JsonStyle, Part, SchemaCatalog, SchemaKey, TypedValue, Value,
+};
 use siltlog_records::json::Parser;
 use siltlog_segment::Record;
 use siphasher::sip128::SipHasher13;
@@ -12,14 +17,16 @@ use siphasher::sip128::SipHasher13;
 use crate::table::{CanonicalWriter, LongCounts};
 
 /// A key's hash. The hash function is keyed at random, so that nobody can make two keys collide.
-pub(super) type KeyHash = [u64; 2];
+pub type KeyHash = [u64; 2];
 
-pub(super) struct KeyHasher {
+pub struct KeyHasher {
     of_bytes: SipHasher13,
     of_values: ValueHasher,
     decoder: Option<Decoder>,
     last_schema: Option<Arc<Declaration>>,
     pub schemas: KeySchemas,
+    /// The schema that the last key named, if the registry lacks it.
+    pub missing_schema: Option<SchemaKey>,
 }
 
 struct ValueHasher {
@@ -29,10 +36,12 @@ struct ValueHasher {
 }
 
 /// What the keys' schemas show of keys that may be the same, and yet are not equal.
-#[derive(Default)]
-pub(super) struct KeySchemas {
+#[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
+pub struct KeySchemas {
     /// The names of the fields that each type of key has had.
     fields_by_type: BTreeMap<String, BTreeSet<Vec<String>>>,
+    /// A hash of each declared type that keys of that name have had.
+    declared_by_type: BTreeMap<String, BTreeSet<u64>>,
     undecoded_count: u64,
     pub longs: LongCounts,
 }
@@ -43,13 +52,17 @@ impl KeyHasher {
         let [of_bytes, hasher] = [seed, !seed].map(|key| SipHasher13::new_with_key(&key.to_le_bytes()));
         let of_values = ValueHasher { hasher, parser: Parser::default(), canonical: CanonicalWriter::default() };
         let decoder = catalog.map(Decoder::new);
-        Self { of_bytes, of_values, decoder, last_schema: None, schemas: KeySchemas::default() }
+        Self { of_bytes, of_values, decoder, last_schema: None, schemas: KeySchemas::default(), missing_schema: None }
     }
 
     /// Returns `None` if the record has no key.
     pub fn hash(&mut self, record: &Record<'_>) -> Option<KeyHash> {
         let decoded = self.decoder.as_mut().map(|decoder| decoder.decode(Part::Key, record));
         self.schemas.longs.add(record.key, matches!(decoded, Some(Decoded::Typed(_))));
+        self.missing_schema = match decoded {
+            Some(Decoded::Failed(DecodeError::UnknownSchema(key))) => Some(key),
+            _ => None,
+        };
         let Some(Decoded::Typed(key)) = decoded else {
             self.schemas.undecoded_count += u64::from(matches!(decoded, Some(Decoded::Failed(_))));
             return Some(self.of_bytes.hash(record.key?).as_u64().into());
@@ -100,6 +113,8 @@ impl KeySchemas {
         names.sort_unstable();
         if matches!(key.value, Value::Struct(_)) {
             self.fields_by_type.entry(key.name.into()).or_default().insert(names);
+            let declared = serde_json::to_vec(&key.declaration.value_type).expect("a type is plain data");
+            self.declared_by_type.entry(key.name.into()).or_default().insert(SipHasher13::new().hash(&declared).h1);
         }
     }
 
@@ -107,8 +122,21 @@ impl KeySchemas {
         for (name, fields) in other.fields_by_type {
             self.fields_by_type.entry(name).or_default().extend(fields);
         }
+        for (name, declared) in other.declared_by_type {
+            self.declared_by_type.entry(name).or_default().extend(declared);
+        }
         self.undecoded_count += other.undecoded_count;
         self.longs.merge(other.longs);
+    }
+
+    /// Warns of keys whose type has changed, for a reader that came after key compaction.
+    pub fn compaction_warnings(&self) -> impl Iterator<Item = String> {
+        self.declared_by_type.iter().filter(|(_, declared)| declared.len() > 1).map(|(name, _)| {
+            format!(
+                "the key {name:?} has had several types, which key compaction takes for different keys. A row that was \
+                 deleted after the change may be back, if its tombstone has expired"
+            )
+        })
     }
 
     pub fn warnings(&self) -> Vec<String> {

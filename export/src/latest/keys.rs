@@ -1,8 +1,10 @@
 //! Reads what each record does to its key.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use roaring::RoaringTreemap;
 use siltlog_metadata::Offset;
 use siltlog_records::decode::change::{self, AFTER, ChangeEvent, Operation};
 use siltlog_records::decode::{Declaration, Decoded, Decoder, Part, SchemaCatalog, Value};
@@ -18,7 +20,7 @@ use crate::scan::Accumulator;
 
 /// What all of a run's workers must share to read keys and changes alike.
 #[derive(Clone)]
-pub(super) struct KeyReading {
+pub struct KeyReading {
     pub seed: u128,
     pub catalog: Option<SchemaCatalog>,
     /// The keys are compared as bytes, even if some of them look as if they had a schema.
@@ -53,8 +55,10 @@ pub(super) struct KeyCollector {
 
 /// What was noticed while the keys were read.
 #[derive(Default)]
-pub(super) struct KeyFindings {
+pub struct KeyFindings {
     pub keyless_count: u64,
+    /// The offsets, by partition, of the records without a key that would otherwise make rows.
+    pub keyless_rows: BTreeMap<u32, RoaringTreemap>,
     pub has_events: bool,
     pub has_unavailable_values: bool,
     /// A record that is not a change event has the placeholder for such a value, so nothing says where that is.
@@ -69,7 +73,7 @@ impl KeyReading {
         KeyHasher::new(self.seed, self.catalog.clone().filter(|_| !self.has_plain_keys))
     }
 
-    pub fn changes(&self) -> ChangeReader {
+    pub(super) fn changes(&self) -> ChangeReader {
         ChangeReader(self.catalog.clone().map(Decoder::new))
     }
 }
@@ -122,8 +126,11 @@ impl Accumulator for KeyCollector {
                 (is_row, event.position.log_position)
             }
         };
-        let Some(hash) = self.hasher.hash(record) else { return findings.keyless_count += u64::from(is_requested) };
         let (rank, makes_row) = (self.order.arrange([offset.0, timestamp_ms]), is_requested && is_row);
+        let Some(hash) = self.hasher.hash(record) else {
+            findings.keyless_rows.entry(partition).or_default().extend(makes_row.then_some(offset.0 as u64));
+            return findings.keyless_count += u64::from(is_requested);
+        };
         self.entries.push(KeyEntry {
             hash,
             partition,
@@ -141,8 +148,15 @@ impl Accumulator for KeyCollector {
 }
 
 impl KeyFindings {
+    pub fn placeholder_warning(&self) -> Option<String> {
+        let warning = "some records have Debezium's placeholder for a large value but not its envelope, so the \
+                       placeholder may be in the table. Set REPLICA IDENTITY FULL on the source table";
+        self.has_unresolvable_values.then(|| warning.into())
+    }
+
     pub fn merge(&mut self, other: Self) {
         self.keyless_count += other.keyless_count;
+        other.keyless_rows.into_iter().for_each(|(at, rows)| *self.keyless_rows.entry(at).or_default() |= rows);
         self.has_events |= other.has_events;
         self.has_unavailable_values |= other.has_unavailable_values;
         self.has_unresolvable_values |= other.has_unresolvable_values;

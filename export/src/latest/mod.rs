@@ -22,14 +22,18 @@ use serde::{Deserialize, Serialize};
 use siltlog_metadata::Offset;
 use siltlog_records::decode::SchemaCatalog;
 
-pub(crate) use self::completion::RowCompletion;
-use self::keys::{KeyCollector, KeyFindings, KeyReading};
-use self::sort::KeySorter;
-use self::truncates::Truncates;
+pub use self::columns::{AddedColumn, SourceTables};
+pub use self::completion::RowCompletion;
+pub use self::key_hash::{KeyHash, KeyHasher, KeySchemas};
+use self::keys::KeyCollector;
+pub use self::keys::{KeyFindings, KeyReading};
+pub use self::sort::{KeyEntry, KeySorter, MergedKeys};
+pub use self::truncates::{EventPlace, Truncates};
+pub use self::unavailable::{LargeValues, WantedValue, WantedValues};
 use crate::ExportError;
 use crate::coverage::Area;
 use crate::scan::{PartitionScope, ScanMode, TopicScanner};
-use crate::table::RowDecoding;
+use crate::table::{LongCounts, RowDecoding};
 
 /// What makes one of a key's records the latest in its partition.
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -52,7 +56,7 @@ pub(crate) struct KeyCounts {
 }
 
 /// One run's search for the latest records.
-pub(crate) struct LatestSearch<'a> {
+pub struct LatestSearch<'a> {
     pub scanner: &'a TopicScanner<'a>,
     /// The requested range of each partition.
     pub requested: &'a [Area],
@@ -65,23 +69,19 @@ pub(crate) struct LatestSearch<'a> {
 impl LatestSearch<'_> {
     /// Narrows `scope` to the latest record of each key, if that record is requested and does not delete its key. Also
     /// returns how those records are to be decoded.
-    pub async fn narrow(&self, scope: &mut Vec<PartitionScope>) -> Result<(KeyCounts, RowDecoding), ExportError> {
+    pub(crate) async fn narrow(
+        &self,
+        scope: &mut Vec<PartitionScope>,
+    ) -> Result<(KeyCounts, RowDecoding), ExportError> {
         let mut decoding = RowDecoding { catalog: self.catalog.clone(), completion: None };
         if scope.is_empty() {
             return Ok((KeyCounts::default(), decoding));
         }
         let (host, limits, order) = (self.scanner.manifest.host(), self.scanner.limits, self.order);
-        let mut reading = KeyReading { seed: host.random(), catalog: self.catalog.clone(), has_plain_keys: false };
-        let with_superseding = self.with_superseding(scope);
-        let (mut sorter, mut findings) = self.collect(&with_superseding, &reading, Truncates::default()).await?;
-        // Only all the records show that some keys were decoded by chance, or that a TRUNCATE in another partition
-        // deletes a row.
-        reading.has_plain_keys = findings.key_schemas.longs.has_mistakes();
-        if reading.has_plain_keys || !findings.truncates.is_empty() {
-            drop(sorter);
-            (sorter, findings) = self.collect(&with_superseding, &reading, findings.truncates).await?;
-        }
-        decoding.check()?;
+        let (with_superseding, longs, truncates) =
+            (self.with_superseding(scope), LongCounts::default(), Truncates::default());
+        let (sorter, mut findings, reading) =
+            self.read_keys(&with_superseding, host.random(), longs, &truncates).await?;
         let (mut latest_offsets, keys_out_of_order) =
             host.offload(move || sorter.latest_offsets(order, limits.latest_offsets_bytes)).await?;
         scope.iter_mut().for_each(|wanted| wanted.only_offsets = latest_offsets.remove(&wanted.partition));
@@ -89,34 +89,64 @@ impl LatestSearch<'_> {
 
         if findings.has_events {
             let large_values = match findings.has_unavailable_values {
-                true => self.find_unavailable(scope, &reading).await?,
+                true => self.find_unavailable(scope, &reading, &self.whole_history()).await?.0,
                 false => Default::default(),
             };
-            decoding.completion = Some(Arc::new(RowCompletion::new(findings.columns, large_values)));
+            let (newest_columns, mut source_tables) = (findings.columns.newest(), SourceTables::default());
+            source_tables.add(std::mem::take(&mut findings.columns));
+            decoding.completion = Some(Arc::new(RowCompletion::new(newest_columns, source_tables, large_values)));
         }
         let mut warnings = findings.key_schemas.warnings();
-        if findings.has_unresolvable_values && self.catalog.is_some() {
-            let warning = "some records have Debezium's placeholder for a large value but not its envelope, so the \
-                           placeholder may be in the table. Set REPLICA IDENTITY FULL on the source table";
-            warnings.push(warning.into());
+        warnings.extend(findings.placeholder_warning().filter(|_| self.catalog.is_some()));
+        if self.scanner.is_compacted()? {
+            warnings.extend(findings.key_schemas.compaction_warnings());
         }
         Ok((KeyCounts { keyless_records: findings.keyless_count, keys_out_of_order, warnings }, decoding))
+    }
+
+    /// Reads the keys of `scope` into a sorter. `longs` and `truncates` are what earlier records have shown, and the
+    /// findings include those truncates. Also returns how the keys were read.
+    pub async fn read_keys(
+        &self,
+        scope: &Arc<[PartitionScope]>,
+        seed: u128,
+        mut longs: LongCounts,
+        truncates: &Truncates,
+    ) -> Result<(KeySorter, KeyFindings, KeyReading), ExportError> {
+        let mut reading = KeyReading { seed, catalog: self.catalog.clone(), has_plain_keys: false };
+        let (mut sorter, mut findings) = self.collect(scope, &reading, truncates.clone()).await?;
+        // Only all the records show that some keys were decoded by chance, or that a TRUNCATE in another partition
+        // deletes a row.
+        let first_longs = findings.key_schemas.longs;
+        longs.merge(first_longs);
+        reading.has_plain_keys = longs.has_mistakes();
+        if reading.has_plain_keys || findings.truncates != *truncates {
+            drop(sorter);
+            (sorter, findings) = self.collect(scope, &reading, findings.truncates).await?;
+            findings.key_schemas.longs = first_longs;
+        }
+        RowDecoding { catalog: self.catalog.clone(), completion: None }.check()?;
+        Ok((sorter, findings, reading))
+    }
+
+    /// Every partition's records up to the end of the requested range.
+    fn whole_history(&self) -> Arc<[PartitionScope]> {
+        let up_to = |(partition, area): (u32, &Area)| {
+            let area = Area { offsets: Offset::ZERO..area.offsets.end, times_ms: i64::MIN..area.times_ms.end };
+            (!area.is_empty()).then(|| PartitionScope::new(partition, [area]))
+        };
+        (0..).zip(self.requested).filter_map(up_to).collect()
     }
 
     /// Adds the records from before `--from` that can supersede those in `scope`. One with an earlier time supersedes
     /// those at lower offsets, and one at a lower offset supersedes those with earlier times in other partitions.
     fn with_superseding(&self, scope: &[PartitionScope]) -> Arc<[PartitionScope]> {
-        self.extended(|partition, area| match area.times_ms.start {
-            i64::MIN => Some(Offset::ZERO),
-            _ => Some(scope[scope.binary_search_by_key(&partition, |wanted| wanted.partition).ok()?].start_offset()),
-        })
-    }
-
-    /// The requested range of each partition, extended back to all times and to the offset that `from_offset` gives.
-    fn extended(&self, from_offset: impl Fn(u32, &Area) -> Option<Offset>) -> Arc<[PartitionScope]> {
         let extend = |(partition, area): (u32, &Area)| {
-            let offsets = from_offset(partition, area)?..area.offsets.end;
-            let area = Area { offsets, times_ms: i64::MIN..area.times_ms.end };
+            let from_offset = match area.times_ms.start {
+                i64::MIN => Offset::ZERO,
+                _ => scope[scope.binary_search_by_key(&partition, |wanted| wanted.partition).ok()?].start_offset(),
+            };
+            let area = Area { offsets: from_offset..area.offsets.end, times_ms: i64::MIN..area.times_ms.end };
             (!area.is_empty()).then(|| PartitionScope::new(partition, [area]))
         };
         (0..).zip(self.requested).filter_map(extend).collect()
@@ -129,11 +159,11 @@ impl LatestSearch<'_> {
         reading: &KeyReading,
         truncates: Truncates,
     ) -> Result<(KeySorter, KeyFindings), ExportError> {
+        let mut findings = KeyFindings { truncates: truncates.clone(), ..KeyFindings::default() };
         let (requested, truncates) = (Arc::<[Area]>::from(self.requested), Arc::new(truncates));
         let (reading, order) = (reading.clone(), self.order);
         let new_collector = move || KeyCollector::new(&reading, order, requested.clone(), truncates.clone());
         let mut sorter = Some(KeySorter::new(self.scanner.limits.key_sort_bytes, self.temp_dir));
-        let mut findings = KeyFindings::default();
         let merge = async |keys: KeyCollector| {
             findings.merge(keys.findings);
             let (mut taken, entries) = (sorter.take().expect("it is put back"), keys.entries);
@@ -157,7 +187,7 @@ pub(crate) fn first_rows(scope: &[PartitionScope]) -> BTreeMap<u32, Offset> {
 impl LatestOrder {
     /// Puts whichever of the offset and the timestamp decides first. Applied to its own result, it gives back the
     /// offset and the timestamp.
-    fn arrange(self, [offset, timestamp_ms]: [i64; 2]) -> [i64; 2] {
+    pub fn arrange(self, [offset, timestamp_ms]: [i64; 2]) -> [i64; 2] {
         if self == Self::Offset { [offset, timestamp_ms] } else { [timestamp_ms, offset] }
     }
 }

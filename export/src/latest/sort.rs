@@ -7,6 +7,7 @@ use std::path::Path;
 
 use bytes::{Buf, BufMut};
 use roaring::RoaringTreemap;
+use siltlog_metadata::Offset;
 
 use super::LatestOrder;
 use super::key_hash::KeyHash;
@@ -16,7 +17,7 @@ use crate::spill::{SpillWriter, SpilledChunk};
 /// One record of a key. The fields are in sort order, which puts a key's latest record in each partition before its
 /// other records in that partition.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct KeyEntry {
+pub struct KeyEntry {
     pub hash: KeyHash,
     pub partition: u32,
     /// The record's offset and timestamp, arranged by [`LatestOrder::arrange`].
@@ -33,11 +34,18 @@ pub(super) struct KeyEntry {
 
 /// Sorts entries within a memory limit. What does not fit is spilled to disk in sorted runs, which are merged at the
 /// end.
-pub(super) struct KeySorter {
+pub struct KeySorter {
     entries: Vec<KeyEntry>,
     capacity: usize,
     spill: SpillWriter,
     sorted_runs: Vec<SortedRun>,
+}
+
+/// The sorted entries, which are taken one key at a time in the order of the hashes.
+pub struct MergedKeys {
+    sorted_runs: Vec<SortedRun>,
+    /// The next entry of each sorted run, with the index of that run.
+    heap: BinaryHeap<Reverse<(KeyEntry, usize)>>,
 }
 
 /// One input of the merge: sorted entries, of which `ready` come first and `spilled` follow.
@@ -58,6 +66,14 @@ pub(super) fn keep_latest(entries: &mut Vec<KeyEntry>) {
 }
 
 impl KeyEntry {
+    pub fn offset(&self, order: LatestOrder) -> Offset {
+        Offset(order.arrange(self.rank.0)[0])
+    }
+
+    pub fn timestamp_ms(&self, order: LatestOrder) -> i64 {
+        order.arrange(self.rank.0)[1]
+    }
+
     /// Merges in a superseded entry, which sorts after this one. Returns false if it is of another key or partition.
     fn supersede(&mut self, earlier: &Self) -> bool {
         let is_same = (self.hash, self.partition) == (earlier.hash, earlier.partition);
@@ -94,40 +110,34 @@ impl KeySorter {
         Ok(())
     }
 
-    /// Merges the sorted runs. Returns the offsets that make rows, by partition, and for how many keys the two orders
-    /// disagree.
-    pub fn latest_offsets(
-        mut self,
-        order: LatestOrder,
-        limit_bytes: usize,
-    ) -> Result<(BTreeMap<u32, RoaringTreemap>, u64), ExportError> {
+    /// Begins to merge the sorted runs. This blocks.
+    pub fn merge(mut self) -> Result<MergedKeys, ExportError> {
         keep_latest(&mut self.entries);
         self.sorted_runs.push(SortedRun { spilled: VecDeque::new(), ready: self.entries.into_iter() });
         let mut heap = BinaryHeap::new();
         for (at, sorted_run) in self.sorted_runs.iter_mut().enumerate() {
             heap.extend(sorted_run.next()?.map(|entry| Reverse((entry, at))));
         }
+        Ok(MergedKeys { sorted_runs: self.sorted_runs, heap })
+    }
+
+    /// Returns the offsets that make rows, by partition, and for how many keys the two orders disagree.
+    pub(super) fn latest_offsets(
+        self,
+        order: LatestOrder,
+        limit_bytes: usize,
+    ) -> Result<(BTreeMap<u32, RoaringTreemap>, u64), ExportError> {
         let (mut latest_offsets, mut count, mut out_of_order) = (BTreeMap::<u32, RoaringTreemap>::new(), 0, 0);
-        let mut by_partition = Vec::<KeyEntry>::new();
-        while let Some(&Reverse((first, _))) = heap.peek() {
-            by_partition.clear();
-            while let Some(&Reverse((entry, at))) = heap.peek().filter(|Reverse((next, _))| next.hash == first.hash) {
-                heap.pop();
-                heap.extend(self.sorted_runs[at].next()?.map(|entry| Reverse((entry, at))));
-                if !by_partition.last_mut().is_some_and(|latest| latest.supersede(&entry)) {
-                    by_partition.push(entry);
-                }
-            }
-            let best = by_partition
-                .iter()
-                .max_by_key(|entry| (order.arrange(entry.rank.0)[1], entry.max_log_position))
-                .unwrap_or(&first);
+        let (mut keys, mut by_partition) = (self.merge()?, Vec::new());
+        while keys.next_key(&mut by_partition)? {
+            let best = by_partition.iter().max_by_key(|entry| (entry.timestamp_ms(order), entry.max_log_position));
+            let best = best.expect("a key has an entry");
             // Offsets can be compared only within a partition.
             let mut comparable =
                 by_partition.iter().filter(|entry| order == LatestOrder::Offset || entry.partition == best.partition);
             out_of_order += u64::from(comparable.any(|entry| entry.max_secondary > best.rank.0[1]));
             if best.makes_row {
-                latest_offsets.entry(best.partition).or_default().insert(order.arrange(best.rank.0)[0] as u64);
+                latest_offsets.entry(best.partition).or_default().insert(best.offset(order).0 as u64);
                 count += 1;
                 if count % SIZE_CHECK_INTERVAL == 0
                     && latest_offsets.values().map(RoaringTreemap::serialized_size).sum::<usize>() > limit_bytes
@@ -135,8 +145,24 @@ impl KeySorter {
                     return Err(ExportError::TooManyKeys);
                 }
             }
+            by_partition.clear();
         }
         Ok((latest_offsets, out_of_order))
+    }
+}
+
+impl MergedKeys {
+    /// Appends the next key's latest entry in each partition to `entries`. Returns false if no key is left. This blocks.
+    pub fn next_key(&mut self, entries: &mut Vec<KeyEntry>) -> Result<bool, ExportError> {
+        let Some(&Reverse((first, _))) = self.heap.peek() else { return Ok(false) };
+        while let Some(&Reverse((entry, at))) = self.heap.peek().filter(|Reverse((next, _))| next.hash == first.hash) {
+            self.heap.pop();
+            self.heap.extend(self.sorted_runs[at].next()?.map(|entry| Reverse((entry, at))));
+            if !entries.last_mut().is_some_and(|latest| latest.supersede(&entry)) {
+                entries.push(entry);
+            }
+        }
+        Ok(true)
     }
 }
 

@@ -1,20 +1,21 @@
 //! Decides which change events come before their table's last TRUNCATE.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
+use serde::{Deserialize, Serialize};
 use siltlog_metadata::Offset;
 use siltlog_records::decode::change::SourcePosition;
 
-/// The last TRUNCATE of each source table.
-#[derive(Default)]
-pub(super) struct Truncates(HashMap<String, EventPlace>);
+/// The last TRUNCATE of each source table. An upsert table stores this, so its serialized names must never change.
+#[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Truncates(BTreeMap<String, EventPlace>);
 
 /// Where an event is in the database's history and in the topic.
 ///
 /// The database's order comes first. It is the same for every partition, and for the events that a connector sends a
 /// second time after a restart.
-#[derive(Debug, Clone, Copy)]
-pub(super) struct EventPlace {
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct EventPlace {
     pub position: SourcePosition,
     pub timestamp_ms: i64,
     pub partition: u32,
@@ -32,10 +33,6 @@ impl EventPlace {
 }
 
 impl Truncates {
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
     pub fn add(&mut self, table: String, place: EventPlace) {
         self.0
             .entry(table)

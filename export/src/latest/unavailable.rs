@@ -3,7 +3,7 @@
 //! PostgreSQL stores a large value apart from its row (TOAST), and leaves it out of an update that does not change it.
 //! Debezium then sends a placeholder, and the value is in the key's last event that has one.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use siltlog_metadata::Offset;
@@ -21,25 +21,27 @@ use crate::spill::{SpillWriter, SpilledChunk};
 
 /// The values that were found, as JSON in temporary files, by the partition and offset of the row and by column.
 #[derive(Default)]
-pub(super) struct LargeValues(HashMap<(u32, Offset, String), SpilledChunk>);
+pub struct LargeValues(HashMap<(u32, Offset, String), SpilledChunk>);
 
 /// One column of one row, whose value is in an event of the key that is before `place`.
 #[derive(Clone)]
-struct WantedValue {
+pub struct WantedValue {
     row: (u32, Offset),
-    column: String,
-    place: EventPlace,
+    pub column: String,
+    pub place: EventPlace,
 }
 
 /// A key, and an index among the values that are wanted for it.
 type WantedId = (KeyHash, usize);
-type WantedValues = HashMap<KeyHash, Vec<WantedValue>>;
+pub type WantedValues = BTreeMap<KeyHash, Vec<WantedValue>>;
 
 /// What an earlier event says about a wanted value.
 enum Clue<V> {
     Value(V),
     /// The row got its key in this event, and had this key before.
     OldKey(Option<KeyHash>),
+    /// A record that could not be read may have changed the value.
+    Unreadable,
 }
 
 /// Looks at the columns of each insert and update in one worker's share of the records.
@@ -62,6 +64,11 @@ const MAX_KEY_CHANGES: usize = 8;
 const WANTED_VALUE_BYTES: usize = 512;
 
 impl LargeValues {
+    /// Gives `wanted` its value, in place of any that it had.
+    pub fn insert(&mut self, wanted: &WantedValue, json: SpilledChunk) {
+        self.0.insert((wanted.row.0, wanted.row.1, wanted.column.clone()), json);
+    }
+
     /// This blocks.
     pub fn read(&self, (partition, offset): (u32, Offset), column: &str) -> Option<Result<Vec<u8>, ExportError>> {
         self.0.get(&(partition, offset, column.to_owned())).map(SpilledChunk::read)
@@ -69,12 +76,14 @@ impl LargeValues {
 }
 
 impl LatestSearch<'_> {
-    /// Finds the values for which the records of `latest` have a placeholder.
-    pub(super) async fn find_unavailable(
+    /// Finds the values for which the records of `latest` have a placeholder. It looks for them in `recent`, and in the
+    /// whole topic if their row has had another key. Also returns those of which it has found no trace.
+    pub async fn find_unavailable(
         &self,
         latest: &[PartitionScope],
         reading: &KeyReading,
-    ) -> Result<LargeValues, ExportError> {
+        recent: &Arc<[PartitionScope]>,
+    ) -> Result<(LargeValues, WantedValues), ExportError> {
         let (mut wanted, mut count) = (WantedValues::new(), 0);
         let note = async |scan: EventScan| {
             count += scan.newly_wanted.len();
@@ -84,22 +93,27 @@ impl LatestSearch<'_> {
         };
         self.scan_events(&latest.into(), reading, None, note).await?;
 
-        let (history, mut found) = (self.extended(|_, _| Some(Offset::ZERO)), LargeValues::default());
-        for _ in 0..=MAX_KEY_CHANGES {
+        let (mut found, mut untraced) = (LargeValues::default(), WantedValues::new());
+        for history in [recent.clone()].into_iter().chain(std::iter::repeat_n(self.whole_history(), MAX_KEY_CHANGES)) {
             if wanted.is_empty() {
                 break;
             }
             let asked = Arc::new(std::mem::take(&mut wanted));
-            for ((hash, at), (place, clue)) in self.last_clues(&history, reading, &asked).await? {
-                let value = asked[&hash][at].clone();
-                match clue {
-                    Clue::Value(json) => drop(found.0.insert((value.row.0, value.row.1, value.column), json)),
-                    Clue::OldKey(Some(old)) => wanted.entry(old).or_default().push(WantedValue { place, ..value }),
-                    Clue::OldKey(None) => {}
+            let mut clues = self.last_clues(&history, reading, &asked).await?;
+            for (hash, values) in asked.iter() {
+                for (at, value) in values.iter().enumerate() {
+                    match clues.remove(&(*hash, at)) {
+                        Some((_, Clue::Value(json))) => found.insert(value, json),
+                        Some((place, Clue::OldKey(Some(old)))) => {
+                            wanted.entry(old).or_default().push(WantedValue { place, ..value.clone() })
+                        }
+                        Some((_, Clue::OldKey(None) | Clue::Unreadable)) => {}
+                        None => untraced.entry(*hash).or_default().push(value.clone()),
+                    }
                 }
             }
         }
-        Ok(found)
+        Ok((found, untraced))
     }
 
     /// Returns the last clue to each wanted value, with values spilled to disk.
@@ -120,6 +134,7 @@ impl LatestSearch<'_> {
                     let clue = match clue {
                         Clue::Value(json) => Clue::Value(spill.put(&json)?),
                         Clue::OldKey(old) => Clue::OldKey(old),
+                        Clue::Unreadable => Clue::Unreadable,
                     };
                     last.insert(id, (place, clue));
                 }
@@ -127,8 +142,13 @@ impl LatestSearch<'_> {
             Ok(())
         };
         self.scan_events(history, reading, Some(wanted.clone()), keep).await?;
-        // A later record that could not be read may have changed the value.
-        last.retain(|(hash, _), (place, _)| last_unreadable.get(hash).is_none_or(|at| *at < place.in_topic()));
+        for (hash, unreadable_at) in last_unreadable {
+            for (at, value) in wanted[&hash].iter().enumerate() {
+                if last.get(&(hash, at)).is_none_or(|(place, _)| place.in_topic() <= unreadable_at) {
+                    last.insert((hash, at), (value.place, Clue::Unreadable));
+                }
+            }
+        }
         Ok(last)
     }
 

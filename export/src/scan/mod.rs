@@ -22,8 +22,8 @@ use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use self::order::ReadOrder;
-pub(crate) use self::scope::PartitionScope;
-pub(crate) use self::work::Accumulator;
+pub use self::scope::PartitionScope;
+pub use self::work::Accumulator;
 use self::work::{JobBatch, ScanJob};
 use crate::coverage::Area;
 use crate::limits::ExportLimits;
@@ -31,7 +31,7 @@ use crate::table::Partitioning;
 use crate::{ExportError, Gap};
 
 /// Reads one topic for all the passes of a run.
-pub(crate) struct TopicScanner<'a> {
+pub struct TopicScanner<'a> {
     pub manifest: &'a Manifest,
     pub reader: Reader,
     pub limits: ExportLimits,
@@ -46,7 +46,7 @@ pub(crate) struct TopicScanner<'a> {
 
 /// Which extents a pass reads.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum ScanMode {
+pub enum ScanMode {
     /// Reads every extent that may have a wanted record.
     All,
     /// Skips the extents whose records all lie in one period, since the index can count those.
@@ -55,7 +55,7 @@ pub(crate) enum ScanMode {
 
 /// Called with wanted offsets that retention removed during the pass, and with whether the pass had already read from
 /// their partition.
-pub(crate) type OnGap<'a> = &'a mut dyn FnMut(Gap, bool) -> Result<(), ExportError>;
+pub type OnGap<'a> = &'a mut dyn FnMut(Gap, bool) -> Result<(), ExportError>;
 
 /// Remembers recent read errors, to tell transient failures from lasting ones.
 #[derive(Default)]
@@ -66,7 +66,7 @@ struct RetryState {
     outage: Option<(Instant, Backoff)>,
 }
 
-pub(crate) const PARALLEL_PARTITIONS: usize = 32;
+pub const PARALLEL_PARTITIONS: usize = 32;
 const OUTAGE_TIMEOUT: Duration = Duration::from_secs(60);
 
 impl ScanMode {
@@ -129,6 +129,41 @@ impl TopicScanner<'_> {
             *sum += if mode.reads(wanted, extent) { extent.totals.batch_bytes } else { 0 };
         };
         Ok(self.fold_index(scope, is_whole, add).await?.into_iter().sum())
+    }
+
+    /// Reads the index in the order of a pass, until it has passed about `max_bytes` of batches or `max_offsets`
+    /// offsets. Returns the offset that each partition of `scope` has then reached, which is `Offset::MAX` at its end.
+    pub async fn prefix(
+        &self,
+        scope: &[PartitionScope],
+        max_bytes: u64,
+        max_offsets: u64,
+    ) -> Result<Vec<Offset>, ExportError> {
+        let mut retries = RetryState::default();
+        loop {
+            let state = self.state.borrow().clone();
+            let (topic, mut offsets) = (self.topic_in(&state)?, ScanPositions::new(scope).offsets);
+            let walk = async {
+                let mut order = ReadOrder::new(&self.reader, topic, scope, ScanMode::All, &mut offsets).await?;
+                let (mut size_bytes, mut count) = (0, 0);
+                while size_bytes < max_bytes && count < max_offsets {
+                    let leaves = order.next_job(1).await?;
+                    if leaves.is_empty() {
+                        break;
+                    }
+                    for leaf in leaves {
+                        size_bytes += leaf.extent.totals.batch_bytes;
+                        count += (leaf.extent.offsets.end.0 - leaf.extent.offsets.start.0) as u64;
+                        offsets[leaf.index] = leaf.next_offset;
+                    }
+                }
+                Ok(())
+            };
+            match walk.await {
+                Ok(()) => return Ok(offsets),
+                Err(error) => self.recover(error, &mut retries).await?,
+            }
+        }
     }
 
     /// Adds each wanted record to exactly one accumulator, and gives the accumulators to `consume` in read order.
@@ -261,6 +296,11 @@ impl TopicScanner<'_> {
         }
         *self.state.borrow_mut() = state;
         Ok(())
+    }
+
+    /// Whether key compaction has ever acted on the topic.
+    pub fn is_compacted(&self) -> Result<bool, ReadError> {
+        Ok(self.topic_in(&self.state.borrow())?.partitions().any(|(_, partition)| partition.compacted_ms().is_some()))
     }
 
     pub fn topic_in<'s>(&self, state: &'s State) -> Result<&'s Topic, ReadError> {

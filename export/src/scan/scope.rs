@@ -11,7 +11,7 @@ use crate::table::{Partitioning, Period};
 
 /// The records of one partition that a pass is to see.
 #[derive(Debug, Clone)]
-pub(crate) struct PartitionScope {
+pub struct PartitionScope {
     pub partition: u32,
     /// The wanted areas, sorted by offset. Any two have either the same offsets or none in common.
     pub areas: Vec<Area>,

@@ -13,7 +13,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::PartitionScope;
 
 /// Builds a pass's result for some of the records. Accumulators are filled in parallel, and handed over in read order.
-pub(crate) trait Accumulator: Send + 'static {
+pub trait Accumulator: Send + 'static {
     fn add(&mut self, partition: u32, offset: Offset, record: &Record<'_>);
 
     /// Called on the worker thread after the last record has been added.

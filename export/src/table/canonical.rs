@@ -9,7 +9,7 @@ use super::number::Decimal;
 
 /// Appends canonical JSON to `text`. An object can be written member by member, and is sorted when it is closed.
 #[derive(Default)]
-pub(crate) struct CanonicalWriter {
+pub struct CanonicalWriter {
     pub text: Vec<u8>,
     /// Where the member names lie in `text`, for the objects that are still open.
     names: Vec<Range<usize>>,

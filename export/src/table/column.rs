@@ -10,7 +10,7 @@ use arrow_array::{
     StructArray,
 };
 use arrow_buffer::{BooleanBufferBuilder, NullBuffer, OffsetBuffer};
-use arrow_schema::{DataType, Field, FieldRef, TimeUnit};
+use arrow_schema::{DataType, Field, FieldRef, Fields, TimeUnit};
 use parquet::errors::Result;
 
 /// One column of a row group. A value's position is its row, or its index among all the elements of the enclosing list.
@@ -42,6 +42,8 @@ pub(super) struct Leaf {
     /// Which of the array's leaves it is. A map must have both keys and values, so there may be others.
     pub index: usize,
 }
+
+const MAP_ENTRIES: &str = "key_value";
 
 impl ColumnBuilder {
     pub fn new(field: &FieldRef) -> Self {
@@ -199,15 +201,19 @@ impl ColumnBuilder {
                 })
             }
             ColumnData::Map { ends, keys, values } => {
-                let (offsets, entry_count, mut key_array) = (layout.offsets(&ends), keys.len(), None);
+                let (offsets, entry_count, mut key_leaf) = (layout.offsets(&ends), keys.len(), None);
                 keys.into_leaves(entry_count, &mut |leaf| {
-                    key_array = Some(leaf.array);
+                    key_leaf = Some(leaf);
                     Ok(())
                 })?;
                 let map =
-                    |values: ArrayRef| map_array(&offsets, key_array.clone().expect("keys are a leaf"), values, &nulls);
-                emit_at(map(Arc::new(BooleanArray::new_null(entry_count)))?, 0)?;
-                values.into_leaves(entry_count, &mut |leaf| emit_at(map(leaf.array)?, leaf.index + 1))
+                    |values: Leaf| map_array(&offsets, [key_leaf.as_ref().expect("keys are a leaf"), &values], &nulls);
+                let field = Field::new("value", DataType::Boolean, true).into();
+                emit_at(map(Leaf { field, array: Arc::new(BooleanArray::new_null(entry_count)), index: 0 })?, 0)?;
+                values.into_leaves(entry_count, &mut |leaf| {
+                    let index = leaf.index + 1;
+                    emit_at(map(leaf)?, index)
+                })
             }
             ColumnData::Struct(fields) => fields.into_iter().try_for_each(|column| {
                 column.into_leaves(length, &mut |leaf| {
@@ -224,18 +230,14 @@ impl ColumnBuilder {
 /// The entries of a map from strings to `value`, under the names that Parquet specifies.
 pub(super) fn map_entries(value: DataType) -> FieldRef {
     let pair = vec![Field::new("key", DataType::Utf8, false), Field::new("value", value, true)];
-    Field::new_struct("key_value", pair, false).into()
+    Field::new_struct(MAP_ENTRIES, pair, false).into()
 }
 
-fn map_array(
-    offsets: &OffsetBuffer<i32>,
-    keys: ArrayRef,
-    values: ArrayRef,
-    nulls: &Option<NullBuffer>,
-) -> Result<ArrayRef> {
-    let field = map_entries(values.data_type().clone());
-    let DataType::Struct(pair) = field.data_type() else { unreachable!("a map's entries are structs") };
-    let entries = StructArray::try_new(pair.clone(), vec![keys, values], None)?;
+/// Makes a map of its keys and values. Their fields are kept, since those may carry ids.
+fn map_array(offsets: &OffsetBuffer<i32>, pair: [&Leaf; 2], nulls: &Option<NullBuffer>) -> Result<ArrayRef> {
+    let fields = Fields::from(pair.map(|leaf| leaf.field.clone()));
+    let entries = StructArray::try_new(fields.clone(), pair.map(|leaf| leaf.array.clone()).into(), None)?;
+    let field = Field::new_struct(MAP_ENTRIES, fields, false).into();
     Ok(Arc::new(MapArray::try_new(field, offsets.clone(), entries, nulls.clone(), false)?))
 }
 

@@ -10,15 +10,16 @@ use super::schemas_met::SchemasMet;
 
 /// What the schemas of some records declare. The ledger stores it, so its serialized names must never change.
 #[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct DeclaredTypes {
+pub struct DeclaredTypes {
     pub row: SchemasMet,
     pub key: SchemasMet,
 }
 
-pub(crate) const MIXED_KINDS: &str = "has values of several kinds";
-pub(super) const SCHEMA_ID: &str = "_schema_id";
-pub(super) const SCHEMA_NAME: &str = "_schema_name";
-pub(super) const DECODED_KEY: &str = "_key_decoded";
+pub const MIXED_KINDS: &str = "has values of several kinds";
+pub const SCHEMA_ID: &str = "_schema_id";
+pub const SCHEMA_NAME: &str = "_schema_name";
+pub const DECODED_KEY: &str = "_key_decoded";
+pub const CHANGE: &str = "_change";
 
 impl DeclaredTypes {
     pub fn merge(&mut self, other: &Self) {

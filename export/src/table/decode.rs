@@ -4,23 +4,24 @@ use std::io::Write;
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Date32Type, Decimal128Type, Float32Type, Float64Type, Int32Type, Int64Type};
-use arrow_array::types::{TimestampMicrosecondType, TimestampMillisecondType, TimestampNanosecondType};
+use arrow_array::types::{TimestampMicrosecondType, TimestampNanosecondType};
 use arrow_array::{Array, ArrayRef, RecordBatch};
+use arrow_schema::{DataType, TimeUnit};
 use base64_simd::STANDARD;
 use chrono::{DateTime, NaiveDate};
 use parquet::arrow::parquet_to_arrow_schema;
-use parquet::errors::ParquetError;
 use parquet::file::metadata::ParquetMetaData;
 use siltlog_metadata::Offset;
 use siltlog_records::decode::Part;
 use siltlog_records::json::{Json, Kind, Parser};
-use siltlog_segment::{Header, Record};
+use siltlog_segment::Record;
 
 use super::canonical::quote;
-use super::declared::{DECODED_KEY, SCHEMA_ID, SCHEMA_NAME};
+use super::declared::{CHANGE, DECODED_KEY, SCHEMA_ID, SCHEMA_NAME};
 use super::encode::{FIELDS_KEY, FORMAT_KEY, arrow_schema, metadata_value};
 use super::layout::ColumnPrefix;
 use super::number::{Decimal, write_double};
+use super::record_columns::{RecordColumns, bytes, damaged};
 use super::row::{Row, StoredDecoding};
 use super::schema::{ColumnType, Field, ValueMode, split_fields};
 use super::time::canonical_text;
@@ -35,6 +36,7 @@ pub struct RowReader {
     parser: Parser,
     value: ValueWriter,
     key: ValueWriter,
+    change: ValueWriter,
 }
 
 /// Writes a record's value as JSON, from its columns and `_rest`.
@@ -56,8 +58,12 @@ impl RowReader {
         let fields: Vec<Field> = serde_json::from_str(described).map_err(|error| damaged(&error.to_string()))?;
         let file = metadata.file_metadata();
         let found = parquet_to_arrow_schema(file.schema_descr(), None).map_err(ExportError::Decode)?;
+        let unit = match found.fields().get(2).map(|times| times.data_type()) {
+            Some(DataType::Timestamp(TimeUnit::Microsecond, _)) => TimeUnit::Microsecond,
+            _ => TimeUnit::Millisecond,
+        };
         let is_laid_out_for = |values: &ValueMode| {
-            let expected = arrow_schema(*values, &fields, &ColumnPrefix::default());
+            let expected = arrow_schema(*values, &fields, &ColumnPrefix::default(), unit);
             let mut pairs = expected.fields().iter().zip(found.fields());
             expected.fields().len() == found.fields().len()
                 && pairs.all(|(expected, found)| expected.data_type().equals_datatype(found.data_type()))
@@ -65,20 +71,20 @@ impl RowReader {
         let values = [ValueMode::Auto, ValueMode::Raw].into_iter().find(is_laid_out_for);
         let has_rest = values.ok_or_else(|| damaged("its columns are not those that it describes"))? == ValueMode::Auto;
         let is_format_1 = metadata_value(metadata, FORMAT_KEY).is_none();
-        let (value, key) = Default::default();
-        Ok(Self { fields, has_rest, is_format_1, parser: Parser::default(), value, key })
+        let (value, key, change) = Default::default();
+        Ok(Self { fields, has_rest, is_format_1, parser: Parser::default(), value, key, change })
     }
 
-    pub(crate) fn fields(&self) -> &[Field] {
+    pub fn fields(&self) -> &[Field] {
         &self.fields
     }
 
     /// Whether the file is of format 1, whose rules leave more values out of their columns than those of format 2.
-    pub(crate) fn is_format_1(&self) -> bool {
+    pub fn is_format_1(&self) -> bool {
         self.is_format_1
     }
 
-    pub(crate) fn has_unplaced_values(&self) -> bool {
+    pub fn has_unplaced_values(&self) -> bool {
         self.value.has_unplaced_values
     }
 
@@ -104,21 +110,19 @@ impl RowReader {
         })
     }
 
-    pub(crate) fn for_each_row<E: From<ExportError>>(
+    pub fn for_each_row<E: From<ExportError>>(
         &mut self,
         batch: &RecordBatch,
         mut visit: impl FnMut(Row<'_>) -> Result<(), E>,
     ) -> Result<(), E> {
-        let [partitions, offsets, times, keys, typed @ .., raw, tombstones, headers, far_times] = batch.columns()
-        else {
+        let [_, _, _, _, typed @ .., raw, tombstones, _, _] = batch.columns() else {
             return Err(damaged("it lacks a row's own columns").into());
         };
         let rests = typed.last().filter(|_| self.has_rest).map(|rests| rests.as_string::<i32>());
         let (fields, decoder_fields) = split_fields(&self.fields);
-        let [schema_ids, schema_names, decoded_keys] = [SCHEMA_ID, SCHEMA_NAME, DECODED_KEY]
+        let [schema_ids, schema_names, decoded_keys, changes] = [SCHEMA_ID, SCHEMA_NAME, DECODED_KEY, CHANGE]
             .map(|name| decoder_fields.iter().zip(&typed[fields.len()..]).find(|(field, _)| field.name == name));
-        let headers = headers.as_list::<i32>();
-        let pairs = headers.values().as_struct();
+        let own = RecordColumns::of(batch)?;
         for row in 0..batch.num_rows() {
             let value = if tombstones.as_boolean().value(row) {
                 None
@@ -140,24 +144,17 @@ impl RowReader {
                     }
                 }
             };
-            let header =
-                |at| Header { key: bytes(pairs.column(0), at).unwrap_or_default(), value: bytes(pairs.column(1), at) };
-            let [first, end] = [row, row + 1].map(|row| headers.value_offsets()[row] as usize);
-            let timestamp_ms = match far_times.is_valid(row) {
-                true => far_times.as_primitive::<Int64Type>().value(row),
-                false => times.as_primitive::<TimestampMillisecondType>().value(row),
-            };
-            let record =
-                Record { timestamp_ms, key: bytes(keys, row), value, headers: (first..end).map(header).collect() };
-            let partition = partitions.as_primitive::<Int32Type>().value(row) as u32;
-            let offset = Offset(offsets.as_primitive::<Int64Type>().value(row));
-            let [id, name, key] =
-                [schema_ids, schema_names, decoded_keys].map(|found| found.filter(|(_, column)| column.is_valid(row)));
+            let (partition, offset, record) = own.record(row, value);
+            let [id, name, key, change] = [schema_ids, schema_names, decoded_keys, changes]
+                .map(|found| found.filter(|(_, column)| column.is_valid(row)));
             let id = id.and_then(|(_, ids)| Some(ids.as_primitive_opt::<Int32Type>()?.value(row)));
             let schema = name.and_then(|(_, names)| Some((id, names.as_string_opt::<i32>()?.value(row))));
             self.key.text.clear();
             key.map(|(field, keys)| self.key.cell(&field.kind, keys, row)).transpose()?;
-            let stored = StoredDecoding { schema, key: key.map(|_| &self.key.text[..]) };
+            self.change.text.clear();
+            change.map(|(field, changes)| self.change.cell(&field.kind, changes, row)).transpose()?;
+            let (key, change) = (key.map(|_| &self.key.text[..]), change.map(|_| &self.change.text[..]));
+            let stored = StoredDecoding { schema, key, change };
             visit(Row { partition, offset, record: &record, stored })?;
         }
         Ok(())
@@ -269,12 +266,4 @@ impl ValueWriter {
         }
         Ok(())
     }
-}
-
-fn bytes(column: &ArrayRef, row: usize) -> Option<&[u8]> {
-    column.is_valid(row).then(|| column.as_binary::<i32>().value(row))
-}
-
-fn damaged(why: &str) -> ExportError {
-    ExportError::Decode(ParquetError::General(why.into()))
 }

@@ -20,7 +20,7 @@ use super::row_group::RowCounts;
 use super::schema::{ColumnType, Field, ValueMode};
 
 /// Makes the row groups and files of one table. Any number of row groups can be built at once.
-pub(crate) struct TableEncoder {
+pub struct TableEncoder {
     pub(super) values: ValueMode,
     pub(super) fields: Vec<Field>,
     pub(super) schema: SchemaRef,
@@ -39,7 +39,7 @@ struct LeafWriters {
 }
 
 /// A row group whose column chunks are encoded and compressed, ready to be appended to a file.
-pub(crate) struct EncodedRowGroup {
+pub struct EncodedRowGroup {
     pub columns: Vec<ArrowColumnChunk>,
     pub counts: RowCounts,
 }
@@ -49,7 +49,7 @@ pub(super) const FIELDS_KEY: &str = "siltlog.fields";
 /// Under this key each file gives its format. Files of format 1 lack it.
 pub(super) const FORMAT_KEY: &str = "siltlog.format";
 /// Under this key each file gives the number of the run that it was staged for. Files of format 1 lack it.
-pub(crate) const RUN_KEY: &str = "siltlog.run";
+pub const RUN_KEY: &str = "siltlog.run";
 /// A row group of up to this many rows stores all its integers as deltas.
 const FEW_ROWS: usize = 4096;
 const ZSTD_LEVEL: i32 = 3;
@@ -58,8 +58,14 @@ const DELTAS_ZSTD_LEVEL: i32 = 1;
 
 impl TableEncoder {
     pub fn new(values: ValueMode, fields: Vec<Field>, prefix: &ColumnPrefix) -> Result<Self> {
-        let schema = Arc::new(arrow_schema(values, &fields, prefix));
-        let [_, offset, ..] = prefix.names();
+        let schema = arrow_schema(values, &fields, prefix, TimeUnit::Millisecond);
+        Self::with_schema(values, fields, schema, true)
+    }
+
+    /// `schema` is what [`arrow_schema`] gives for `fields`, with any metadata added. Without `has_deltas`, the files
+    /// use no encoding that older readers of Iceberg tables refuse.
+    pub fn with_schema(values: ValueMode, fields: Vec<Field>, schema: Schema, has_deltas: bool) -> Result<Self> {
+        let (offset, schema) = (schema.field(1).name().clone(), Arc::new(schema));
         let described = serde_json::to_string(&fields).expect("fields are plain data");
         let metadata = [(FIELDS_KEY, described), (FORMAT_KEY, "2".into()), ("pandas", pandas_types(&fields))];
         let common = WriterProperties::builder()
@@ -73,6 +79,7 @@ impl TableEncoder {
             .set_encoding(Encoding::DELTA_BINARY_PACKED);
         let standard = common
             .set_column_dictionary_enabled(VALUE.into(), false)
+            .set_column_dictionary_enabled(offset.as_str().into(), false)
             .set_key_value_metadata(Some(metadata.map(|(key, value)| KeyValue::new(key.into(), value)).into()));
         let [properties, deltas] = [standard, deltas].map(|builder| Arc::new(builder.build()));
         let (file_schema, mut writers) = (ArrowSchemaConverter::new().convert(&schema)?.root_schema_ptr(), Vec::new());
@@ -82,8 +89,8 @@ impl TableEncoder {
                 let converted = ArrowSchemaConverter::new().convert(&alone)?;
                 // A map's values share their factory with its keys, which come first and cannot be deltas.
                 let is_integer = matches!(converted.column(0).physical_type(), Physical::INT32 | Physical::INT64);
-                let factory = |has_deltas: bool| {
-                    let properties = if has_deltas { deltas.clone() } else { properties.clone() };
+                let factory = |wants_deltas: bool| {
+                    let properties = if has_deltas && wants_deltas { deltas.clone() } else { properties.clone() };
                     let model = SerializedFileWriter::new(std::io::sink(), converted.root_schema_ptr(), properties);
                     model.map(|model| ArrowRowGroupWriterFactory::new(&model, alone.clone()))
                 };
@@ -96,6 +103,13 @@ impl TableEncoder {
 
     pub fn begin_file<W: Write + Send>(&self, out: W) -> Result<SerializedFileWriter<W>> {
         SerializedFileWriter::new(out, self.file_schema.clone(), self.properties.clone())
+    }
+
+    /// Whether a file has exactly these columns, for the same fields.
+    pub fn has_columns_of(&self, file: &ParquetMetaData) -> bool {
+        let described = |pairs: Option<&Vec<KeyValue>>| pairs?.iter().find(|pair| pair.key == FIELDS_KEY).cloned();
+        file.file_metadata().schema().get_fields() == self.file_schema.get_fields()
+            && described(file.file_metadata().key_value_metadata()) == described(self.properties.key_value_metadata())
     }
 
     /// Encodes the columns one leaf at a time, since each writer holds megabytes while it works.
@@ -115,18 +129,19 @@ impl TableEncoder {
 }
 
 /// Returns the value under `key` in a file's key-value metadata.
-pub(crate) fn metadata_value<'a>(metadata: &'a ParquetMetaData, key: &str) -> Option<&'a str> {
+pub fn metadata_value<'a>(metadata: &'a ParquetMetaData, key: &str) -> Option<&'a str> {
     metadata.file_metadata().key_value_metadata()?.iter().find(|pair| pair.key == key)?.value.as_deref()
 }
 
-pub(super) fn arrow_schema(values: ValueMode, fields: &[Field], prefix: &ColumnPrefix) -> Schema {
+/// The columns of a file with these fields. `unit` is that of the records' own timestamps.
+pub fn arrow_schema(values: ValueMode, fields: &[Field], prefix: &ColumnPrefix, unit: TimeUnit) -> Schema {
     let [partition, offset, time, key, headers] = prefix.names();
     let bytes = |name: &str| ArrowField::new(name, DataType::Binary, true);
     let header = DataType::Struct(vec![bytes("key"), bytes("value")].into());
     let mut columns = vec![
         ArrowField::new(partition, DataType::Int32, false),
         ArrowField::new(offset, DataType::Int64, false),
-        ArrowField::new(time, timestamp(TimeUnit::Millisecond), false),
+        ArrowField::new(time, timestamp(unit), false),
         bytes(&key),
     ];
     columns.extend(fields.iter().map(arrow_field));

@@ -37,7 +37,7 @@ enum TargetType<'a> {
 
 /// How many values of each field, by path, are only in `_rest`. It tracks the first [`MAX_REST_FIELDS`] such fields.
 #[derive(Debug, Default)]
-pub(crate) struct RestCounts(pub BTreeMap<String, u64>);
+pub struct RestCounts(pub BTreeMap<String, u64>);
 
 /// How well a column holds a value, from best to worst.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

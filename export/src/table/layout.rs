@@ -10,7 +10,7 @@ use super::time::{DAY_MS, readable_ms};
 
 /// The choices of folders and column names, which stay the same for all runs on a destination.
 #[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct TableLayout {
+pub struct TableLayout {
     pub partitioning: Partitioning,
     pub prefix: ColumnPrefix,
 }
@@ -27,17 +27,17 @@ pub enum Partitioning {
 }
 
 /// The span of time that has one folder, counted in the unit of its [`Partitioning`].
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Period(i32);
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Period(pub i32);
 
 /// What the names of the columns for a record's partition, offset, timestamp, key and headers begin with.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ColumnPrefix(String);
 
-pub(super) const REST: &str = "_rest";
-pub(super) const VALUE: &str = "_value";
-pub(super) const TOMBSTONE: &str = "_tombstone";
-pub(super) const FAR_TIMESTAMP: &str = "_far_timestamp";
+pub const REST: &str = "_rest";
+pub const VALUE: &str = "_value";
+pub const TOMBSTONE: &str = "_tombstone";
+pub const FAR_TIMESTAMP: &str = "_far_timestamp";
 /// pyarrow adds columns with these names while it reads.
 const PYARROW_COLUMNS: [&str; 4] = ["__batch_index", "__filename", "__fragment_index", "__last_in_fragment"];
 const MAX_PREFIX_BYTES: usize = 64;
@@ -53,7 +53,7 @@ impl TableLayout {
 
 impl Partitioning {
     /// The columns that engines make from the folders' names, from the outermost folder in.
-    pub(crate) fn columns(self) -> &'static [&'static str] {
+    pub fn columns(self) -> &'static [&'static str] {
         match self {
             Self::Day => &["date"],
             Self::Hour => &["date", "hour"],
@@ -62,7 +62,7 @@ impl Partitioning {
         }
     }
 
-    pub(crate) fn period(self, timestamp_ms: i64) -> Period {
+    pub fn period(self, timestamp_ms: i64) -> Period {
         let count = |unit_ms| readable_ms(timestamp_ms).div_euclid(unit_ms) as i32;
         Period(match self {
             Self::Day => count(DAY_MS),
@@ -76,7 +76,7 @@ impl Partitioning {
     }
 
     /// Returns the period's folder, which ends in a slash unless it is empty.
-    pub(crate) fn folder(self, Period(count): Period) -> String {
+    pub fn folder(self, Period(count): Period) -> String {
         match self {
             Self::Day => format!("date={}/", date(count)),
             // With a leading zero, DuckDB would take the hour for text.
@@ -87,7 +87,7 @@ impl Partitioning {
     }
 
     /// How many folders deep `path` is, if each of them is named as this partitioning names them.
-    pub(crate) fn depth_of(self, path: &str) -> Option<usize> {
+    pub fn depth_of(self, path: &str) -> Option<usize> {
         let mut columns = self.columns().iter();
         let is_ours = |folder: &str| folder.split_once('=').is_some_and(|(name, _)| columns.next() == Some(&name));
         path.split_terminator('/').all(is_ours).then(|| path.split_terminator('/').count())

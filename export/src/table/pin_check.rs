@@ -14,7 +14,7 @@ use crate::ExportError;
 
 /// How well a set of pins has fitted the values so far. The ledger stores it.
 #[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct PinCheck {
+pub struct PinCheck {
     pub pins: Pins,
     /// The counts for each pinned field, by its path.
     fits: BTreeMap<String, FitCounts>,
@@ -33,7 +33,7 @@ struct FitCounts {
 }
 
 /// Counts the fits and misfits of the pinned fields, for the objects at one path.
-pub(crate) struct PinCounter {
+pub struct PinCounter {
     names: FieldNames,
     fields: Vec<PinnedField>,
 }

@@ -76,12 +76,12 @@ impl PartialEq for Pins {
 }
 
 impl Pins {
-    pub(crate) fn fields(&self) -> &[Field] {
+    pub fn fields(&self) -> &[Field] {
         &self.fields
     }
 
     /// Whether the field whose names are joined with dots in `path` is pinned, by itself or as a part of another.
-    pub(crate) fn has_path(&self, path: &str) -> bool {
+    pub fn has_path(&self, path: &str) -> bool {
         fn has(fields: &[Field], path: &str) -> bool {
             fields.iter().any(|field| match path.strip_prefix(&field.name[..]) {
                 Some(rest) if let Some(rest) = rest.strip_prefix('.') => {
@@ -94,14 +94,14 @@ impl Pins {
     }
 
     /// Returns these pins, together with those of `earlier` for the fields that these do not name.
-    pub(crate) fn over(&self, earlier: &Self) -> Result<Self, SchemaError> {
+    pub fn over(&self, earlier: &Self) -> Result<Self, SchemaError> {
         let mut document = earlier.document.clone();
         overlay_members(&mut document, &self.document);
         document.try_into()
     }
 
     /// Returns `fields` with the pinned fields that it lacks. Fails if it has a pinned field with another type.
-    pub(crate) fn add_to(&self, mut fields: Vec<Field>) -> Result<Vec<Field>, SchemaError> {
+    pub fn add_to(&self, mut fields: Vec<Field>) -> Result<Vec<Field>, SchemaError> {
         add_pinned(&mut fields, &self.fields, "")?;
         if count_columns(&fields) > MAX_COLUMNS {
             return Err(SchemaError(format!("there would be more than {MAX_COLUMNS} columns")));

@@ -17,7 +17,7 @@ use crate::latest::RowCompletion;
 
 /// A record from the log or from an exported file.
 #[derive(Clone, Copy)]
-pub(crate) struct Row<'a> {
+pub struct Row<'a> {
     pub partition: u32,
     pub offset: Offset,
     pub record: &'a Record<'a>,
@@ -26,23 +26,25 @@ pub(crate) struct Row<'a> {
 
 /// What an earlier run decoded, for a row that comes from a file. The row keeps it even if its schemas are gone.
 #[derive(Default, Clone, Copy)]
-pub(crate) struct StoredDecoding<'a> {
+pub struct StoredDecoding<'a> {
     /// The schema's id and name. If they are there, the record's value is the JSON form of the one that was decoded.
     pub schema: Option<(Option<i32>, &'a str)>,
     /// The JSON form of the key, which lacks any part that its column could not hold.
     pub key: Option<&'a [u8]>,
+    /// The JSON form of the row's [`RowChange`](super::RowChange).
+    pub change: Option<&'a [u8]>,
 }
 
 /// How a run decodes records. Each of its workers makes a [`RowDecoder`] from it.
 #[derive(Default, Clone)]
-pub(crate) struct RowDecoding {
+pub struct RowDecoding {
     /// It is `None` if schemas and change events get no special treatment.
     pub catalog: Option<SchemaCatalog>,
     /// It is there for a table of latest values, in which a change event stands for its row.
     pub completion: Option<Arc<RowCompletion>>,
 }
 
-pub(crate) struct RowDecoder {
+pub struct RowDecoder {
     parser: Parser,
     values: Option<Decoder>,
     keys: Option<Decoder>,
@@ -52,7 +54,7 @@ pub(crate) struct RowDecoder {
 }
 
 /// What becomes of a record's value.
-pub(crate) enum RowValue<'a> {
+pub enum RowValue<'a> {
     Tombstone,
     /// JSON that has no schema, or that was decoded by an earlier run.
     Json(Document<'a>),
@@ -62,14 +64,16 @@ pub(crate) enum RowValue<'a> {
 }
 
 /// The fields of a decoded value, each of which is for one column.
-pub(crate) struct TypedRow<'a> {
+pub struct TypedRow<'a> {
     pub members: Vec<Member<'a>>,
     /// It is `None` for a change event in JSON without a schema.
     pub schema: Option<RowSchema<'a>>,
+    /// The change event whose row this is, in a table of latest values.
+    pub event: Option<ChangeEvent>,
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct RowSchema<'a> {
+pub struct RowSchema<'a> {
     pub declaration: &'a Arc<Declaration>,
     pub name: &'a str,
     /// The row is the `after` of a change event, and not the whole value.
@@ -97,18 +101,18 @@ impl RowDecoding {
         }
     }
 
-    /// Whether a schema that earlier runs lacked can now be had. Fails if the registry has other schemas under the ids
-    /// that they used, since it would turn records into wrong rows.
-    pub fn finds_missing_schema(&self, earlier: &DeclaredTypes) -> Result<bool, ExportError> {
-        let Some(catalog) = &self.catalog else { return Ok(false) };
+    /// Fails if the registry has other schemas under the ids that earlier runs used, since it would turn records into
+    /// wrong rows. This may block.
+    pub fn check_registry(&self, earlier: &DeclaredTypes) -> Result<(), ExportError> {
+        let Some(catalog) = &self.catalog else { return Ok(()) };
         let differs =
             |(id, used): &(&i32, &u64)| catalog.fingerprint(SchemaKey::Id(**id)).is_some_and(|found| found != **used);
-        if let Some((id, _)) = earlier.fingerprints().find(differs) {
-            return Err(ExportError::Refused(format!(
-                "the registry's schema {id} is not the schema {id} that the destination's rows were decoded with. Nothing \
-                 was changed; pass the same --registry as before, or choose another --to"
-            )));
-        }
+        earlier.fingerprints().find(differs).map_or(Ok(()), |(id, _)| Err(ExportError::OtherRegistry { id: *id }))
+    }
+
+    /// Whether a schema that earlier runs lacked can now be had. This may block.
+    pub fn finds_missing_schema(&self, earlier: &DeclaredTypes) -> Result<bool, ExportError> {
+        let Some(catalog) = &self.catalog else { return Ok(false) };
         let is_found = earlier.missing_schemas().any(|key| catalog.fingerprint(key).is_some());
         self.check().map(|()| is_found)
     }
@@ -147,24 +151,26 @@ fn row_value<'a>(decoded: Decoded<'a>, row: Row<'a>, completion: Option<&'a RowC
         let (completion, event) = (completion?, ChangeEvent::of(value, row.record.timestamp_ms)?);
         let mut members = value.take_member(AFTER).into_members();
         completion.complete(&mut members, &event, (row.partition, row.offset));
-        Some(members)
+        Some((members, event))
     };
     match decoded {
         Decoded::Typed(TypedValue { declaration, name, mut value, .. }) if value != Value::Null => {
             let after = after(&mut value);
             let schema = Some(RowSchema { declaration, name, is_after: after.is_some() });
             let has_fields = has_fields(&declaration.value_type) && matches!(value, Value::Struct(_) | Value::Map(_));
-            let members = match after {
-                Some(members) => members,
-                None if has_fields => value.into_members(),
-                None => vec![(VALUE_FIELD.into(), value)],
+            let (members, event) = match after {
+                Some((members, event)) => (members, Some(event)),
+                None if has_fields => (value.into_members(), None),
+                None => (vec![(VALUE_FIELD.into(), value)], None),
             };
-            RowValue::Typed(TypedRow { members, schema })
+            RowValue::Typed(TypedRow { members, schema, event })
         }
         Decoded::Json(document) => {
             let event = completion.and_then(|_| change::schemaless_event(document));
-            let members = event.and_then(|mut event| after(&mut event));
-            members.map_or(RowValue::Json(document), |members| RowValue::Typed(TypedRow { members, schema: None }))
+            match event.and_then(|mut event| after(&mut event)) {
+                Some((members, event)) => RowValue::Typed(TypedRow { members, schema: None, event: Some(event) }),
+                None => RowValue::Json(document),
+            }
         }
         Decoded::Failed(error) => RowValue::Raw(Some(error)),
         Decoded::Null | Decoded::Typed(_) | Decoded::Opaque => RowValue::Raw(None),

@@ -1,11 +1,13 @@
 //! Collects records into the columns of one row group.
 
+use arrow_schema::{DataType, TimeUnit};
 use siltlog_records::decode::{DecodeError, Value};
 use siltlog_records::json::{Document, Kind};
 
 use super::canonical::CanonicalWriter;
+use super::change::RowChange;
 use super::column::ColumnBuilder;
-use super::declared::{DECODED_KEY, SCHEMA_ID, SCHEMA_NAME};
+use super::declared::{CHANGE, DECODED_KEY, SCHEMA_ID, SCHEMA_NAME};
 use super::encode::{EncodedRowGroup, TableEncoder};
 use super::fill::RestCounts;
 use super::fill_typed::TypedFiller;
@@ -14,7 +16,7 @@ use super::schema::{ValueMode, split_fields};
 use super::time::readable_ms;
 
 /// Collects records into columns, and then encodes them as one row group.
-pub(crate) struct RowGroupBuilder<'a> {
+pub struct RowGroupBuilder<'a> {
     encoder: &'a TableEncoder,
     columns: Vec<ColumnBuilder>,
     decoder: RowDecoder,
@@ -22,16 +24,21 @@ pub(crate) struct RowGroupBuilder<'a> {
     value_column_count: usize,
     /// Fills the columns for a row's schema and its decoded key.
     decoder_filler: TypedFiller<'a>,
+    has_change_column: bool,
+    /// How many units of the timestamp column make a millisecond.
+    units_per_ms: i64,
     rest: CanonicalWriter,
     counts: RowCounts,
 }
 
 /// Counts what became of some records' values.
 #[derive(Default)]
-pub(crate) struct RowCounts {
+pub struct RowCounts {
     pub rows: u64,
     /// How many rows have a `_value`.
     pub raw: u64,
+    /// How many rows have a `_far_timestamp`.
+    pub far_timestamps: u64,
     /// How many rows have a value that is neither null nor something that could be split into columns.
     pub columnless: u64,
     /// How many of those values name a schema.
@@ -63,6 +70,11 @@ impl<'a> RowGroupBuilder<'a> {
             filler: TypedFiller::new(value_fields),
             value_column_count: value_fields.len(),
             decoder_filler: TypedFiller::new(decoder_fields),
+            has_change_column: decoder_fields.iter().any(|field| field.name == CHANGE),
+            units_per_ms: match encoder.schema.field(2).data_type() {
+                DataType::Timestamp(TimeUnit::Microsecond, _) => 1000,
+                _ => 1,
+            },
             rest: CanonicalWriter::default(),
             counts: RowCounts::default(),
         }
@@ -76,7 +88,7 @@ impl<'a> RowGroupBuilder<'a> {
     pub fn push(&mut self, row: Row<'_>) {
         let (position, record) = (self.counts.rows as u32, row.record);
         self.counts.rows += 1;
-        push_record_columns(&mut self.columns, position, row);
+        push_record_columns(&mut self.columns, position, row, self.units_per_ms);
         let [_, _, _, _, typed @ .., raw, _, _, _] = &mut self.columns[..] else { unreachable!("{OWN_COLUMNS}") };
         let [typed @ .., rests] = typed else {
             return record.value.into_iter().for_each(|value| raw.push_bytes(position, value));
@@ -85,6 +97,7 @@ impl<'a> RowGroupBuilder<'a> {
         let (value, key) = self.decoder.decode(row);
         let (mut schema, rest) = (row.stored.schema, &mut self.rest);
         rest.text.clear();
+        let mut change = row.stored.change.map(|json| Value::Json(json.into()));
         let placement = match value {
             RowValue::Tombstone => Placement::Columns { has_rest: false },
             RowValue::Json(Document { root, has_half_pair }) if root.kind() == Kind::Object => {
@@ -105,6 +118,7 @@ impl<'a> RowGroupBuilder<'a> {
             RowValue::Typed(typed) => match self.filler.fill(value_columns, position, &typed.members, rest) {
                 Some(has_rest) => {
                     schema = typed.schema.map(|found| (found.declaration.id, found.name));
+                    change = typed.event.filter(|_| self.has_change_column).map(RowChange::value).or(change);
                     Placement::Columns { has_rest }
                 }
                 None => Placement::Raw(Some(DecodeError::TooLarge)),
@@ -128,6 +142,7 @@ impl<'a> RowGroupBuilder<'a> {
                 (SCHEMA_ID, schema.and_then(|(id, _)| id).map(|id| Value::Integer(id.into()))),
                 (SCHEMA_NAME, schema.map(|(_, name)| Value::String(name.into()))),
                 (DECODED_KEY, key),
+                (CHANGE, change),
             ];
             // What does not fit of a key needs no `_rest`, since the row has the key's bytes.
             let members = members.map(|(name, value)| (name.into(), value.unwrap_or(Value::Null)));
@@ -137,8 +152,8 @@ impl<'a> RowGroupBuilder<'a> {
 
     pub fn finish(mut self) -> parquet::errors::Result<EncodedRowGroup> {
         self.filler.report(&mut self.counts.rest_counts);
-        let [.., raw, _, _, _] = &self.columns[..] else { unreachable!("{OWN_COLUMNS}") };
-        self.counts.raw = raw.len() as u64;
+        let [.., raw, _, _, far_times] = &self.columns[..] else { unreachable!("{OWN_COLUMNS}") };
+        (self.counts.raw, self.counts.far_timestamps) = (raw.len() as u64, far_times.len() as u64);
         let columns = self.encoder.encode_columns(self.columns, self.counts.rows as usize)?;
         Ok(EncodedRowGroup { columns, counts: self.counts })
     }
@@ -147,13 +162,14 @@ impl<'a> RowGroupBuilder<'a> {
 const OWN_COLUMNS: &str = "every table has a row's own columns";
 
 /// Fills the columns that do not depend on what the value holds.
-fn push_record_columns(columns: &mut [ColumnBuilder], position: u32, Row { partition, offset, record, .. }: Row<'_>) {
+fn push_record_columns(columns: &mut [ColumnBuilder], position: u32, row: Row<'_>, units_per_ms: i64) {
+    let Row { partition, offset, record, .. } = row;
     let [partitions, offsets, times, keys, .., tombstones, headers, far_times] = columns else {
         unreachable!("{OWN_COLUMNS}")
     };
     partitions.push_integer(position, partition.into());
     offsets.push_integer(position, offset.0);
-    times.push_integer(position, readable_ms(record.timestamp_ms));
+    times.push_integer(position, readable_ms(record.timestamp_ms) * units_per_ms);
     if readable_ms(record.timestamp_ms) != record.timestamp_ms {
         far_times.push_integer(position, record.timestamp_ms);
     }
@@ -171,6 +187,7 @@ impl RowCounts {
     pub fn merge(&mut self, other: Self) {
         self.rows += other.rows;
         self.raw += other.raw;
+        self.far_timestamps += other.far_timestamps;
         self.columnless += other.columnless;
         self.undecoded += other.undecoded;
         self.undecoded_example = self.undecoded_example.take().or(other.undecoded_example);

@@ -19,7 +19,7 @@ pub enum ValueMode {
 
 /// A JSON field and the column that holds it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Field {
+pub struct Field {
     /// The field's name in the JSON.
     pub name: String,
     /// The column's name. It is the field's name, unless engines would confuse that with another column.
@@ -34,7 +34,7 @@ pub(crate) struct Field {
 /// The type of a field's column, which also says how the JSON value is converted.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum ColumnType {
+pub enum ColumnType {
     Boolean,
     Int32,
     Int64,
@@ -98,7 +98,7 @@ pub(super) fn can_name_a_column(name: &str) -> bool {
     (1..=MAX_NAME_BYTES).contains(&name.len()) && !name.chars().any(char::is_control)
 }
 
-pub(crate) fn count_columns(fields: &[Field]) -> usize {
+pub fn count_columns(fields: &[Field]) -> usize {
     fields.iter().filter(|field| !field.is_from_decoder).map(|field| field.kind.column_count()).sum()
 }
 

@@ -10,7 +10,7 @@ use siltlog_records::decode::{Declaration, DecodeError, SchemaKey, ValueType, ma
 
 /// What is known of the schemas of either the keys or the values.
 #[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct SchemasMet {
+pub struct SchemasMet {
     /// The merged type of everything that was decoded.
     pub merged_type: ValueType,
     /// The fingerprint of each schema that was used, by its id. It reveals a run that is given another registry.
@@ -23,7 +23,7 @@ pub(crate) struct SchemasMet {
 /// Tells Kafka's plain eight-byte longs from values behind a schema's id. A long of 16,777,216 or more begins as such a
 /// value does, and now and then its last three bytes decode too, but most do not.
 #[derive(Debug, Default, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub(crate) struct LongCounts {
+pub struct LongCounts {
     /// How many that have eight bytes were decoded, and how many were not.
     decoded: u64,
     undecoded: u64,

@@ -1,25 +1,25 @@
-//! Writes one Parquet file, and uploads it to its staged name as it grows.
+//! Writes one Parquet file, and uploads it as it grows.
 
 use std::io::Write;
 
 use bytes::Bytes;
 use parquet::arrow::arrow_writer::ArrowColumnChunk;
-use parquet::file::metadata::KeyValue;
 use parquet::file::writer::SerializedFileWriter;
 use siltlog_store::Upload;
 
 use super::TableWriter;
 use crate::ExportError;
-use crate::table::RUN_KEY;
+use crate::stored::StoredRowGroup;
+use crate::table::Period;
 
 /// A Parquet file that is being written. A small one is uploaded in one request, and a large one in parts.
 pub(super) struct StagedFile<'a> {
     table: &'a TableWriter,
     key: String,
+    period: Period,
     writer: SerializedFileWriter<UploadBuffer>,
     /// The multipart upload, which is begun only if the file outgrows one part.
     upload: Option<Upload>,
-
     chunk_count: usize,
 }
 
@@ -38,11 +38,11 @@ const PIECES_PER_PART: usize = 8;
 const PARALLEL_FILES: usize = 32;
 
 impl<'a> StagedFile<'a> {
-    pub fn new(table: &'a TableWriter, key: String) -> Result<Self, ExportError> {
+    pub fn new(table: &'a TableWriter, period: Period) -> Result<Self, ExportError> {
         let piece_bytes = table.limits.part_bytes.div_ceil(PIECES_PER_PART);
         let mut writer = table.encoder.begin_file(UploadBuffer { full: Vec::new(), open: Vec::new(), piece_bytes })?;
-        writer.append_key_value_metadata(KeyValue::new(RUN_KEY.into(), table.attempt.run.to_string()));
-        Ok(Self { table, key, writer, upload: None, chunk_count: 0 })
+        table.target.footer().into_iter().for_each(|pair| writer.append_key_value_metadata(pair));
+        Ok(Self { table, key: table.target.next_key(period), period, writer, upload: None, chunk_count: 0 })
     }
 
     pub fn size_bytes(&self) -> usize {
@@ -62,10 +62,20 @@ impl<'a> StagedFile<'a> {
         self.send_parts().await
     }
 
+    /// Appends a row group of another file that has the same columns, without decoding it.
+    pub async fn copy(&mut self, stored: &StoredRowGroup) -> Result<(), ExportError> {
+        let mut group = self.writer.next_row_group()?;
+        self.chunk_count += stored.append_to(&mut group)?;
+        group.close()?;
+        self.send_parts().await
+    }
+
     /// Writes the footer and uploads the rest, and returns the file's key and size. It drops `held` as soon as the
     /// budget for uploads has taken over the remaining bytes.
     pub async fn finish(mut self, held: impl Send) -> Result<(String, u64), ExportError> {
-        self.writer.finish()?;
+        let metadata = self.writer.finish()?;
+        self.table.target.on_file(&self.key, self.period, self.size_bytes() as u64, &metadata);
+        drop(metadata);
         self.send_parts().await?;
         let (size_bytes, pieces) = (self.size_bytes(), self.writer.inner_mut());
         let mut body = std::mem::take(&mut pieces.full);
@@ -76,7 +86,7 @@ impl<'a> StagedFile<'a> {
         let _grant = table.uploads.take(body_bytes.max(table.uploads.total_bytes() / PARALLEL_FILES)).await;
         drop(held);
         match upload {
-            None => table.destination.stage(&key, &body).await?,
+            None => table.target.store().upload(&table.target.upload_key(&key), &body).await?,
             Some(upload) => upload.finish(body).await?,
         }
         Ok((key, size_bytes as u64))
@@ -86,7 +96,10 @@ impl<'a> StagedFile<'a> {
         while self.writer.inner().full.len() >= PIECES_PER_PART {
             let upload = match &mut self.upload {
                 Some(upload) => upload,
-                none => none.insert(self.table.destination.stage_in_parts(&self.key).await?),
+                none => {
+                    let (notes, key) = (self.table.target.uploads_folder(), self.table.target.upload_key(&self.key));
+                    none.insert(self.table.target.store().begin_upload(&notes, &key, None).await?)
+                }
             };
             let grant = self.table.uploads.take(self.table.limits.part_bytes).await;
             upload.send_part(self.writer.inner_mut().full.drain(..PIECES_PER_PART).collect(), grant)?;

@@ -10,11 +10,11 @@ mod rewrite;
 mod router;
 mod row_groups;
 mod rows;
+mod target;
 
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
 
 use siltlog_store::Budget;
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
@@ -22,32 +22,30 @@ use tokio_util::task::AbortOnDropHandle;
 
 use self::buffers::BufferedRows;
 use self::file::StagedFile;
+pub use self::rewrite::{RewriteInput, RewriteOptions, RowEdit};
 use self::router::PeriodRouter;
 use self::row_groups::RowGroups;
 use self::rows::PackedRows;
+pub use self::target::FileTarget;
 use crate::ExportError;
-use crate::destination::{Attempt, Destination};
-use crate::ledger::ExportOrigin;
 use crate::limits::ExportLimits;
 use crate::scan::{OnGap, PartitionScope, ScanMode, TopicScanner};
-use crate::table::{EncodedRowGroup, Field, Partitioning, Period, Row, RowCounts, RowDecoding, TableEncoder};
+use crate::table::{EncodedRowGroup, Partitioning, Period, Row, RowCounts, RowDecoding, TableEncoder};
 
 /// Encodes rows with one set of columns, and stages the files for one attempt.
-pub(crate) struct TableWriter {
-    destination: Destination,
-    attempt: Attempt,
+pub struct TableWriter {
+    target: Arc<dyn FileTarget>,
     encoder: TableEncoder,
     decoding: RowDecoding,
     partitioning: Partitioning,
     limits: ExportLimits,
     /// Limits the bytes of uploads in flight.
     uploads: Budget,
-    file_count: AtomicU32,
 }
 
 /// The files that have been staged, and what went into them.
 #[derive(Default)]
-pub(crate) struct WrittenFiles {
+pub struct WrittenFiles {
     pub files: Vec<String>,
     pub size_bytes: u64,
     pub spilled_bytes: u64,
@@ -64,23 +62,17 @@ struct PendingRowGroups {
 
 impl TableWriter {
     pub fn new(
-        destination: Destination,
-        limits: ExportLimits,
-        origin: &ExportOrigin,
-        attempt: Attempt,
-        fields: Vec<Field>,
+        target: Arc<dyn FileTarget>,
+        encoder: TableEncoder,
         decoding: RowDecoding,
-    ) -> Result<Self, ExportError> {
-        Ok(Self {
-            destination,
-            attempt,
-            encoder: TableEncoder::new(origin.values, fields, &origin.layout.prefix)?,
-            decoding,
-            partitioning: origin.layout.partitioning,
-            limits,
-            uploads: Budget::new(limits.upload_bytes),
-            file_count: 0.into(),
-        })
+        partitioning: Partitioning,
+        limits: ExportLimits,
+    ) -> Arc<Self> {
+        Arc::new(Self { target, encoder, decoding, partitioning, limits, uploads: Budget::new(limits.upload_bytes) })
+    }
+
+    pub fn partitioning(&self) -> Partitioning {
+        self.partitioning
     }
 
     /// Stages the files for `scope`. The row `counts` only save memory and disk: if they are wrong, no row is lost.
@@ -108,12 +100,8 @@ impl TableWriter {
 
     /// Stages a file with no rows, since engines treat a folder with no file as an error and not as an empty table.
     pub async fn write_empty(&self) -> Result<WrittenFiles, ExportError> {
-        let (key, size_bytes) = StagedFile::new(self, self.next_key(self.partitioning.period(0)))?.finish(()).await?;
+        let (key, size_bytes) = StagedFile::new(self, self.partitioning.period(0))?.finish(()).await?;
         Ok(WrittenFiles { files: vec![key], size_bytes, ..WrittenFiles::default() })
-    }
-
-    fn next_key(&self, period: Period) -> String {
-        self.attempt.file_key(self.partitioning, period, self.file_count.fetch_add(1, Ordering::Relaxed))
     }
 
     /// Encodes rows as one row group, or as several if the records are dense with values. This blocks.
@@ -141,7 +129,7 @@ impl TableWriter {
                 let encoded = encoding.group.await.expect("encoding does not panic")?;
                 let file = match &mut open {
                     Some(file) => file,
-                    none => none.insert(StagedFile::new(&self, self.next_key(period))?),
+                    none => none.insert(StagedFile::new(&self, period)?),
                 };
                 for group in encoded {
                     file.add(group.columns).await?;
@@ -172,7 +160,7 @@ impl TableWriter {
 }
 
 impl WrittenFiles {
-    fn merge(&mut self, other: Self) {
+    pub fn merge(&mut self, other: Self) {
         self.files.extend(other.files);
         self.size_bytes += other.size_bytes;
         self.counts.merge(other.counts);

@@ -69,11 +69,6 @@ impl SchemaCatalog {
         Self(Arc::new(Shared { source: Box::new(source), cache: Mutex::default() }))
     }
 
-    /// The built-in registry, as `state` has it.
-    pub fn of_state(state: Arc<State>) -> Self {
-        Self::of_newest_state(move || state.clone())
-    }
-
     /// The built-in registry, as the state that `newest` gives has it when a schema is first asked for. A schema is
     /// committed before the records that name it, so any state that has a record has its schema too.
     pub fn of_newest_state(newest: impl Fn() -> Arc<State> + Send + Sync + 'static) -> Self {

@@ -4,6 +4,7 @@ use std::cmp::Ordering;
 use std::sync::LazyLock;
 
 use memchr::memmem::Finder;
+use serde::{Deserialize, Serialize};
 use siltlog_segment::Record;
 
 use super::json::verbatim;
@@ -29,7 +30,7 @@ pub enum Operation {
 }
 
 /// When the database made a change. It orders events that are in different partitions.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct SourcePosition {
     /// This comes first because a log's numbers start again when a database is moved or upgraded.
     pub time_ms: i64,

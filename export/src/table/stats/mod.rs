@@ -18,7 +18,7 @@ use super::{cell, number};
 
 /// The statistics of all the fields in some records, as a tree that is shaped like the records.
 #[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct FieldStats {
+pub struct FieldStats {
     #[serde(rename = "top")]
     root: ObjectStats,
     /// How many [`ValueStats`] the tree has, at all levels.
@@ -93,6 +93,26 @@ impl FieldStats {
         let mut walk = RecordWalk { position: FieldPosition(offset.0, partition, 0), node_count: self.node_count };
         self.root.add(object, 0, &mut walk);
         self.node_count = walk.node_count;
+    }
+
+    /// Whether a column for the field at `path`, which leads through any lists, would have something for these records.
+    /// A column that `is_nested` also holds `[]` or `{}`.
+    pub fn may_fill(&self, path: &[&str], is_nested: bool) -> bool {
+        // Beyond these limits, fields have gone uncounted.
+        let (mut object, mut is_complete) = (Some(&self.root), self.node_count < MAX_NODES);
+        let mut found = None;
+        for name in path {
+            is_complete &= object.is_none_or(|object| !object.is_crowded);
+            found = object.and_then(|object| object.member(name));
+            let mut inner = found;
+            while let Some(elements) =
+                inner.filter(|stats| stats.object.is_none()).and_then(|list| list.elements.as_ref())
+            {
+                inner = Some(elements);
+            }
+            object = inner.and_then(|stats| stats.object.as_deref());
+        }
+        !is_complete || found.is_some_and(|stats| is_nested || stats.value_count() > 0)
     }
 
     pub fn merge(&mut self, other: Self) {
