@@ -95,6 +95,9 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
         (produced_bytes, retained_bytes) =
             (produced_bytes + topic.produced_bytes, retained_bytes + topic.retained_bytes);
     }
+    if report.tables.objects > 0 {
+        rows.push(format!("(tables)\t\t\t{}", cells(report.tables)));
+    }
     rows.push(format!("(index and dead bytes)\t\t\t{}", cells(report.overhead)));
     rows.push(format!("(total)\t{}\t{}\t{}", size(produced_bytes), size(retained_bytes), cells(report.total)));
     if !report.holds.is_empty() {

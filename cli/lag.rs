@@ -115,6 +115,12 @@ fn note_caveats(group: &GroupReport, subject: &str) {
         let records = count(group.uncounted, "record");
         note(format_args!("note: the lag of {subject} leaves out {records} in partitions where it has no commit"));
     }
+    for table in &group.held_by_tables {
+        note(format_args!(
+            "warning: unread records of {subject} are past their retention, and stay only until table {table} has read \
+             them"
+        ));
+    }
 }
 
 /// The age of the group's oldest unread record, and how much of its lag has been removed.

@@ -1,4 +1,4 @@
-//! Shows an operator which records an operation would remove, and which groups would lose them.
+//! Shows an operator which records an operation would remove, and which groups and tables would miss them.
 
 use siltlog_admin::{Admin, AdminError, AdminOperation, Preview, PreviewError, RemovedRecords, SOON_MS};
 use siltlog_metadata::access::Authorizer;
@@ -24,6 +24,7 @@ pub async fn show(admin: &Admin, reader: &Reader, operation: &AdminOperation) ->
         show_settings(&preview);
         show_records(&preview);
         show_groups(&preview);
+        show_tables(&preview, matches!(operation, AdminOperation::DeleteTopic { .. }));
     }
     Ok(preview.needs_confirmation)
 }
@@ -100,6 +101,29 @@ fn show_groups(preview: &Preview) {
         if impact.soon_lost_records > 0 {
             let (more, span) = (count(impact.soon_lost_records, "record"), show_span(SOON_MS as f64 / 1000.0));
             note(format_args!("warning: unless it reads on, group {group} will lose {more} within the next {span}"));
+        }
+    }
+}
+
+fn show_tables(preview: &Preview, deletes_topic: bool) {
+    for (table, impact) in &preview.tables {
+        if deletes_topic {
+            note(format_args!("table {table} keeps its rows, and will not follow a new topic of this name"));
+        }
+        if impact.missed_records > 0 {
+            let missed = count(impact.missed_records, "record");
+            note(format_args!(
+                "warning: table {table} will miss {missed} that it has not read; to prevent that, first run `siltlog \
+                 table sync {table}`"
+            ));
+        }
+        if impact.pending_records > 0 {
+            let pending = count(impact.pending_records, "record");
+            note(format_args!("table {table} has yet to read {pending}, which it can do until the topic is purged"));
+        }
+        if impact.held_records > 0 {
+            let held = count(impact.held_records, "record");
+            note(format_args!("of those that go, {held} will stay until table {table} has caught up"));
         }
     }
 }

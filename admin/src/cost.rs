@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 use siltlog_manifest::chain::keys::Object;
 use siltlog_metadata::groups::Group;
+use siltlog_metadata::tables::TABLES_FOLDER;
 use siltlog_metadata::{State, StorageClass, TopicId};
 use siltlog_reader::{PartitionExtent, ReadError, Reader};
 use siltlog_store::Store;
@@ -19,6 +20,8 @@ pub struct CostReport {
     pub topics: Vec<TopicCost>,
     /// What each group's hold keeps. Records that several groups hold count for each of them.
     pub holds: Vec<HoldCost>,
+    /// The cost of the tables that lie in the bucket, with the files that only their earlier snapshots have.
+    pub tables: Cost,
     /// The cost of the manifest, of footers, and of dead bytes that have not been collected yet.
     pub overhead: Cost,
     /// The cost of everything in the bucket.
@@ -79,6 +82,14 @@ struct IndexedObjects {
     used: BTreeMap<Object, (StorageClass, u64)>,
 }
 
+/// What a listing of the bucket adds up to. The fields are those of [`CostReport`].
+#[derive(Default)]
+struct BucketCost {
+    tables: Cost,
+    overhead: Cost,
+    total: Cost,
+}
+
 /// The objects that hold one topic's records, and the cost of its bytes in them.
 #[derive(Default)]
 struct TopicObjects {
@@ -93,7 +104,7 @@ impl Cost {
     pub async fn of_bucket(store: &Store, reader: &Reader, state: &State, prices: Prices) -> Result<Self, ReadError> {
         let is_wanted = |class| class != StorageClass::Standard;
         let indexed = IndexedObjects::read(reader, state, prices, store.host().now_ms(), is_wanted).await?;
-        Ok(indexed.total_and_overhead(store, prices).await?.0)
+        Ok(indexed.list_bucket(store, prices).await?.total)
     }
 
     /// Adds the cost of `size_bytes` in `class`, which retention replaces with new bytes every `kept_days`.
@@ -136,30 +147,31 @@ impl IndexedObjects {
         }
     }
 
-    /// Lists the bucket. Returns the cost of everything in it, and the cost of the bytes that are not live records.
-    async fn total_and_overhead(&self, store: &Store, prices: Prices) -> Result<(Cost, Cost), ReadError> {
-        let (mut total, mut overhead) = (Cost::default(), Cost::default());
+    async fn list_bucket(&self, store: &Store, prices: Prices) -> Result<BucketCost, ReadError> {
+        let BucketCost { mut tables, mut overhead, mut total } = BucketCost::default();
         let listing = store.for_each_object(|object| {
             let usage = Object::parse(&object.key).and_then(|object| self.used.get(&object)).copied();
             let (class, used_bytes) = usage.unwrap_or_default();
             total.add(&prices, class, object.size_bytes, None);
-            overhead.add(&prices, class, object.size_bytes.saturating_sub(used_bytes), None);
             total.objects += 1;
-            overhead.objects += u64::from(usage.is_none());
+            let is_of_table = object.key.split_once('/').is_some_and(|(folder, _)| folder == TABLES_FOLDER);
+            let share = if is_of_table { &mut tables } else { &mut overhead };
+            share.add(&prices, class, object.size_bytes.saturating_sub(used_bytes), None);
+            share.objects += u64::from(usage.is_none());
         });
         listing.await.map_err(|error| ReadError::Unavailable(error.to_string()))?;
         for topic in self.topics.values() {
             total.dollars_per_month += topic.cost.early_deletion_dollars_per_month;
             total.early_deletion_dollars_per_month += topic.cost.early_deletion_dollars_per_month;
         }
-        Ok((total, overhead))
+        Ok(BucketCost { tables, overhead, total })
     }
 }
 
 impl CostReport {
     pub async fn new(store: &Store, reader: &Reader, state: &State, prices: Prices) -> Result<Self, ReadError> {
         let indexed = IndexedObjects::read(reader, state, prices, store.host().now_ms(), |_| true).await?;
-        let (total, overhead) = indexed.total_and_overhead(store, prices).await?;
+        let BucketCost { tables, overhead, total } = indexed.list_bucket(store, prices).await?;
         let hold = |group: &Group| {
             let (name, hold_seconds) = (group.name.to_string(), seconds(group.hold_ms?));
             Some((name.clone(), HoldCost { group: name, hold_seconds, held_bytes: 0, dollars_per_month: 0.0 }))
@@ -192,6 +204,6 @@ impl CostReport {
             });
         }
         let dollars_per_gib_month = prices.by_name().map(|(name, price)| (name, price.dollars_per_gib_month)).collect();
-        Ok(Self { topics: costs, holds: holds.into_values().collect(), overhead, total, dollars_per_gib_month })
+        Ok(Self { topics: costs, holds: holds.into_values().collect(), tables, overhead, total, dollars_per_gib_month })
     }
 }

@@ -50,6 +50,8 @@ pub struct GroupReport {
     pub is_all_hidden: bool,
     /// The least `margin_seconds` of the partitions.
     pub margin_seconds: Option<f64>,
+    /// The tables that any of the partitions has in its own `held_by_tables`.
+    pub held_by_tables: BTreeSet<String>,
     /// The number of records that were removed before the group had read them.
     pub lost: u64,
     pub commit_rate: f64,
@@ -91,6 +93,9 @@ pub struct LagReport {
     /// The time until retention removes the first unread record. It is null if there is no such record, or retention
     /// will never remove it.
     pub margin_seconds: Option<f64>,
+    /// If the first unread record is due for removal, the tables that have not read it either. It stays only until they
+    /// have, so they add nothing to `margin_seconds`.
+    pub held_by_tables: Vec<String>,
     pub lost: u64,
     /// The ranges of offsets that the group has lost. Each has `from_offset`, `until_offset`, `records` and `time_ms`.
     #[schema(value_type = Vec<Object>)]
@@ -118,12 +123,14 @@ pub struct MemberReport {
     pub committed_at: Option<i64>,
 }
 
-/// What a group has yet to read in one partition. The fields are those of [`LagReport`].
+/// What a group has yet to read in one partition. The undescribed fields are those of [`LagReport`].
 struct Backlog {
     lag: u64,
     lag_gone: u64,
     lag_seconds: Option<f64>,
     margin_seconds: Option<f64>,
+    /// The offset of the first unread record that is left, if retention is due to remove it.
+    overdue_offset: Option<Offset>,
 }
 
 const PARALLEL_GROUPS: usize = 8;
@@ -167,7 +174,7 @@ impl GroupReport {
                 (0..topic.partition_count()).map(|partition| TopicIdPartition { topic: topic.id, partition })
             {
                 let owner = owners.get(&topic_partition).copied();
-                reports.push(LagReport::new(reader, group, topic, topic_partition, owner, now_ms));
+                reports.push(LagReport::new(reader, state, group, topic, topic_partition, owner, now_ms));
             }
         }
         let mut partitions: Vec<_> =
@@ -194,6 +201,7 @@ impl GroupReport {
             hidden_topics: 0,
             is_all_hidden: false,
             margin_seconds: None,
+            held_by_tables: BTreeSet::new(),
             lost: 0,
             commit_rate: 0.0,
             partitions: Vec::new(),
@@ -227,6 +235,7 @@ impl GroupReport {
                 .filter(|partition| partition.committed > Some(partition.end_offset))
                 .count(),
             margin_seconds: partitions.iter().filter_map(|partition| partition.margin_seconds).reduce(f64::min),
+            held_by_tables: partitions.iter().flat_map(|partition| partition.held_by_tables.clone()).collect(),
             lost: partitions.iter().map(|partition| partition.lost).sum(),
             commit_rate: partitions.iter().fold(0.0, |sum, partition| sum + partition.commit_rate),
             partitions,
@@ -270,8 +279,9 @@ impl GroupReport {
 
     /// A copy of the report that keeps its totals but lists no partitions or members.
     pub fn brief(&self) -> Self {
-        let (group, assignor) = (self.group.clone(), self.assignor.clone());
-        Self { group, assignor, partitions: Vec::new(), member_details: Vec::new(), ..*self }
+        let (group, assignor, held_by_tables) =
+            (self.group.clone(), self.assignor.clone(), self.held_by_tables.clone());
+        Self { group, assignor, held_by_tables, partitions: Vec::new(), member_details: Vec::new(), ..*self }
     }
 
     /// A sort key that puts the report most at risk of losing unread records first.
@@ -283,6 +293,7 @@ impl GroupReport {
 impl LagReport {
     async fn new(
         reader: &Reader,
+        state: &State,
         group: &Group,
         topic: &Topic,
         topic_partition: TopicIdPartition,
@@ -303,6 +314,10 @@ impl LagReport {
         // With no commit, a lag of 0 would say that the group has read what came before it began.
         let backlog = backlog.filter(|backlog| committed.is_some() || backlog.lag > 0);
         let skipped = start_offset..from.unwrap_or(stable_offset).min(stable_offset).max(start_offset);
+        let overdue_offset = backlog.as_ref().and_then(|backlog| backlog.overdue_offset);
+        let holding = state
+            .tables_of(topic.id)
+            .filter(|table| Some(table.next_offset(topic_partition.partition)) <= overdue_offset);
         Ok(Self {
             topic: topic.name.to_string(),
             partition: topic_partition.partition,
@@ -318,6 +333,7 @@ impl LagReport {
             uncounted: if committed.is_none() { partition.records_in(skipped) } else { 0 },
             margin: committed.map(|committed| (committed - start_offset).max(0) as u64),
             margin_seconds: backlog.and_then(|backlog| backlog.margin_seconds),
+            held_by_tables: holding.map(|table| table.definition.name.clone()).collect(),
             lost: position.map_or(0, |position| position.lost_records),
             losses: position.map(|position| position.losses.clone()).unwrap_or_default(),
             commit_rate: position.map_or(0.0, |position| (position.rate(now_ms) * 100.0).round() / 100.0),
@@ -361,20 +377,22 @@ impl Backlog {
             _ => losses.iter().map(|loss| loss.records.min(loss.until_offset().count_since(from))).sum(),
         };
         let is_gone = committed.is_some_and(|committed| committed.max(partition.plain_from()) < start_offset);
+        let has_lost = is_gone || losses.last().is_some_and(|loss| loss.until_offset() > from);
         let margin_seconds = match unread {
-            _ if is_gone || losses.last().is_some_and(|loss| loss.until_offset() > from) => Some(0.0),
+            _ if has_lost => Some(0.0),
             Some(unread) => {
                 let expiry_ms = reader.expiry_time_ms(partition, &topic.config, unread.offset, now_ms).await?;
                 expiry_ms.map(|at| seconds(at.saturating_add(group.hold_ms.unwrap_or(0)).saturating_sub(now_ms)))
             }
             None => None,
         };
+        let overdue_offset = unread.filter(|_| !has_lost && margin_seconds == Some(0.0)).map(|unread| unread.offset);
         let lag_seconds = match unread {
             Some(unread) => Some(seconds(now_ms.saturating_sub(unread.timestamp_ms))),
             // The age of records that have been removed is unknown, because their timestamps went with them.
             None => (lag_gone == 0).then_some(0.0),
         };
-        Ok(Self { lag: kept + lag_gone, lag_gone, lag_seconds, margin_seconds })
+        Ok(Self { lag: kept + lag_gone, lag_gone, lag_seconds, margin_seconds, overdue_offset })
     }
 }
 

@@ -42,7 +42,9 @@ pub use groups::{GroupChange, check_group_name, hold_ms, must_evict, topics_outs
 pub use inspect::{StoreReport, inspect_object};
 pub use lag::{GroupReport, LagReport, MemberReport};
 pub use operation::{AdminOperation, PlanError};
-pub use preview::{GroupImpact, PartitionImpact, Preview, PreviewError, RemovedRecords, SOON_MS, StricterSetting};
+pub use preview::{
+    GroupImpact, PartitionImpact, Preview, PreviewError, RemovedRecords, SOON_MS, StricterSetting, TableImpact,
+};
 pub use prices::{ClassComparison, ClassPrice, Prices};
 pub use reset::{GroupReset, PartitionReset, ResetPlan, ResetTo};
 pub use retry::retry_if_collected;

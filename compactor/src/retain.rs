@@ -1,5 +1,5 @@
 //! The retain job: moves each partition's start offset past the batches that `retention.ms` or `retention.bytes` no
-//! longer covers, as far as holds allow.
+//! longer covers, as far as holds and tables allow.
 
 use futures_util::StreamExt;
 use siltlog_metadata::groups::Holds;
@@ -52,8 +52,8 @@ impl Compactor {
         Ok(())
     }
 
-    /// Where to cut the partition once holds are taken into account, with the records that each group loses by it. It
-    /// is `None` if the start does not move.
+    /// Where to cut the partition once holds and tables are taken into account, with the records that each group loses
+    /// by it. It is `None` if the start does not move.
     async fn plan_cut(
         &self,
         mode: PassMode,
@@ -63,11 +63,15 @@ impl Compactor {
         index: u32,
     ) -> Result<Option<Cut>, ReadError> {
         let partition = topic.partition(index).ok_or(ReadError::NoSuchPartition)?;
+        let limit = state.retention_limit(topic.id, index);
+        if limit <= partition.start_offset() {
+            return Ok(None);
+        }
         let Some(wanted) = self.retention_start_offset(mode, topic, index, partition).await? else { return Ok(None) };
         let (start_offset, now_ms) = (partition.start_offset(), self.removal_ms());
         let cut = self
             .reader
-            .apply_holds((index, wanted).into(), holds, partition, start_offset, &topic.config, now_ms)
+            .apply_holds((index, wanted.min(limit)).into(), holds, partition, start_offset, &topic.config, now_ms)
             .await?;
         if cut.before() <= start_offset {
             return Ok(None);

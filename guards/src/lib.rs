@@ -50,6 +50,10 @@ pub enum Guard {
     FencesCoordinators,
     /// Retention stops at a hold, even one that the compactor did not know of when it planned.
     HonoursHolds,
+    /// Retention stops at the first record that a table has not read.
+    RetentionWaitsForTables,
+    /// Key compaction stops at the first record that a table has not read.
+    CompactionWaitsForTables,
     /// A transaction accepts records and requests only from its producer's current epoch.
     FencesProducers,
     /// A request about a transaction is refused if another has landed since its client was last known to be waiting.

@@ -132,14 +132,11 @@ function tilesOf(group) {
   const isNear = isInDanger({ ...group, lost: 0 });
   const isComplete = group.hidden_topics === 0 && group.uncounted === 0;
   const safe = isComplete ? "retention threatens nothing" : "retention threatens nothing that is counted";
+  const tables = group.held_by_tables.join(", ");
+  const threat = tables ? `unread records stay only until read into ${tables}` : "until an unread record goes";
   const figures = [
     tile("Lag", formatCount(group.lag), lagNote(group, isComplete)),
-    tile(
-      "Margin",
-      formatDuration(margin),
-      margin === null ? safe : "until an unread record goes",
-      isNear ? "bad" : undefined,
-    ),
+    tile("Margin", formatDuration(margin), margin === null ? safe : threat, isNear ? "bad" : undefined),
     tile("Lost", formatCount(group.lost), "removed before they were read", group.lost > 0 ? "bad" : undefined),
   ];
   return [

@@ -35,6 +35,7 @@ export function describePreview(preview, outcome = "will be removed for good") {
     records + uncounted === 0 && stricter.length > 0 && "No record goes yet, but from now on records go sooner.",
     preview.held_bytes > 0 && `Holds will keep ${formatBytes(preview.held_bytes)} for now.`,
     ...Object.entries(preview.groups).flatMap(([name, impact]) => groupLines(name, impact)),
+    ...Object.entries(preview.tables).flatMap(([name, impact]) => tableLines(name, impact)),
     preview.has_hidden_topics &&
       "In topics that you may not see, records will be removed or passed over. They are not counted here.",
     preview.has_hidden_groups && "This also affects groups that you may not see.",
@@ -52,5 +53,16 @@ function groupLines(name, impact) {
     line(impact.held_records, "has", " that only a hold keeps"),
     line(impact.skipped_records, "will pass over", upTo(impact.newest_skipped_timestamp)),
     line(impact.soon_lost_records, "will lose", " within ten minutes, unless it reads on"),
+  ];
+}
+
+/** @type {(name: string, impact: TableImpact) => Child[]} */
+function tableLines(name, { missed_records: missed, held_records: held, pending_records: pending }) {
+  return [
+    missed > 0 && `The table ${name} will miss ${plural(missed, "record")} that it has not read.`,
+    held > 0 && `Of those that go, ${plural(held, "record")} will stay until the table ${name} has caught up.`,
+    pending > 0 &&
+      `The table ${name} has yet to read ${plural(pending, "record")}, which it can do until the topic is purged.`,
+    missed + held + pending === 0 && `The table ${name} has read every record, and keeps its rows.`,
   ];
 }

@@ -137,6 +137,7 @@ interface Preview {
   held_bytes: number;
   partitions: { topic: string }[];
   groups: Record<string, GroupImpact>;
+  tables: Record<string, TableImpact>;
   has_hidden_groups: boolean;
   has_hidden_topics: boolean;
   stricter_settings: { name: string }[];
@@ -150,6 +151,12 @@ interface GroupImpact {
   held_records: number;
   skipped_records: number;
   newest_skipped_timestamp: number | null;
+}
+
+interface TableImpact {
+  missed_records: number;
+  held_records: number;
+  pending_records: number;
 }
 
 /** The key and value of a record or header. Each comes as text, or as Base64 if it is not UTF-8. */
@@ -192,6 +199,7 @@ interface LagFigures {
   lag_gone: number;
   uncounted: number;
   margin_seconds: number | null;
+  held_by_tables: string[];
   lost: number;
   commit_rate: number;
 }

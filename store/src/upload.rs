@@ -30,6 +30,9 @@ pub struct Upload {
     key: String,
     /// The key of the note.
     note: String,
+    /// The object copies records that are already in the store, so it may use half of a directory's reserve. A table's
+    /// file may not, because it frees no space afterwards.
+    is_copy: bool,
     size_bytes: u64,
     method: UploadMethod,
     /// The parts that are on their way.
@@ -67,7 +70,8 @@ impl Store {
                 UploadMethod::Staged(self.request_with_retries(RequestKind::Put, key, 0, UPLOAD_TIMEOUT, create).await?)
             }
         };
-        Ok(Upload { store: self.clone(), key: key.to_owned(), note, size_bytes: 0, method, sending: JoinSet::new() })
+        let (store, is_copy) = (self.clone(), notes == UPLOADS);
+        Ok(Upload { store, key: key.to_owned(), note, is_copy, size_bytes: 0, method, sending: JoinSet::new() })
     }
 
     /// Aborts an unfinished upload of `key`, which discards its parts, and then deletes its note.
@@ -119,9 +123,9 @@ impl Upload {
             }
             UploadMethod::Staged(upload) => {
                 store.count(RequestKind::Put, bytes_sent);
-                let put = upload.put_part(payload);
+                let (put, is_copy) = (upload.put_part(payload), self.is_copy);
                 async move {
-                    store.make_room_for_copy(size_bytes)?;
+                    if is_copy { store.make_room_for_copy(size_bytes) } else { store.check_room(size_bytes) }?;
                     store.attempt(RequestKind::Put, &key, UNKNOWN_SIZE_BYTES, 0, put).await
                 }
                 .boxed()

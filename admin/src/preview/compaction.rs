@@ -33,8 +33,8 @@ struct CompactionCount {
     latest: HashMap<u64, RecordPosition>,
     max_keys: usize,
     removed: RemovedRecords,
-    /// For each offset at which some group's unread records begin, how many records are removed from there up to the
-    /// next such offset.
+    /// For each offset at which the unread records of some group or table begin, how many records are removed from
+    /// there up to the next such offset.
     removed_from: BTreeMap<Offset, u64>,
 }
 
@@ -92,6 +92,9 @@ impl PartitionView<'_> {
         let (Self { reader, partition, .. }, start_offset) = (self, preview.impact.new_start_offset);
         let (Retention { config, now_ms, .. }, stable_offset) = (retention, partition.stable_offset());
         let unread = Vec::from_iter(self.state.unread(self.topic_partition(), stable_offset));
+        let tables = self.tables(start_offset);
+        let group_starts = unread.iter().map(|(_, offsets)| offsets.start);
+        let unread_starts = group_starts.chain(tables.iter().map(|(_, unread_from)| *unread_from));
         let mut count = CompactionCount {
             start_offset,
             until_offset: self.compactable_until(start_offset, retention).await?,
@@ -100,7 +103,7 @@ impl PartitionView<'_> {
             latest: HashMap::new(),
             max_keys: limits.max_keys,
             removed: RemovedRecords::default(),
-            removed_from: unread.iter().map(|(_, offsets)| (offsets.start, 0)).collect(),
+            removed_from: unread_starts.map(|offset| (offset, 0)).collect(),
         };
 
         let until_offset = count.until_offset;
@@ -132,6 +135,11 @@ impl PartitionView<'_> {
             preview.impact.new_start_offset = record.offset + 1;
         }
         preview.impact.removed += count.removed;
+        for (table, unread_from) in tables {
+            let compacted: u64 = count.removed_from.range(unread_from..).map(|(_, records)| records).sum();
+            let expired = unblocked.len() - unblocked.partition_point(|record| record.offset < unread_from);
+            preview.table(table).held_records += compacted + expired as u64;
+        }
         for (group, offsets) in unread {
             let removed = count.removed_from.range(offsets.start..).map(|(_, records)| records);
             let impact = preview.group(&group.name);

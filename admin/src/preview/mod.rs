@@ -2,7 +2,8 @@
 //! all show these previews.
 //!
 //! Invariant: the records that a preview counts are exactly those that are gone once the operation has been performed
-//! and a compactor has done all that is due.
+//! and a compactor has done all that is due. That includes bringing tables up to date: a table holds records back only
+//! until its next commit, so a preview that left them out would understate what is lost.
 
 mod compaction;
 mod report;
@@ -24,7 +25,7 @@ use tokio::time::Instant;
 
 use self::compaction::{CountLimits, KEY_BYTES};
 use self::report::PartitionPreview;
-pub use self::report::{GroupImpact, PartitionImpact, Preview, RemovedRecords};
+pub use self::report::{GroupImpact, PartitionImpact, Preview, RemovedRecords, TableImpact};
 pub use self::settings::StricterSetting;
 pub use self::start::SOON_MS;
 use self::start::{PartitionView, Retention};
@@ -89,7 +90,10 @@ impl Admin {
             }
             AdminOperation::DeleteTopic { topic, purge } => {
                 let views = PartitionView::all(reader, state, find(*topic, *purge)?);
-                let preview = sum(in_parallel(&views, |view| view.trimmed(view.partition.end_offset())).await?);
+                let mut preview = sum(in_parallel(&views, |view| view.deleted(*purge)).await?);
+                for table in state.tables_of(*topic) {
+                    preview.tables.entry(table.definition.name.clone()).or_default();
+                }
                 Ok(Preview { needs_confirmation: preview.offsets > 0, ..preview })
             }
             AdminOperation::ChangeGroup { group, change } => {

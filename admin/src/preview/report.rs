@@ -6,6 +6,7 @@ use std::ops::AddAssign;
 use serde::Serialize;
 use siltlog_metadata::access::AclOperation::Describe;
 use siltlog_metadata::access::{Authorizer, Resource};
+use siltlog_metadata::tables::Table;
 use siltlog_metadata::{Offset, Partition, Topic};
 use utoipa::ToSchema;
 
@@ -27,6 +28,8 @@ pub struct Preview {
     pub partitions: Vec<PartitionImpact>,
     /// The groups that lose, skip or hold records, by name.
     pub groups: BTreeMap<String, GroupImpact>,
+    /// The tables that have not read records which are removed, by name. For a topic's deletion it has all its tables.
+    pub tables: BTreeMap<String, TableImpact>,
     /// Whether `groups` leaves out some groups that the user may not describe.
     pub has_hidden_groups: bool,
     /// Whether records are also removed or skipped in topics that the user may not describe. No figure counts them.
@@ -98,11 +101,24 @@ pub struct GroupImpact {
     pub newest_skipped_timestamp: Option<i64>,
 }
 
+/// What an operation means for the records that one table has not read. A table keeps the rows that it has.
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, ToSchema)]
+pub struct TableImpact {
+    /// Unread records that a trim or a purge removes, and that the table will never have.
+    pub missed_records: u64,
+    /// Unread records that retention or key compaction removes only once the table has read them. The preview counts
+    /// them as removed.
+    pub held_records: u64,
+    /// Unread records of a topic that is deleted. The table misses those that it has not read when the topic is purged.
+    pub pending_records: u64,
+}
+
 /// What an operation does in one partition.
 pub(super) struct PartitionPreview {
     pub impact: PartitionImpact,
     pub held_bytes: u64,
     pub groups: BTreeMap<String, GroupImpact>,
+    pub tables: BTreeMap<String, TableImpact>,
 }
 
 impl Preview {
@@ -116,7 +132,7 @@ impl Preview {
         self
     }
 
-    pub(super) fn add(&mut self, PartitionPreview { impact, held_bytes, groups }: PartitionPreview) {
+    pub(super) fn add(&mut self, PartitionPreview { impact, held_bytes, groups, tables }: PartitionPreview) {
         self.removed += impact.removed;
         self.offsets += (impact.new_start_offset - impact.start_offset) as u64;
         self.held_bytes += held_bytes;
@@ -124,6 +140,9 @@ impl Preview {
             groups.into_iter().filter(|(_, group_impact)| *group_impact != GroupImpact::default())
         {
             *self.groups.entry(group).or_default() += GroupImpact { partitions: 1, ..group_impact };
+        }
+        for (table, table_impact) in tables.into_iter().filter(|(_, impact)| *impact != TableImpact::default()) {
+            *self.tables.entry(table).or_default() += table_impact;
         }
         if impact.new_start_offset > impact.start_offset || impact.removed != RemovedRecords::default() {
             self.partitions.push(impact);
@@ -142,12 +161,17 @@ impl PartitionPreview {
             end_offset: partition.end_offset(),
             removed: RemovedRecords::default(),
         };
-        Self { impact, held_bytes: 0, groups: BTreeMap::new() }
+        Self { impact, held_bytes: 0, groups: BTreeMap::new(), tables: BTreeMap::new() }
     }
 
     /// The impact on the named group, which starts out empty.
     pub fn group(&mut self, name: &str) -> &mut GroupImpact {
         self.groups.entry(name.to_owned()).or_default()
+    }
+
+    /// The impact on a table, which starts out empty.
+    pub fn table(&mut self, table: &Table) -> &mut TableImpact {
+        self.tables.entry(table.definition.name.clone()).or_default()
     }
 }
 
@@ -175,5 +199,13 @@ impl AddAssign for GroupImpact {
         self.held_bytes += other.held_bytes;
         self.skipped_records += other.skipped_records;
         self.newest_skipped_timestamp = self.newest_skipped_timestamp.max(other.newest_skipped_timestamp);
+    }
+}
+
+impl AddAssign for TableImpact {
+    fn add_assign(&mut self, other: Self) {
+        self.missed_records += other.missed_records;
+        self.held_records += other.held_records;
+        self.pending_records += other.pending_records;
     }
 }

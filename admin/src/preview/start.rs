@@ -2,6 +2,7 @@
 //! moves.
 
 use siltlog_metadata::groups::{Group, Holds, Position};
+use siltlog_metadata::tables::Table;
 use siltlog_metadata::{Cut, Offset, Partition, State, Topic, TopicConfig, TopicIdPartition};
 use siltlog_reader::{ReadError, Reader};
 
@@ -42,8 +43,24 @@ impl<'a> PartitionView<'a> {
         PartitionPreview::new(self.topic, self.index, self.partition)
     }
 
-    /// Previews moving the partition's start to `offset`.
-    pub async fn trimmed(self, offset: Offset) -> Result<PartitionPreview, ReadError> {
+    /// Each table of the topic, with its first unread offset that is not before `start_offset`.
+    pub fn tables(self, start_offset: Offset) -> Vec<(&'a Table, Offset)> {
+        let tables = self.state.tables_of(self.topic.id);
+        tables.map(|table| (table, table.next_offset(self.index).max(start_offset))).collect()
+    }
+
+    /// Previews the deletion of the topic, which its tables can go on reading until it is purged.
+    pub async fn deleted(self, purge: bool) -> Result<PartitionPreview, ReadError> {
+        let mut preview = self.trimmed(self.partition.end_offset(), Offset::ZERO).await?;
+        for impact in preview.tables.values_mut() {
+            let unread = std::mem::take(&mut impact.held_records);
+            *(if purge { &mut impact.missed_records } else { &mut impact.pending_records }) = unread;
+        }
+        Ok(preview)
+    }
+
+    /// Previews moving the partition's start to `offset`. Only the records from `waits_from` on wait for tables.
+    async fn trimmed(self, offset: Offset, waits_from: Offset) -> Result<PartitionPreview, ReadError> {
         let Self { reader, partition, .. } = self;
         let (mut preview, offsets) = (self.unchanged(), partition.start_offset()..offset.max(partition.start_offset()));
         preview.impact.new_start_offset = offsets.end;
@@ -53,6 +70,11 @@ impl<'a> PartitionView<'a> {
         }
         for (group, unread) in Vec::from_iter(self.state.unread(self.topic_partition(), offsets.end)) {
             preview.group(&group.name).lost_records = reader.count_records(partition, unread).await?;
+        }
+        for (table, unread_from) in self.tables(offsets.start).into_iter().filter(|(_, from)| *from < offsets.end) {
+            let held_from = waits_from.clamp(unread_from, offsets.end);
+            preview.table(table).missed_records = reader.count_records(partition, unread_from..held_from).await?;
+            preview.table(table).held_records = reader.count_records(partition, held_from..offsets.end).await?;
         }
         Ok(preview)
     }
@@ -68,7 +90,7 @@ impl<'a> PartitionView<'a> {
         if offset > self.retained_start(retention).await? {
             until_offset = self.cut_from(offset, retention).await?.0.before();
         }
-        let mut preview = self.trimmed(until_offset).await?;
+        let mut preview = self.trimmed(until_offset, offset).await?;
         preview.impact.removed.unblocked_records =
             self.reader.count_records(self.partition, offset..until_offset).await?;
         Ok(preview)
@@ -103,7 +125,7 @@ impl<'a> PartitionView<'a> {
             // too.
             wanted = self.reader.retained_from(self.partition, wanted, retention.config, retention.now_ms, 0).await?;
         }
-        let mut preview = self.trimmed(cut.before()).await?;
+        let mut preview = self.trimmed(cut.before(), Offset::ZERO).await?;
         preview.held_bytes = self.batch_bytes(cut.before(), wanted).await?;
         for (group, unread) in Vec::from_iter(self.state.unread(self.topic_partition(), wanted)) {
             let held = cut.before().max(unread.start)..unread.end;

@@ -8,6 +8,7 @@ use rand::prelude::*;
 use siltlog_compactor::{Compactor, CompactorOptions, SizeTargets};
 use siltlog_manifest::{Manifest, ManifestOptions};
 use siltlog_metadata::groups::{Group, Position};
+use siltlog_metadata::tables::{CreateTable, ReportTable, TableDefinition, TableProgress, TableSettings};
 use siltlog_metadata::transactions::TxnAction;
 use siltlog_metadata::{Offset, Request, TopicIdPartition, TxnVerification};
 use siltlog_segment::{BatchBuilder, BatchSequence, Codec, Record};
@@ -16,11 +17,12 @@ use siltlog_store::{Access, Host};
 use siltlog_writer::{IncomingBatch, TxnContext, TxnOperation, Writer, WriterOptions};
 
 use super::*;
-use crate::{ConfigEdit, EditOp, NewTopic, TopicChange, TopicDefaults};
+use crate::{ConfigEdit, CostReport, EditOp, GroupReport, NewTopic, Prices, TopicChange, TopicDefaults};
 
 const MEMORY_BYTES: usize = 64 << 20;
 const PARTITIONS: u32 = 3;
 const GROUPS: [&str; 3] = ["a", "b", "c"];
+const TABLE: &str = "table";
 const TICK_MS: i64 = 60_000;
 
 /// One topic in a simulated store, with a clock that the test moves.
@@ -137,6 +139,30 @@ impl Fixture {
         Compactor::new(self.manifest.clone(), options).run_once().await.unwrap();
     }
 
+    async fn create_table(&self) {
+        let settings = TableSettings { every_ms: TICK_MS, ..TableSettings::default() };
+        let (name, store_url) = (TABLE.into(), "memory://".into());
+        let definition = TableDefinition { name, topic: self.topic, store_url, settings, ..TableDefinition::default() };
+        assert_eq!(
+            self.manifest.submit(Request::CreateTable(CreateTable { definition })).await.unwrap().refusal(),
+            None
+        );
+    }
+
+    /// Reports that the table, if there is one, has read these offsets.
+    async fn report_table(&self, offsets: Vec<i64>) {
+        let Some(table) = self.manifest.snapshot().table(TABLE).map(|table| table.definition.id) else { return };
+        let progress = Some(TableProgress { offsets, ..TableProgress::default() });
+        let report = Request::ReportTable(ReportTable { table, progress, ..ReportTable::default() });
+        assert_eq!(self.manifest.submit(report).await.unwrap().refusal(), None);
+    }
+
+    async fn sync_table(&self) {
+        let state = self.manifest.snapshot();
+        let partitions = state.any_topic(self.topic).into_iter().flat_map(Topic::partitions);
+        self.report_table(partitions.map(|(_, partition)| partition.end_offset().0).collect()).await;
+    }
+
     /// The topic's committed records, and those of an open transaction.
     async fn records(&self) -> Records {
         let (state, mut records) = (self.manifest.sync().await.unwrap(), Records::new());
@@ -216,7 +242,8 @@ impl Fixture {
             (Err(PreviewError::Refused(predicted)), Err(refusal)) if predicted == refusal => return None,
             outcomes => panic!("{operation:?} gave {outcomes:?}"),
         };
-        let performed = self.manifest.snapshot();
+        let (performed, left) = (self.manifest.snapshot(), self.records().await);
+        self.sync_table().await;
         self.compact().await;
         let (after, new) = (self.records().await, self.manifest.snapshot());
         let mut gone = Records::from_iter(before.clone().into_iter().filter(|(place, _)| !after.contains_key(place)));
@@ -239,6 +266,15 @@ impl Fixture {
             }
             let first_left = after.keys().find(|place| place.0 == impact.partition);
             assert!(first_left.is_none_or(|place| place.1 >= impact.new_start_offset.0), "{context}");
+        }
+        if let Some(table) = old.table(TABLE).filter(|_| kind(operation) != "abort") {
+            let unread = gone.keys().filter(|(partition, offset)| Offset(*offset) >= table.next_offset(*partition));
+            let (held, missed): (Vec<(u32, i64)>, Vec<_>) = unread.copied().partition(|place| left.contains_key(place));
+            let [held_records, missed] = [held, missed].map(|places| places.len() as u64);
+            let is_restorable = matches!(operation, AdminOperation::DeleteTopic { purge: false, .. });
+            let (missed_records, pending_records) = if is_restorable { (0, missed) } else { (missed, 0) };
+            let impact = preview.tables.get(TABLE).copied().unwrap_or_default();
+            assert_eq!(impact, TableImpact { missed_records, held_records, pending_records }, "{context}");
         }
         for group in GROUPS.into_iter().filter(|_| kind(operation) != "abort") {
             let position = |state: &State, partition| {
@@ -282,14 +318,20 @@ impl Fixture {
 #[test]
 fn the_preview_of_every_operation_equals_what_is_then_removed() {
     let (mut removing, mut reasons) = (BTreeSet::new(), RemovedRecords::default());
+    let mut tables = TableImpact::default();
     for seed in seeds(0..32) {
         println!("seed {seed}");
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
         runtime.block_on(async {
             let mut fixture = Fixture::new(seed).await;
+            if seed % 4 < 2 {
+                fixture.create_table().await;
+            }
             for step in (0..40).rev() {
                 fixture.produce().await;
+                fixture.sync_table().await;
                 fixture.compact().await;
+                fixture.report_table(vec![0, step, 2 * step]).await;
                 let operation = match step {
                     0 => AdminOperation::DeleteTopic { topic: fixture.topic, purge: seed % 2 == 0 },
                     _ => fixture.random_operation().await,
@@ -297,6 +339,7 @@ fn the_preview_of_every_operation_equals_what_is_then_removed() {
                 if let Some(preview) = fixture.check(&operation).await.filter(|preview| preview.removed.records > 0) {
                     removing.insert(kind(&operation));
                     reasons += preview.removed;
+                    tables += preview.tables.get(TABLE).copied().unwrap_or_default();
                 }
             }
         });
@@ -305,6 +348,40 @@ fn the_preview_of_every_operation_equals_what_is_then_removed() {
     assert_eq!(Vec::from_iter(removing), all);
     assert!(reasons.superseded_records > 0 && reasons.keyless_records > 0 && reasons.expired_tombstones > 0);
     assert!(reasons.unblocked_records > 0);
+    assert!(tables.missed_records > 0 && tables.held_records > 0 && tables.pending_records > 0, "{tables:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_groups_report_names_the_table_that_alone_keeps_its_unread_records() {
+    let mut fixture = Fixture::new(0).await;
+    fixture.create_table().await;
+    fixture.produce().await;
+    let Fixture { admin, manifest, reader, topic, .. } = &fixture;
+    let offsets = vec![(TopicIdPartition { topic: *topic, partition: 0 }, Offset::ZERO)];
+    admin.change_group("g", &GroupChange::Reset { offsets, evicts: false }).await.unwrap();
+    let report = async || GroupReport::named(manifest, reader, "g").await.unwrap().unwrap();
+    assert!(report().await.held_by_tables.is_empty());
+
+    let edits = vec![ConfigEdit { name: "retention.ms".into(), op: EditOp::Set("1000".into()) }];
+    let change = TopicChange { edits, ..TopicChange::default() };
+    admin.perform(reader, &AdminOperation::AlterTopic { topic: *topic, change }).await.unwrap();
+    fixture.compact().await;
+    let held = report().await;
+    assert_eq!((held.margin_seconds, held.lost, held.held_by_tables), (Some(0.0), 0, [TABLE.into()].into()));
+    fixture.sync_table().await;
+    assert!(report().await.held_by_tables.is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_files_of_tables_are_not_reported_as_overhead() {
+    let Fixture { manifest, reader, .. } = &Fixture::new(0).await;
+    let (store, state) = (manifest.store(), manifest.snapshot());
+    let before = CostReport::new(store, reader, &state, Prices::default()).await.unwrap();
+    store.upload("tables/t/data/1.parquet", &["12345".into()]).await.unwrap();
+    let after = CostReport::new(store, reader, &state, Prices::default()).await.unwrap();
+    assert_eq!((after.tables.objects, after.tables.stored_bytes), (1, 5));
+    assert_eq!(after.overhead.stored_bytes, before.overhead.stored_bytes);
+    assert_eq!(after.total.stored_bytes, before.total.stored_bytes + 5);
 }
 
 #[tokio::test(start_paused = true)]

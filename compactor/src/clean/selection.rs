@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use futures_util::StreamExt;
 use siltlog_guards::Guard;
-use siltlog_metadata::{Offset, Partition, Topic, TopicConfig};
+use siltlog_metadata::{Offset, Partition, State, Topic, TopicConfig};
 use siltlog_reader::ReadError;
 
 use super::filter::is_misdated;
@@ -46,7 +46,9 @@ impl Compactor {
             topic.partitions().map(move |(index, partition)| (topic, affinity, index, partition))
         });
         let mut plans = futures_util::stream::iter(partitions)
-            .map(|(topic, affinity, index, partition)| self.plan_cleaning(mode, topic, affinity, index, partition))
+            .map(|(topic, affinity, index, partition)| {
+                self.plan_cleaning(mode, &state, topic, affinity, index, partition)
+            })
             .buffered(PARALLEL_PARTITIONS);
         let mut dirty = Vec::new();
         while let Some(plan) = plans.next().await {
@@ -62,6 +64,7 @@ impl Compactor {
     async fn plan_cleaning(
         &self,
         mode: PassMode,
+        state: &State,
         topic: &Topic,
         affinity: SegmentAffinity,
         index: u32,
@@ -74,7 +77,9 @@ impl Compactor {
         if paused_until_ms == i64::MAX {
             return Ok(None);
         }
-        let offsets = self.cleanable_offsets(mode, partition_id, config, partition, now_ms < paused_until_ms).await?;
+        let Some(limit) = state.compaction_limit(topic.id, index) else { return Ok(None) };
+        let is_paused = now_ms < paused_until_ms;
+        let offsets = self.cleanable_offsets(mode, partition_id, config, partition, limit, is_paused).await?;
         let delete_retention_ms = config.number("delete.retention.ms");
         let delete_retention_ms = delete_retention_ms.saturating_add(if matches!(mode, PassMode::Background { .. }) {
             delete_retention_ms / SLACK_DIVISOR
@@ -102,13 +107,15 @@ impl Compactor {
     }
 
     /// The offsets that the cleaner should map, if the dirty ratio or the maximum lag calls for cleaning. They end
-    /// before the first open transaction, and before the first record that is younger than the minimum lag.
+    /// before the first open transaction, before the first record that is younger than the minimum lag, and at `limit`,
+    /// from which a table has yet to read.
     async fn cleanable_offsets(
         &self,
         mode: PassMode,
         partition_id: PartitionId,
         config: &Arc<TopicConfig>,
         partition: &Partition,
+        limit: Offset,
         is_paused: bool,
     ) -> Result<Option<Range<Offset>>, ReadError> {
         let (cleaning, now_ms, total_bytes) = (partition.cleaning(), self.removal_ms(), partition.totals().batch_bytes);
@@ -127,9 +134,17 @@ impl Compactor {
                 > config.min_dirty_ratio() * total_bytes.saturating_sub(young_bytes) as f64
         };
         // A record whose transaction may yet abort must supersede nothing.
-        let until_offset =
+        let stable_offset =
             if Guard::CompactsOnlyStable.is_on() { partition.stable_offset() } else { partition.end_offset() };
+        let until_offset = stable_offset.min(limit);
         if from_offset >= until_offset || !(is_forced || (!is_paused && is_dirty(dirty_bytes(partition), 0))) {
+            return Ok(None);
+        }
+        // Unread records do not count as dirty, or each step of a table that is far behind would cause a cleaning.
+        if !is_forced
+            && limit < stable_offset
+            && !is_dirty(dirty_bytes(partition), self.reader.batch_bytes_from(partition, limit).await?)
+        {
             return Ok(None);
         }
         let young = match min_lag_ms {

@@ -5,6 +5,7 @@ mod commits;
 mod guards;
 mod jobs;
 mod model;
+mod tables;
 mod transactions;
 mod verify;
 

@@ -62,7 +62,7 @@ impl Compactor {
         }
         for (partition_id, gaps_until) in gaps_until {
             let config = state.any_topic(partition_id.0).ok_or(CompactError::Conflict)?.config.clone();
-            swap.remove(partition_id, Removal::new(&config, gaps_until, None, None));
+            swap.remove(partition_id, Removal { drops_lost: true, ..Removal::new(&config, gaps_until, None, None) });
         }
         if swap.commit().await?.is_empty() { Ok(dropped) } else { Err(CompactError::Conflict) }
     }

@@ -63,7 +63,7 @@ impl Removal {
         cleaning: Option<[Cleaning; 2]>,
     ) -> Self {
         let cleaning = cleaning.into_iter().flatten().collect();
-        Self { config: config.overrides().clone(), gaps_until: gaps_until.0, compacted_ms, cleaning }
+        Self { config: config.overrides().clone(), gaps_until: gaps_until.0, compacted_ms, cleaning, drops_lost: false }
     }
 }
 
@@ -112,7 +112,9 @@ fn replaced_offsets(state: &State, replacement: &Replacement) -> Option<Range<Of
     }
     let is_valid = match removal {
         Some(removal) => {
+            let compaction_limit = state.compaction_limit(topic.id, replacement.partition);
             removal.config == *topic.config.overrides()
+                && (removal.drops_lost || compaction_limit.is_some_and(|limit| removal.gaps_until() <= limit))
                 && removal.gaps_until() <= partition.end_offset
                 && removal.cleaning.first().is_none_or(|before| *before == partition.cleaning)
         }

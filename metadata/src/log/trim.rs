@@ -14,7 +14,8 @@ use crate::{
 pub(crate) struct AcceptedCut<'a> {
     pub cut: &'a Cut,
     pub partition: &'a Partition,
-    /// The new start. It is before the one that was asked for if a hold or an open transaction is in the way.
+    /// The new start. It is before the one that was asked for if a hold, a table or an open transaction is in the
+    /// way.
     pub start_offset: Offset,
 }
 
@@ -61,7 +62,7 @@ pub(crate) fn decide_expire(state: &State, expire: &Expire) -> Result<Vec<Fact>,
     Ok(facts)
 }
 
-/// Retention stops at holds and open transactions, but an operator's trim does not.
+/// Retention stops at holds, tables and open transactions, but an operator's trim does not.
 fn decide_cuts(state: &State, topic: &Topic, cuts: &[Cut], is_retention: bool) -> Result<Vec<Fact>, Refusal> {
     let holds = (is_retention && Guard::HonoursHolds.is_on()).then(|| state.holds(topic.id));
     let mut accepted = BTreeMap::<u32, AcceptedCut<'_>>::new();
@@ -71,7 +72,8 @@ fn decide_cuts(state: &State, topic: &Topic, cuts: &[Cut], is_retention: bool) -
             return Err(Refusal::OffsetOutOfRange);
         }
         let start_offset = holds.as_ref().map_or(cut.before(), |holds| holds.allow(cut));
-        let start_offset = if is_retention { start_offset.min(partition.stable_offset()) } else { start_offset };
+        let retention_limit = partition.stable_offset().min(state.retention_limit(topic.id, cut.partition));
+        let start_offset = if is_retention { start_offset.min(retention_limit) } else { start_offset };
         if start_offset > accepted.get(&cut.partition).map_or(partition.start_offset, |earlier| earlier.start_offset) {
             accepted.insert(cut.partition, AcceptedCut { cut, partition, start_offset });
         }

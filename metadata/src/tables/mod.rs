@@ -9,6 +9,7 @@ mod hooks;
 use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet};
+use siltlog_guards::Guard;
 
 pub(crate) use self::apply::apply_created;
 pub(crate) use self::decide::{
@@ -17,7 +18,7 @@ pub(crate) use self::decide::{
 pub use self::definition::{MAX_PINS_BYTES, MAX_URL_BYTES, MIN_EVERY_MS, TABLES_FOLDER};
 pub(crate) use self::hooks::Hooks;
 pub use crate::proto::tables::*;
-use crate::{Offset, State, TableId, TopicId};
+use crate::{Offset, Partition, State, TableId, TopicId};
 
 /// The limit on the number of tables, including those that are being deleted.
 pub const MAX_TABLES: usize = 1_000;
@@ -75,9 +76,26 @@ impl State {
         self.all_tables().find(|table| new.overlaps(&table.definition))
     }
 
-    /// The first offset of a partition that some live table has not read, or `None` if the topic has no table.
-    pub fn unread_by_tables(&self, topic: TopicId, partition: u32) -> Option<Offset> {
-        self.tables_of(topic).map(|table| table.next_offset(partition)).min()
+    /// The offset of a partition that retention must not pass, because a table has yet to read the record there.
+    pub fn retention_limit(&self, topic: TopicId, partition: u32) -> Offset {
+        if Guard::RetentionWaitsForTables.is_on() { self.unread_by_tables(topic, partition) } else { Offset::MAX }
+    }
+
+    /// The offset of a partition before which key compaction may act, or `None` if it must leave the partition alone.
+    ///
+    /// Any scan removes the expired tombstones that earlier scans have marked. So a table that is new or is being
+    /// rebuilt must first get past all that those scans have been through.
+    pub fn compaction_limit(&self, topic: TopicId, partition: u32) -> Option<Offset> {
+        let limit =
+            if Guard::CompactionWaitsForTables.is_on() { self.unread_by_tables(topic, partition) } else { Offset::MAX };
+        (limit >= self.any_partition(topic, partition)?.gaps_until()).then_some(limit)
+    }
+
+    /// The first retained offset of a partition that some live table has not read, or [`Offset::MAX`] if the topic has
+    /// no table.
+    fn unread_by_tables(&self, topic: TopicId, partition: u32) -> Offset {
+        let start_offset = self.any_partition(topic, partition).map_or(Offset::ZERO, Partition::start_offset);
+        self.tables_of(topic).map(|table| table.next_offset(partition)).fold(Offset::MAX, Offset::min).max(start_offset)
     }
 }
 

@@ -7,6 +7,7 @@ mod growth;
 mod idempotency_keys;
 mod levels;
 mod schemas;
+mod tables;
 mod transactions;
 
 use std::collections::BTreeMap;
