@@ -66,6 +66,12 @@ pub enum Guard {
     WaitsForWriters,
     /// A schema is refused if the versions that it was compared with are no longer those of its subject.
     RechecksSchemas,
+    /// After any answer but success, a table's committer reads the version to learn whose it is.
+    TableReadsVersion,
+    /// A table's version counts only if its volume was not retired after it was written or read.
+    TableChecksRetired,
+    /// A table's file is swept only if it was written at or below the floor, and the floor does not refer to it.
+    TableSweepsBelowFloor,
 }
 
 #[cfg(feature = "switchable")]

@@ -89,6 +89,11 @@ impl Store {
         self.0.directory.is_some()
     }
 
+    /// The canonical path of the store, if it is a directory.
+    pub fn directory_root(&self) -> Option<&std::path::Path> {
+        self.0.directory.as_ref().map(Directory::root)
+    }
+
     pub fn meter(&self) -> &Meter {
         &self.0.meter
     }
