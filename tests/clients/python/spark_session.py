@@ -1,5 +1,6 @@
 """Starts a small local Spark session that listens only on loopback and keeps its files in the working directory."""
 
+import os
 from pathlib import Path
 
 from pyspark.sql import SparkSession
@@ -14,3 +15,8 @@ def session(more_settings: dict[str, str]) -> SparkSession:
         "spark.ui.showConsoleProgress": "false",
     }
     return SparkSession.builder.master("local[2]").config(map=settings | more_settings).getOrCreate()
+
+
+def iceberg_session(more_settings: dict[str, str]) -> SparkSession:
+    """Adds Iceberg's jars and the Kafka source, from the folder that the rig names."""
+    return session({"spark.driver.extraClassPath": f"{os.environ['ICEBERG_JARS']}/*"} | more_settings)

@@ -36,10 +36,22 @@ pub fn spark_replay(address: &str, topic: &str, times_ms: Range<i64>) -> [Vec<(P
 /// Returns a command for a PySpark script in `tests/clients/python`. Spark leaves its files in `home`. Needs
 /// [`Tool::Spark`].
 pub fn spark(script: &str, home: &std::path::Path) -> Command {
-    let mut spark = python_of(&installed("spark/venv"), script);
+    spark_of(Tool::Spark, script, home)
+}
+
+/// Like [`spark`], with Iceberg's jars in the folder that `ICEBERG_JARS` names. Needs [`Tool::Iceberg`].
+pub fn iceberg_spark(script: &str, home: &std::path::Path) -> Command {
+    let mut spark = spark_of(Tool::Iceberg, script, home);
+    spark.env("ICEBERG_JARS", installed("iceberg/jars"));
+    spark
+}
+
+fn spark_of(tool: Tool, script: &str, home: &std::path::Path) -> Command {
+    let venv = tool.home().join("venv");
+    let mut spark = python_of(&venv, script);
     spark.current_dir(home).env("SPARK_LOCAL_IP", "127.0.0.1").env("SPARK_LOCAL_HOSTNAME", "localhost");
     // Spark's scripts find their own home by running a Python, which must be the one that has PySpark.
-    spark.env("PYSPARK_PYTHON", installed("spark/venv/bin/python"));
+    spark.env("PYSPARK_PYTHON", venv.join("bin/python"));
     spark
 }
 

@@ -28,7 +28,7 @@ use std::sync::LazyLock;
 
 pub use balancer::LoadBalancer;
 pub use client::{Broker, Client, Consumer, Producer, kcat};
-pub use ecosystem::{ConnectWorker, spark, spark_replay, streams_counts};
+pub use ecosystem::{ConnectWorker, iceberg_spark, spark, spark_replay, streams_counts};
 pub use http::{Event, Events, Http, HttpResponse, PendingResponse};
 pub use kafka::{Kafka, kafka_tool};
 pub use members::{ClientLibrary, GroupMembers, Transcript};
@@ -43,7 +43,9 @@ pub use record::{Position, Record, assert_each_stored_once, assert_keys_kept_ord
 pub use siltlog::{Siltlog, skipped_without_disks};
 pub use store::Store;
 pub use tls::Certificates;
-pub use tools::{Tool, chromium, flights_json, franz_flood, franz_registry, java, python, repository, skipped_without};
+pub use tools::{
+    Tool, chromium, engines, flights_json, franz_flood, franz_registry, java, python, repository, skipped_without,
+};
 pub use wait::{heavy_test_lock, wait_for, wait_until};
 
 /// Runs the proxies and the S3 clients behind the blocking API.

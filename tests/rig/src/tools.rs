@@ -38,6 +38,8 @@ pub enum Tool {
     Promtool,
     /// libfaketime, which gives one process a wrong clock.
     Faketime,
+    /// pyiceberg, Polars, and DuckDB with its Iceberg extension.
+    Engines,
     /// Kafka Connect and MirrorMaker 2. `tests/run` installs this and the rest only with `--full`.
     Connect,
     /// Debezium's connector for PostgreSQL, in a folder that serves as Connect's `plugin.path`.
@@ -45,6 +47,8 @@ pub enum Tool {
     Postgres,
     /// PySpark and its Kafka source.
     Spark,
+    /// An older PySpark, with Iceberg's jars and the Kafka source.
+    Iceberg,
     /// OpenTofu and its provider for AWS.
     Tofu,
     /// The API server, etcd and kubectl.
@@ -125,6 +129,11 @@ pub fn franz_registry() -> Command {
 /// Returns a command that runs a script in `tests/clients/python`.
 pub fn python(script: &str) -> Command {
     python_of(&installed("venv"), script)
+}
+
+/// Like [`python`], for a script that reads tables with [`Tool::Engines`].
+pub fn engines(script: &str) -> Command {
+    python_of(&installed("engines"), script)
 }
 
 pub(crate) fn python_of(venv: &Path, script: &str) -> Command {
