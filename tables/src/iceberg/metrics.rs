@@ -125,11 +125,16 @@ impl Metrics {
 
     /// Returns the bounds of a column of integers, dates or timestamps.
     pub fn long_bounds(&self, id: i32) -> Option<RangeInclusive<i64>> {
-        let [lower, upper] = self.column(id).bounds?.map(|bytes| match bytes.len() {
+        let [lower, upper] = self.bounds(id)?.map(|bytes| match bytes.len() {
             4 => bytes.try_into().ok().map(i32::from_le_bytes).map(i64::from),
             _ => bytes.try_into().ok().map(i64::from_le_bytes),
         });
         Some(lower?..=upper?)
+    }
+
+    /// Returns a column's lower and upper bound, in Iceberg's binary form.
+    pub fn bounds(&self, id: i32) -> Option<[Vec<u8>; 2]> {
+        self.column(id).bounds
     }
 
     fn column(&self, id: i32) -> ColumnMetrics {

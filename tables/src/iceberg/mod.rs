@@ -14,6 +14,8 @@ mod metrics;
 mod partition;
 mod schema;
 mod snapshots;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use deletes::{decode_deletes, encode_deletes};
 pub(crate) use manifest::{EntryStatus, ManifestContent, ManifestEncoder, ManifestEntry, decode_manifest};

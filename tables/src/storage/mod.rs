@@ -17,6 +17,8 @@ mod load;
 mod manifests;
 mod names;
 mod sweep;
+#[cfg(test)]
+mod tests;
 mod versions;
 
 use siltlog_metadata::tables::TABLES_FOLDER;

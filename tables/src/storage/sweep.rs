@@ -11,8 +11,8 @@ use siltlog_store::ListedObject;
 
 use super::commit::ATTEMPT_PROPERTY;
 use super::names::{
-    DATA_FOLDER, HINT_PATH, KEYS_FOLDER, MANIFESTS_FOLDER, METADATA_FOLDER, Origin, RETIRED_FOLDER, retired_path,
-    version_of_metadata,
+    DATA_FOLDER, HINT_PATH, KEYS_FOLDER, MANIFESTS_FOLDER, METADATA_FOLDER, Origin, RETIRED_FOLDER, metadata_path,
+    retired_path, version_of_metadata,
 };
 use super::{Attempt, PARALLEL_REQUESTS, TableStore, TableVersion};
 use crate::TableError;
@@ -63,6 +63,11 @@ impl TableStore {
                     below_floor.insert(self.path(&object.key).to_owned(), object);
                 }
             }
+        }
+        // If the folder was emptied or restored by hand, its numbers have started again, and these are another table's
+        // files. Otherwise a sweep by a later version has been here.
+        if self.store.get(&self.key(&metadata_path(version))).await?.as_ref() != Some(&current.stored.json) {
+            return Ok(SweepSummary::default());
         }
         match self.keep_files_of_floor(current, &mut below_floor).await {
             Ok(()) => dead.extend(below_floor.into_values()),
