@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use siltlog_metadata::{Extent, Offset, State, Topic, TopicRef};
-use siltlog_reader::{OffsetSpec, Progress, ReadError, Reader, TimeQuery};
+use siltlog_reader::{OffsetSpec, Progress, ReadError, TimeQuery};
 
 use crate::coverage::{ALL_TIMES, Area};
 use crate::destination::Attempt;
@@ -78,15 +78,8 @@ impl ExportRun<'_> {
     }
 
     fn scanner(&self, state: Arc<State>, plan: &ExportPlan) -> TopicScanner<'_> {
-        TopicScanner {
-            manifest: self.manifest,
-            reader: Reader::new(self.manifest.clone(), self.limits.reader_bytes, None),
-            limits: self.limits,
-            on_progress: self.on_progress,
-            topic: self.topic,
-            state: state.into(),
-            latest_sources: plan.contents.sources.clone(),
-        }
+        let scanner = TopicScanner::new(self.manifest, self.topic, state, self.limits, self.on_progress);
+        TopicScanner { latest_sources: plan.contents.sources.clone(), ..scanner }
     }
 
     /// Returns whether `scope` fits in the row buffers. If it does, and more than one pass will read it, the scanner
@@ -96,13 +89,11 @@ impl ExportRun<'_> {
         scanner: &mut TopicScanner<'_>,
         scope: &[PartitionScope],
     ) -> Result<bool, ExportError> {
-        let is_small = scanner.measure(scope, ScanMode::All).await? <= self.limits.row_buffer_bytes as u64;
-        if is_small && (self.options.values != ValueMode::Raw || self.options.latest_per_key) {
-            // Half of a reader's memory is its cache, and the rest goes unused here.
-            let memory_bytes = self.limits.reader_bytes + 2 * self.limits.row_buffer_bytes;
-            scanner.reader = Reader::new(self.manifest.clone(), memory_bytes, None);
+        let size_bytes = scanner.measure(scope, ScanMode::All).await?;
+        if self.options.values != ValueMode::Raw || self.options.latest_per_key {
+            scanner.cache_if_small(size_bytes);
         }
-        Ok(is_small)
+        Ok(size_bytes <= self.limits.row_buffer_bytes as u64)
     }
 
     /// Describes the rewrite of earlier files that `columns` needs, and tells the caller of it unless it has no files.

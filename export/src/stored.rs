@@ -188,7 +188,7 @@ impl StoredRowGroup {
     }
 
     /// Gives `visit` each row without its value. This blocks.
-    pub fn for_each_key(self, mut visit: impl FnMut(Row<'_>)) -> Result<(), ExportError> {
+    pub fn for_each_key(self, mut visit: impl FnMut(Row<'_>) -> Result<(), ExportError>) -> Result<(), ExportError> {
         reader(&self.key, self.metadata.metadata())?;
         let leaves = key_leaves(self.metadata.parquet_schema().num_columns()).into_iter().flatten();
         self.for_each_batch(leaves, |batch| for_each_key(&batch, &mut visit))

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use siltlog_export::ExportError;
-use siltlog_manifest::ManifestError;
+use siltlog_manifest::{ManifestError, SubmitError};
 use siltlog_store::StoreError;
 
 /// Why an operation on a table failed. After any of these errors the table is whole, at some committed version.
@@ -19,6 +19,11 @@ pub enum TableError {
     /// The table has a newer version than the one that the work began from. The work starts again from that one.
     #[error("other processes kept committing to the table first")]
     LostRace,
+    #[error(transparent)]
+    Submit(#[from] SubmitError),
+    /// The work is too long for a small lane, and is begun again in the large one. No caller sees this.
+    #[error("the work needs more memory")]
+    NeedsLargeLane,
     #[error("{key} is damaged: {why}; restore it from a backup or an earlier version of the object")]
     Damaged { key: String, why: String },
     /// A version refers to a file that is not there. That is damage only if the version is still the newest.

@@ -77,7 +77,28 @@ impl ScanMode {
     }
 }
 
-impl TopicScanner<'_> {
+impl<'a> TopicScanner<'a> {
+    pub fn new(
+        manifest: &'a Manifest,
+        topic: TopicId,
+        state: Arc<State>,
+        limits: ExportLimits,
+        on_progress: &'a dyn Fn(Progress),
+    ) -> Self {
+        let reader = Reader::new(manifest.clone(), limits.reader_bytes, None);
+        Self { manifest, reader, limits, on_progress, topic, state: state.into(), latest_sources: Vec::new() }
+    }
+
+    /// If batches of this size fit in the row buffers, it gets a cache that holds them all, so that several passes read
+    /// them from the store only once.
+    pub fn cache_if_small(&mut self, size_bytes: u64) {
+        if size_bytes <= self.limits.row_buffer_bytes as u64 {
+            // Half of a reader's memory is its cache, and the rest goes unused here.
+            let memory_bytes = self.limits.reader_bytes + 2 * self.limits.row_buffer_bytes;
+            self.reader = Reader::new(self.manifest.clone(), memory_bytes, None);
+        }
+    }
+
     /// Runs `query` for each partition of `scope`. After an error that may be transient, it runs them all again.
     pub async fn query_index<T>(
         &self,

@@ -56,11 +56,14 @@ impl<'a> RecordColumns<'a> {
 }
 
 /// Gives `visit` each row of `batch`, which need not have the columns of the values, without its value.
-pub(crate) fn for_each_key(batch: &RecordBatch, mut visit: impl FnMut(Row<'_>)) -> Result<(), ExportError> {
+pub(crate) fn for_each_key(
+    batch: &RecordBatch,
+    mut visit: impl FnMut(Row<'_>) -> Result<(), ExportError>,
+) -> Result<(), ExportError> {
     let columns = RecordColumns::of(batch)?;
     for row in 0..batch.num_rows() {
         let (partition, offset, record) = columns.record(row, None);
-        visit(Row::of_log(partition, offset, &record));
+        visit(Row::of_log(partition, offset, &record))?;
     }
     Ok(())
 }

@@ -1,0 +1,320 @@
+//! Adds a table's next records to it, and brings its files along if its columns change.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use siltlog_export::analysis::{self, Analysis};
+use siltlog_export::coverage::{ALL_TIMES, Area};
+use siltlog_export::scan::{PartitionScope, ScanMode, TopicScanner};
+use siltlog_export::stored::StoredFile;
+use siltlog_export::table::{DeclaredTypes, PinCheck, REST, RowDecoding};
+use siltlog_export::{ExportError, Period};
+use siltlog_metadata::{Offset, Topic};
+use siltlog_reader::Progress;
+
+use super::{CurrentVersion, Draft, RewriteJob, Turn};
+use crate::TableError;
+use crate::columns::StaleFiles;
+use crate::contents::TableContents;
+use crate::iceberg::Operation;
+use crate::storage::DataFile;
+use crate::upsert::{UpsertChanges, UpsertStep};
+
+/// What one commit of new records does.
+struct IngestPlan {
+    /// The offsets to read, by partition.
+    areas: Vec<Area>,
+    /// The rows replace all that the table has.
+    is_rebuild: bool,
+    /// Rows that stayed raw for want of a schema can now be decoded.
+    has_new_schema: bool,
+}
+
+/// How many digests of records a table keeps, by which it notices that the log has been restored from a backup.
+const HISTORY_DIGESTS: usize = 256;
+/// The most that a bitmap takes for each offset in it.
+const BITMAP_BYTES_PER_OFFSET: usize = 2;
+
+impl Turn<'_> {
+    /// Commits the next records, if `reads_records`, and any rebuild or change of pins. Returns whether records are left
+    /// that were too many for one commit.
+    pub(super) async fn ingest(&mut self, reads_records: bool) -> Result<bool, TableError> {
+        let (base, state, syncer) = (self.current(), self.state.clone(), self.syncer);
+        let on_progress = |progress: Progress| syncer.options.watcher.iter().for_each(|watcher| watcher(progress));
+        let topic_id = self.table.definition.topic;
+        let mut scanner = TopicScanner::new(&syncer.manifest, topic_id, state.clone(), self.lane.limits, &on_progress);
+        let (topic, decoding) = (state.any_topic(topic_id), self.decoding()?);
+        let mut draft = self.draft(None);
+        let mut plan = self.plan(&scanner, topic, &decoding, &mut draft).await?;
+        if !reads_records && !plan.is_rebuild {
+            plan.areas.clear();
+        }
+        let has_backlog = self.cut_to_step(&mut scanner, &mut plan).await?;
+        let is_unchanged = (0..).zip(&plan.areas).all(|(at, area)| area.offsets.end == base.contents.next_offset(at));
+        if is_unchanged && !plan.is_rebuild && !plan.has_new_schema && self.pins()? == base.contents.columns.pins {
+            return Ok(false);
+        }
+        let staged = self.stage(&scanner, &plan, decoding, &mut draft).await;
+        self.discard_on_error(&draft, staged).await?;
+        self.commit(draft).await?;
+        self.cache.is_verified = true;
+        Ok(has_backlog)
+    }
+
+    /// Checks that the table can go on from where it is, and finds what it lacks. A rebuild empties `draft`.
+    async fn plan(
+        &mut self,
+        scanner: &TopicScanner<'_>,
+        topic: Option<&Topic>,
+        decoding: &RowDecoding,
+        draft: &mut Draft,
+    ) -> Result<IngestPlan, TableError> {
+        let mut is_rebuild = draft.identity.generation < self.table.generation;
+        if is_rebuild && topic.is_none() {
+            let why = "its topic was purged before it could be rebuilt, so it keeps the rows that it had";
+            return Err(TableError::Refused(why.into()));
+        }
+        draft.identity.generation = self.table.generation;
+        let mut has_new_schema = false;
+        if !is_rebuild {
+            self.verify_history(scanner, topic, &draft.contents).await?;
+            has_new_schema = self.finds_missing_schema(decoding, &draft.contents.columns.declared).await?;
+        }
+        // What could not be decoded may have been a delete or another row's key, which no rewrite can make up for.
+        if has_new_schema && self.table.definition.is_upsert {
+            is_rebuild = topic.is_some_and(|topic| has_whole_history(topic, &draft.contents));
+            draft.contents.upsert.has_late_schema = true;
+            self.cache.upsert.clear();
+        }
+        if is_rebuild {
+            self.remove_all_files(draft);
+            draft.contents = self.first_contents(std::mem::take(&mut draft.contents.columns))?;
+        }
+        let mut areas = Vec::new();
+        for (index, partition) in topic.into_iter().flat_map(Topic::partitions) {
+            let from_offset = draft.contents.next_offset(index).max(partition.start_offset());
+            areas.push(Area { offsets: from_offset..partition.stable_offset().max(from_offset), times_ms: ALL_TIMES });
+        }
+        Ok(IngestPlan { areas, is_rebuild, has_new_schema: has_new_schema && !is_rebuild })
+    }
+
+    /// Fails if the log no longer has the records that the table was made from at their offsets.
+    async fn verify_history(
+        &mut self,
+        scanner: &TopicScanner<'_>,
+        topic: Option<&Topic>,
+        contents: &TableContents,
+    ) -> Result<(), TableError> {
+        if let Some(topic) = topic.filter(|_| !self.cache.is_verified) {
+            for (index, offset) in (0..).zip(&contents.offsets) {
+                let end_offset = topic.partition(index).map_or(Offset::ZERO, |partition| partition.stable_offset());
+                if *offset > end_offset {
+                    return Err(ExportError::HistoryDiverged { partition: index, offset: end_offset }.into());
+                }
+            }
+            contents.history.verify(scanner, &contents.offsets).await?;
+        }
+        self.cache.is_verified = true;
+        Ok(())
+    }
+
+    async fn finds_missing_schema(&self, decoding: &RowDecoding, declared: &DeclaredTypes) -> Result<bool, TableError> {
+        if declared.missing_schemas().next().is_none() {
+            return Ok(false);
+        }
+        let (decoding, declared) = (decoding.clone(), declared.clone());
+        Ok(self.host().offload(move || decoding.finds_missing_schema(&declared)).await?)
+    }
+
+    /// Shortens the plan to what one commit takes, and returns whether that has left anything out. A rebuild is never
+    /// cut, because queries would find a table that has lost most of its rows.
+    async fn cut_to_step(&self, scanner: &mut TopicScanner<'_>, plan: &mut IngestPlan) -> Result<bool, TableError> {
+        let scope = scope_of(&plan.areas);
+        if scope.is_empty() {
+            return Ok(false);
+        }
+        let size_bytes = scanner.measure(&scope, ScanMode::All).await?;
+        self.lane.admit_batches(size_bytes)?;
+        scanner.cache_if_small(size_bytes);
+        let offset_count: u64 = plan.areas.iter().map(|area| area.offsets.end.count_since(area.offsets.start)).sum();
+        let max_offsets = match self.table.definition.is_upsert {
+            true => (self.lane.limits.latest_offsets_bytes / BITMAP_BYTES_PER_OFFSET) as u64,
+            false => u64::MAX,
+        };
+        let max_bytes = self.syncer.options.sizes.step_bytes;
+        if plan.is_rebuild || (size_bytes <= max_bytes && offset_count <= max_offsets) {
+            return Ok(false);
+        }
+        let mut is_cut = false;
+        for (wanted, offset) in scope.iter().zip(scanner.prefix(&scope, max_bytes, max_offsets).await?) {
+            let offsets = &mut plan.areas[wanted.partition as usize].offsets;
+            is_cut |= offset < offsets.end;
+            offsets.end = offset.clamp(offsets.start, offsets.end);
+        }
+        Ok(is_cut)
+    }
+
+    /// Writes the plan's files, and turns `draft` into the version that has them.
+    async fn stage(
+        &mut self,
+        scanner: &TopicScanner<'_>,
+        plan: &IngestPlan,
+        plain: RowDecoding,
+        draft: &mut Draft,
+    ) -> Result<(), TableError> {
+        let base = self.current();
+        let files = Vec::from_iter(base.version.files().filter(|_| !plan.is_rebuild));
+        let (declared, registry) = (draft.contents.columns.declared.clone(), plain.clone());
+        self.host().offload(move || registry.check_registry(&declared)).await?;
+
+        let mut changes = UpsertChanges { decoding: plain.clone(), ..UpsertChanges::default() };
+        let mut scope = scope_of(&plan.areas);
+        match draft.identity.kind.order {
+            Some(order) if !scope.is_empty() => {
+                let step = UpsertStep { turn: self, scanner, files: &files, areas: &plan.areas, order };
+                changes = step.run(&mut scope, &plain, draft).await?;
+            }
+            Some(_) => {}
+            None => self.skip_expired(&mut scope),
+        }
+        let scope: Arc<[PartitionScope]> = scope.into();
+        let outdated = match plan.has_new_schema {
+            true => self.decode_again(scanner, &files, &plain, &mut draft.contents).await?,
+            false => BTreeSet::new(),
+        };
+        let (row_counts, stale) = self.choose_columns(scanner, &scope, &changes.decoding, &mut draft.contents).await?;
+
+        let is_stale = |file: &&DataFile| match stale {
+            _ if changes.edit.is_some() || outdated.contains(&file.key) => true,
+            StaleFiles::All => true,
+            StaleFiles::WithRest => base.contents.columns.value_count(file, REST) != Some(0),
+            StaleFiles::None => false,
+        };
+        let stale_files = Vec::from_iter(files.iter().copied().filter(is_stale));
+        self.lane.admit_files(stale_files.iter().map(|file| file.size_bytes).sum())?;
+        self.rewrite_stale(scanner, &stale_files, &changes, plain, draft).await?;
+        self.write_deletes(&files, &changes.deleted, draft).await?;
+        if !scope.is_empty() {
+            let writer = self.file_writer(draft, changes.decoding.clone())?;
+            let temp_dir = &self.syncer.options.temp_dir;
+            let written = writer.writer.write(scanner, &scope, &mut |_, _| Ok(()), row_counts, temp_dir).await?;
+            draft.added.extend(writer.finish());
+            (draft.new_rows, draft.contents.last_ingest_version) = (written.counts.rows, draft.attempt.version);
+            draft.contents.columns.add_counts(written.counts);
+        }
+        draft
+            .contents
+            .upsert
+            .add_warnings(changes.decoding.completion.iter().flat_map(|completion| completion.warnings()));
+        let only_appends = draft.removed.is_empty() && draft.deletes.is_empty();
+        draft.operation = Some(if only_appends { Operation::Append } else { Operation::Overwrite });
+        advance(scanner, plan, &base, &mut draft.contents).await
+    }
+
+    /// Leaves out the records that the table's own retention would remove at once.
+    fn skip_expired(&self, scope: &mut [PartitionScope]) {
+        let Some(cutoff_ms) = self.retention_cutoff_ms().filter(|cutoff_ms| *cutoff_ms > 0) else { return };
+        for wanted in scope {
+            let offsets = wanted.areas[0].offsets.clone();
+            wanted.areas =
+                [i64::MIN..0, cutoff_ms..i64::MAX].map(|times_ms| Area { offsets: offsets.clone(), times_ms }).into();
+        }
+    }
+
+    /// Learns the types of the rows that stayed raw and can now be decoded, and returns the files that have any.
+    async fn decode_again(
+        &self,
+        scanner: &TopicScanner<'_>,
+        files: &[&DataFile],
+        decoding: &RowDecoding,
+        contents: &mut TableContents,
+    ) -> Result<BTreeSet<String>, TableError> {
+        self.lane.admit_files(files.iter().map(|file| file.size_bytes).sum())?;
+        let mut stored = Analysis::new(PinCheck::default(), decoding.clone());
+        stored.skips_plain_json = true;
+        let open = async |key: &str| StoredFile::open_immutable(self.store.store(), key).await.map(Some);
+        let keys = Vec::from_iter(files.iter().map(|file| file.key.clone()));
+        let outdated = analysis::analyze_files(scanner, &keys, open, &mut stored).await?;
+        contents.columns.add_stored(stored);
+        Ok(outdated.into_iter().collect())
+    }
+
+    /// Gives the table the columns that it needs for the records of `scope`. Returns how many rows each period gets, and
+    /// which of the earlier files do not fit the columns.
+    async fn choose_columns(
+        &self,
+        scanner: &TopicScanner<'_>,
+        scope: &Arc<[PartitionScope]>,
+        decoding: &RowDecoding,
+        contents: &mut TableContents,
+    ) -> Result<(BTreeMap<Period, u64>, StaleFiles), TableError> {
+        let (mut new, mut row_counts) = (Analysis::new(PinCheck::default(), decoding.clone()), BTreeMap::new());
+        if !scope.is_empty() {
+            let partitioning = self.current().identity.kind.partitioning;
+            row_counts = analysis::analyze_log(scanner, scope, partitioning, Some(&mut new)).await?;
+        }
+        let stale =
+            contents.columns.evolve(new, row_counts.values().sum(), self.pins()?, decoding.completion.as_deref());
+        Ok((row_counts, stale))
+    }
+
+    async fn rewrite_stale(
+        &self,
+        scanner: &TopicScanner<'_>,
+        files: &[&DataFile],
+        changes: &UpsertChanges,
+        decoding: RowDecoding,
+        draft: &mut Draft,
+    ) -> Result<(), TableError> {
+        if files.is_empty() {
+            return Ok(());
+        }
+        (scanner.on_progress)(Progress::Began { job: "rewriting the earlier files", total_bytes: None });
+        let job = |file: &&DataFile| RewriteJob { files: vec![DataFile::clone(file)], edit: changes.edit.clone() };
+        let writer = self.file_writer(draft, decoding)?;
+        let counts = writer.rewrite(&Vec::from_iter(files.iter().map(job)), &changes.deleted, false).await?;
+        draft.contents.columns.add_counts(counts);
+        draft.added.extend(writer.finish());
+        draft.removed.extend(files.iter().map(|file| file.key.clone()));
+        draft.rewritten_files += files.len() as u64;
+        Ok(())
+    }
+}
+
+/// Moves `contents` to the ends of the plan, once its records have been read.
+async fn advance(
+    scanner: &TopicScanner<'_>,
+    plan: &IngestPlan,
+    base: &CurrentVersion,
+    contents: &mut TableContents,
+) -> Result<(), TableError> {
+    if plan.areas.is_empty() {
+        return Ok(());
+    }
+    // A trim during the passes may have taken records that one of them saw and another did not.
+    let state = scanner.state.borrow().clone();
+    let mut partitions = scanner.topic_in(&state).map_err(ExportError::from)?.partitions().zip(&plan.areas);
+    if partitions.any(|((_, partition), area)| !area.is_empty() && partition.start_offset() > area.offsets.start) {
+        return Err(TableError::LostRace);
+    }
+    let missed = (0..).zip(&plan.areas).map(|(at, area)| area.offsets.start.count_since(contents.next_offset(at)));
+    contents.missed_offsets += missed.sum::<u64>();
+    contents.offsets = plan.areas.iter().map(|area| area.offsets.end).collect();
+    let before = if plan.is_rebuild { &[][..] } else { &base.contents.offsets };
+    contents.history = std::mem::take(&mut contents.history).advance(scanner, before, &contents.offsets).await?;
+    contents.history.truncate(HISTORY_DIGESTS);
+    Ok(())
+}
+
+fn scope_of(areas: &[Area]) -> Vec<PartitionScope> {
+    let wanted = (0..).zip(areas).filter(|(_, area)| !area.is_empty());
+    wanted.map(|(partition, area)| PartitionScope::new(partition, [area.clone()])).collect()
+}
+
+/// Whether the topic still has every record that the table has read.
+fn has_whole_history(topic: &Topic, contents: &TableContents) -> bool {
+    topic.partitions().all(|(index, partition)| {
+        let first_offset = contents.first_offsets.get(index as usize).copied().unwrap_or(Offset::ZERO);
+        partition.start_offset() <= first_offset && partition.compacted_ms().is_none()
+    })
+}
