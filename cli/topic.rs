@@ -177,9 +177,9 @@ impl TopicCommands {
     fn list(&self, deleted: bool, json: bool) -> Result<()> {
         let state = self.manifest.snapshot();
         let mut reports: Vec<_> = if deleted {
-            state.deleted_topics().map(TopicReport::new).collect()
+            state.deleted_topics().map(|topic| TopicReport::new(&state, topic)).collect()
         } else {
-            state.topics().map(TopicReport::new).collect()
+            state.topics().map(|topic| TopicReport::new(&state, topic)).collect()
         };
         reports.sort_by(|a, b| (&a.name, a.deleted_at).cmp(&(&b.name, b.deleted_at)));
         if json {
@@ -201,13 +201,16 @@ impl TopicCommands {
     }
 
     fn describe(&self, name: &str, json: bool) -> Result<()> {
-        let topic = TopicReport::new(find_topic(&self.manifest.snapshot(), name)?);
+        let state = self.manifest.snapshot();
+        let topic = TopicReport::new(&state, find_topic(&state, name)?);
         if json {
             return terminal::print_json(&topic);
         }
+        let tables =
+            if topic.tables.is_empty() { String::new() } else { format!("\nTables\t{}", topic.tables.join(", ")) };
         let mut rows = vec![
             format!(
-                "Name\t{name}\nId\t{}\nRecords\t{}\nStored\t{}",
+                "Name\t{name}\nId\t{}\nRecords\t{}\nStored\t{}{tables}",
                 topic.id,
                 topic.record_count(),
                 size(topic.stored_bytes)
@@ -237,7 +240,7 @@ impl TopicCommands {
         let topic = find_topic(&state, name)?;
         let operation = AdminOperation::AlterTopic { topic: topic.id, change: change.clone() };
         if preview::show(&self.admin, &self.reader, &operation).await? {
-            note(size_summary(&TopicReport::new(topic)));
+            note(size_summary(&TopicReport::new(&state, topic)));
             confirm("Change its settings?", yes)?;
         }
         self.admin.perform(&self.reader, &operation).await?;
@@ -286,7 +289,7 @@ impl TopicCommands {
             found => found?,
         };
         let operation = AdminOperation::DeleteTopic { topic: topic.id, purge };
-        note(size_summary(&TopicReport::new(topic)));
+        note(size_summary(&TopicReport::new(&state, topic)));
         preview::show(&self.admin, &self.reader, &operation).await?;
         confirm(if purge { "Delete it for good?" } else { "Delete it?" }, yes)?;
         self.admin.perform(&self.reader, &operation).await?;

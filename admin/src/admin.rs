@@ -22,6 +22,8 @@ pub struct Admin {
     /// Whatever parses schemas holds one of these.
     pub(crate) parser_permits: Arc<Semaphore>,
     pub(crate) normalized_hashes: NormalizedHashes,
+    /// Whether the instance metadata service may be asked for the credentials of a table outside the store.
+    pub(crate) instance_credentials: bool,
 }
 
 /// Whether an operation is committed or only checked.
@@ -42,7 +44,13 @@ impl Admin {
             compaction_count_lock: Arc::default(),
             parser_permits,
             normalized_hashes: NormalizedHashes::default(),
+            instance_credentials: false,
         }
+    }
+
+    /// Lets tables outside the store be opened with credentials from the instance metadata service.
+    pub fn with_instance_credentials(self, instance_credentials: bool) -> Self {
+        Self { instance_credentials, ..self }
     }
 
     pub fn defaults(&self) -> TopicDefaults {
@@ -51,17 +59,17 @@ impl Admin {
 
     /// Commits `request`, unless it is refused, changes nothing or is a dry run. Those three outcomes are decided from
     /// `head` alone, so it must be confirmed to be the head. `to_error` turns a refusal into this operation's error.
-    pub(crate) async fn run(
+    pub(crate) async fn run<E: From<AdminError>>(
         &self,
         head: &State,
         request: Request,
         mode: ExecutionMode,
-        to_error: impl Fn(Refusal) -> AdminError,
-    ) -> Result<(), AdminError> {
+        to_error: impl Fn(Refusal) -> E,
+    ) -> Result<(), E> {
         if head.effects(&request).map_err(&to_error)?.is_empty() || mode == ExecutionMode::DryRun {
             return Ok(());
         }
-        let decided = self.manifest.submit_within(self.commit_timeout, request).await?;
+        let decided = self.manifest.submit_within(self.commit_timeout, request).await.map_err(AdminError::from)?;
         decided.refusal().map_or(Ok(()), |refusal| Err(to_error(refusal)))
     }
 }

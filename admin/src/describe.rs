@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use siltlog_metadata::access::{AclOperation, Authorizer, Resource};
 use siltlog_metadata::settings::{REPLICATION_FACTOR_KEY, SETTINGS, Setting};
-use siltlog_metadata::{Offset, Topic, TopicId};
+use siltlog_metadata::{Offset, State, Topic, TopicId};
 use utoipa::ToSchema;
 
 /// A topic's settings and partitions.
@@ -21,6 +21,8 @@ pub struct TopicReport {
     pub not_in_force: BTreeMap<&'static str, &'static str>,
     pub stored_bytes: u64,
     pub partitions: Vec<PartitionReport>,
+    /// The names of the Iceberg tables that follow the topic.
+    pub tables: Vec<String>,
     /// When the topic was deleted, in milliseconds since 1970. It is absent for a live topic.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub deleted_at: Option<i64>,
@@ -46,8 +48,8 @@ const ALWAYS_SHOWN: [&str; 3] = ["cleanup.policy", "retention.bytes", "retention
 
 impl TopicReport {
     /// Describes the topic, leaving out its settings unless `authorizer` allows describing them.
-    pub fn visible_to(topic: &Topic, authorizer: &Authorizer) -> Self {
-        let mut report = Self::new(topic);
+    pub fn visible_to(state: &State, topic: &Topic, authorizer: &Authorizer) -> Self {
+        let mut report = Self::new(state, topic);
         if !authorizer.may(AclOperation::DescribeConfigs, Resource::Topic(&topic.name)) {
             report.config.clear();
             report.not_in_force.clear();
@@ -55,7 +57,7 @@ impl TopicReport {
         report
     }
 
-    pub fn new(topic: &Topic) -> Self {
+    pub fn new(state: &State, topic: &Topic) -> Self {
         let shown = SETTINGS.iter().filter(|setting| ALWAYS_SHOWN.contains(&setting.name));
         let mut config: BTreeMap<_, _> =
             shown.map(|setting| (setting.name.to_owned(), setting.default.to_owned())).collect();
@@ -70,6 +72,8 @@ impl TopicReport {
             records: partition.record_count(),
             stored_bytes: partition.stored_bytes(),
         });
+        let mut tables = Vec::from_iter(state.tables_of(topic.id).map(|table| table.definition.name.clone()));
+        tables.sort();
         Self {
             name: topic.name.to_string(),
             id: topic.id,
@@ -77,6 +81,7 @@ impl TopicReport {
             not_in_force: SETTINGS.iter().filter_map(missing_policy).collect(),
             stored_bytes: topic.stored_bytes(),
             partitions: partitions.collect(),
+            tables,
             deleted_at: topic.deleted_at_ms,
         }
     }

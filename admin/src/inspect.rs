@@ -1,5 +1,7 @@
 //! Shows the manifest and its objects as JSON, for `siltlog inspect`.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 use serde_json::{Value, json};
 use siltlog_manifest::ManifestError;
@@ -24,6 +26,8 @@ pub struct StoreReport {
     pub topics: usize,
     pub deleted_topics: usize,
     pub partitions: u64,
+    /// The name of each table, with the name of its topic.
+    pub tables: BTreeMap<String, String>,
     pub groups: usize,
     /// The number of idempotent producers, each counted once for every partition that it has written to.
     pub producers: u64,
@@ -94,6 +98,7 @@ impl StoreReport {
             topics: state.topics().count(),
             deleted_topics: state.deleted_topics().count(),
             partitions: state.topics().map(|topic| u64::from(topic.partition_count())).sum(),
+            tables: state.tables().map(|table| (table.definition.name.clone(), table.topic_name.clone())).collect(),
             groups: state.groups().count(),
             producers: state.producer_count(),
             users: state.access().users().count(),

@@ -22,6 +22,7 @@ mod reset;
 mod retry;
 pub mod schemas;
 pub mod scram;
+pub mod tables;
 #[cfg(test)]
 mod tests;
 mod topics;

@@ -58,7 +58,8 @@ async fn changes_made_at_once_by_two_processes_both_hold() {
         b.alter_topic(&topic, &policy, ExecutionMode::Commit)
     )
     .unwrap();
-    let config = TopicReport::new(manifest.sync().await.unwrap().find(&topic).unwrap()).config;
+    let state = manifest.sync().await.unwrap();
+    let config = TopicReport::new(&state, state.find(&topic).unwrap()).config;
     assert_eq!([&config["retention.ms"], &config["cleanup.policy"]], ["5", "delete,compact"]);
 }
 

@@ -142,7 +142,7 @@ fn show_losses(state: &State, subject: &str, planned: &SchemaDeletion) {
         if lost_ids.len() == 1 { "the forgotten schema" } else { "the forgotten schemas" }
     ));
     let name = subject.strip_suffix("-value").or(subject.strip_suffix("-key"));
-    if let Some(topic) = name.and_then(|name| state.topic_named(name)).map(TopicReport::new) {
+    if let Some(topic) = name.and_then(|name| state.topic_named(name)).map(|topic| TopicReport::new(state, topic)) {
         note(format_args!("topic {} has {}", topic.name, count(topic.record_count(), "record")));
     }
 }

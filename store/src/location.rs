@@ -1,7 +1,7 @@
 //! Parses and prints the location of a store: a directory, or `s3://bucket/prefix`.
 
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Component, Path, PathBuf};
 use std::str::FromStr;
 
 use crate::OpenError;
@@ -11,6 +11,45 @@ use crate::OpenError;
 pub enum Location {
     Directory(PathBuf),
     S3 { bucket: String, prefix: String },
+}
+
+impl Location {
+    /// Returns a directory's absolute path with no links or `..` in it, even if its last folders do not exist yet.
+    pub fn resolved(&self) -> Self {
+        let Self::Directory(path) = self else { return self.clone() };
+        let mut real = PathBuf::new();
+        for part in std::path::absolute(path).unwrap_or_else(|_| path.clone()).components() {
+            match part {
+                Component::ParentDir => drop(real.pop()),
+                _ => real.push(part),
+            }
+            real = real.canonicalize().unwrap_or(real);
+        }
+        Self::Directory(real)
+    }
+
+    /// Whether `inner` is this location or lies under it. Both must be [resolved](Self::resolved).
+    pub fn contains(&self, inner: &Self) -> bool {
+        match (self, inner) {
+            (Self::Directory(outer), Self::Directory(inner)) => inner.starts_with(outer),
+            (Self::S3 { bucket, prefix: outer }, Self::S3 { bucket: inner_bucket, prefix: inner }) => {
+                bucket == inner_bucket && Path::new(inner).starts_with(outer)
+            }
+            _ => false,
+        }
+    }
+
+    /// The folder that holds this one, or `None` at the top of the file system or the bucket.
+    pub fn parent(&self) -> Option<Self> {
+        match self {
+            Self::Directory(path) => path.parent().map(|parent| Self::Directory(parent.into())),
+            Self::S3 { prefix, .. } if prefix.is_empty() => None,
+            Self::S3 { bucket, prefix } => {
+                let prefix = prefix.rsplit_once('/').map_or("", |(parent, _)| parent);
+                Some(Self::S3 { bucket: bucket.clone(), prefix: prefix.to_owned() })
+            }
+        }
+    }
 }
 
 impl FromStr for Location {

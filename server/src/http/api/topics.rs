@@ -119,7 +119,7 @@ pub(super) async fn list_topics(
     let (head, authorizer) = (server.head().await?, auth.authorizer());
     let list = move || {
         let topics = head.topics().filter(|topic| authorizer.may(Describe, Resource::Topic(&topic.name)));
-        Vec::from_iter(topics.map(|topic| TopicReport::visible_to(topic, &authorizer)))
+        Vec::from_iter(topics.map(|topic| TopicReport::visible_to(&head, topic, &authorizer)))
     };
     server.report(server.offload_if_large(SMALL_WORK_BYTES, list).await).await
 }
@@ -165,7 +165,8 @@ pub(super) async fn describe_topic(
     _: Query<NoQuery>,
 ) -> Result<Response, Problem> {
     auth.check(Describe, Resource::Topic(&path.topic)).await?;
-    let report = TopicReport::visible_to(find_topic(&*server.head().await?, &path.topic)?, &auth.authorizer());
+    let head = server.head().await?;
+    let report = TopicReport::visible_to(&head, find_topic(&head, &path.topic)?, &auth.authorizer());
     server.report(report).await
 }
 
@@ -319,8 +320,8 @@ fn report_changed_topic(
     id: TopicId,
     permit: ResponsePermit,
 ) -> Result<Response, Problem> {
-    let report =
-        server.node.manifest.snapshot().any_topic(id).map(|topic| TopicReport::visible_to(topic, &auth.authorizer()));
+    let state = server.node.manifest.snapshot();
+    let report = state.any_topic(id).map(|topic| TopicReport::visible_to(&state, topic, &auth.authorizer()));
     let report = report.ok_or_else(|| Code::NoSuchTopic.because("the topic has been purged meanwhile"))?;
     Ok(response::json(vec![permit.fill(response::to_json(&report))]))
 }
