@@ -1,5 +1,6 @@
 //! `siltlog compact`: runs the compactor once, and says what it did.
 
+use std::convert::Infallible;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -8,14 +9,16 @@ use siltlog_manifest::{Manifest, ManifestOptions};
 use siltlog_store::Access;
 
 use crate::store::StoreArgs;
+use crate::table::{SyncOutcome, sync_all, sync_options};
 use crate::terminal::{self, count, note, size};
 use crate::values::{self, show_time};
 
 /// Do all the compactor's work that is due, then exit
 #[derive(clap::Args)]
 #[command(
-    after_help = "It seals new records into large compressed segments, applies retention and key compaction, and \
-deletes what is dead. It is safe beside servers and other compactors, and may be stopped at any moment.
+    after_help = "It brings tables up to date, seals new records into large compressed segments, applies retention \
+and key compaction, and deletes what is dead. It is safe beside servers and other compactors, and may be stopped at any \
+moment.
 
 Examples:
   siltlog compact
@@ -34,9 +37,25 @@ pub struct Args {
     json: bool,
 }
 
+/// What `--json` prints.
+#[derive(serde::Serialize)]
+struct Report<'a> {
+    #[serde(flatten)]
+    pass: &'a PassSummary,
+    tables: &'a [SyncOutcome],
+}
+
+const INTERIM_INTERVAL: Duration = Duration::from_secs(5 * 60);
+
 pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
     let options = ManifestOptions { defers_probe: true, ..ManifestOptions::new(Access::Write) };
     let manifest = Manifest::open(store.open(Access::Write).await?, options).await?;
+    // Tables come first, since retention and key compaction wait for them.
+    let interim_bytes = (args.memory / 4).max(MIN_MEMORY_BYTES as u64);
+    let tables = tokio::select! {
+        tables = sync_all(&manifest, || Ok(sync_options(store, args.memory - interim_bytes))) => tables?,
+        never = compact_meanwhile(&manifest, CompactorOptions::new(interim_bytes as usize, args.gc_grace)) => match never {},
+    };
     let (progress, watcher) = terminal::progress_watcher();
     let options =
         CompactorOptions { watcher: Some(watcher), ..CompactorOptions::new(args.memory as usize, args.gc_grace) };
@@ -44,16 +63,30 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
     progress.finish_and_clear();
     manifest.finish_background_writes().await;
     tracing::info!("requests to the store: {}", manifest.store().meter());
-    let summary = outcome?;
+    let mut summary = outcome?;
+    summary.problems.extend(tables.iter().filter_map(SyncOutcome::problem));
     if args.json {
-        terminal::print_json(&summary)?;
+        terminal::print_json(&Report { pass: &summary, tables: &tables })?;
     } else {
-        describe(&summary).iter().for_each(note);
+        tables.iter().filter_map(SyncOutcome::describe).chain(describe(&summary)).for_each(note);
     }
     if !summary.problems.is_empty() {
         bail!("everything else was done, but\n  {}", summary.problems.join("\n  "));
     }
     Ok(())
+}
+
+/// Makes a pass from time to time. Filling a table with years of records can take hours, and producers would have to
+/// wait if nothing were sealed for that long.
+async fn compact_meanwhile(manifest: &Manifest, options: CompactorOptions) -> Infallible {
+    let compactor = Compactor::new(manifest.clone(), options);
+    loop {
+        tokio::time::sleep(INTERIM_INTERVAL).await;
+        // The last pass meets the same error, and reports it.
+        if let Err(error) = compactor.run_once().await {
+            tracing::info!("a pass during the sync of tables failed: {error}");
+        }
+    }
 }
 
 /// One line for each kind of work that the compactor did.

@@ -12,6 +12,7 @@ mod group;
 mod init;
 mod inspect;
 mod lag;
+mod parquet_flags;
 mod peers;
 mod permissions;
 mod preview;
@@ -22,6 +23,7 @@ mod schema;
 mod schema_source;
 mod serve;
 mod store;
+mod table;
 mod terminal;
 mod topic;
 mod transaction;
@@ -76,6 +78,9 @@ enum Command {
     /// Create, list, describe, alter, trim, delete and restore topics
     #[command(subcommand)]
     Topic(topic::Command),
+    /// Keep topics as Iceberg tables, for DuckDB, Spark, Polars and pyiceberg to query
+    #[command(subcommand)]
+    Table(table::Command),
     /// List, describe, reset, hold, release and delete consumer groups
     #[command(subcommand)]
     Group(group::Command),
@@ -109,6 +114,7 @@ enum Command {
 fn main() -> ExitCode {
     let cli = Cli::parse();
     if matches!(&cli.command, Command::Export(args) if args.is_memory_tight())
+        || matches!(&cli.command, Command::Table(command) if command.is_memory_tight())
         || matches!(&cli.command, Command::Produce(args) if args.is_memory_tight())
     {
         stop_keeping_freed_memory();
@@ -156,6 +162,7 @@ async fn run(cli: Cli) -> anyhow::Result<()> {
         Command::Serve(args) => serve::run(&cli.store, *args).await,
         Command::Init(args) => init::run(&cli.store, args).await,
         Command::Topic(command) => topic::run(&cli.store, command).await,
+        Command::Table(command) => table::run(&cli.store, command).await,
         Command::Group(command) => group::run(&cli.store, command).await,
         Command::Transaction(command) => transaction::run(&cli.store, command).await,
         Command::Schema(command) => schema::run(&cli.store, command).await,

@@ -116,6 +116,10 @@ impl RegistryClient {
         &self.base_url
     }
 
+    pub fn has_login(&self) -> bool {
+        self.login.is_some()
+    }
+
     /// Gives `None` if the registry has no such schema.
     pub async fn schema_by_id(&self, id: i32) -> Result<Option<RemoteSchema>> {
         let schema = self.schema_at(&format!("/schemas/ids/{id}")).await?;

@@ -1,9 +1,10 @@
 //! Opens an export's destination, unless it lies where it would harm the store or mislead readers.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use siltlog_export::{Destination, ExportOptions, LEDGER_FOLDER, LockedDirectory};
+use siltlog_metadata::State;
 use siltlog_store::{Access, Host, Location};
 
 use crate::store::StoreArgs;
@@ -11,16 +12,22 @@ use crate::terminal::note;
 
 /// Opens `to`, and creates it unless this is a dry run. For a table of latest values a directory is also locked, so
 /// that the table can be replaced atomically.
-pub async fn open(store: &StoreArgs, to: &Location, options: &ExportOptions) -> Result<Destination> {
+pub async fn open(store: &StoreArgs, state: &State, to: &Location, options: &ExportOptions) -> Result<Destination> {
     let open = async |access| store.open_at(to, Host::system(), access).await.context("cannot use --to");
-    let real = resolve(to);
+    let real = to.resolved();
     if let Some(outer) = enclosing_export(&real) {
         bail!(
             "{to} lies inside the export at {}, whose readers would mix the two; choose another --to",
             outer.display()
         );
     }
-    if is_within(&real, &resolve(&store.store)) {
+    for definition in state.all_tables().map(|table| &table.definition) {
+        let Some(Ok(table)) = definition.location.as_deref().map(str::parse::<Location>) else { continue };
+        if table.contains(&real) || real.contains(&table) {
+            bail!("{to} overlaps the table {:?} at {table}; choose another --to", definition.name);
+        }
+    }
+    if store.store.resolved().contains(&real) {
         let why =
             format!("{to} lies inside the store, where copies of the store take it along and its upkeep may delete it");
         match open(Access::Read).await {
@@ -30,7 +37,7 @@ pub async fn open(store: &StoreArgs, to: &Location, options: &ExportOptions) -> 
             _ => bail!("{why}; choose another --to"),
         }
     }
-    if options.latest_per_key && is_within(&resolve(&store.store), &real) {
+    if options.latest_per_key && real.contains(&store.store.resolved()) {
         bail!("the store lies inside {to}, which is replaced as a whole; choose another --to");
     }
     if options.dry_run {
@@ -55,35 +62,11 @@ pub async fn open(store: &StoreArgs, to: &Location, options: &ExportOptions) -> 
 
 /// Returns the folders named like `region=eu` in the destination's path, both as it was given and with links resolved.
 pub fn outer_folders(to: &Location) -> Vec<String> {
-    let paths = [to.to_string(), resolve(to).to_string()];
+    let paths = [to.to_string(), to.resolved().to_string()];
     let mut folders = Vec::from_iter(paths.iter().flat_map(|path| path.split('/')).filter(|name| name.contains('=')));
     folders.sort_unstable();
     folders.dedup();
     folders.into_iter().map(Into::into).collect()
-}
-
-/// Returns a directory's path with no links or `..` in it, even if its last folders do not exist yet.
-fn resolve(location: &Location) -> Location {
-    let Location::Directory(path) = location else { return location.clone() };
-    let mut real = PathBuf::new();
-    for part in std::path::absolute(path).unwrap_or_else(|_| path.clone()).components() {
-        match part {
-            std::path::Component::ParentDir => drop(real.pop()),
-            _ => real.push(part),
-        }
-        real = real.canonicalize().unwrap_or(real);
-    }
-    Location::Directory(real)
-}
-
-fn is_within(inner: &Location, outer: &Location) -> bool {
-    match (inner, outer) {
-        (Location::Directory(inner), Location::Directory(outer)) => inner.starts_with(outer),
-        (Location::S3 { bucket, prefix: inner }, Location::S3 { bucket: outer_bucket, prefix: outer }) => {
-            bucket == outer_bucket && Path::new(inner).starts_with(outer)
-        }
-        _ => false,
-    }
 }
 
 /// Returns the folder of another export that `to` lies inside. Only directories are checked, since on S3 the

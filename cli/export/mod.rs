@@ -3,21 +3,16 @@
 mod destination;
 mod report;
 
-use std::io::Read;
-use std::path::{Path, PathBuf};
-
 use anyhow::{Result, bail, ensure};
-use siltlog_export::{
-    ColumnPrefix, DriftPolicy, ExportOptions, LatestOrder, MAX_SCHEMA_BYTES, MIN_MEMORY_BYTES, Partitioning, Pins,
-    RewriteNotice, TIGHT_MEMORY_BYTES, ValueMode,
-};
+use siltlog_export::{ColumnPrefix, DriftPolicy, ExportOptions, LatestOrder, Partitioning, RewriteNotice, ValueMode};
 use siltlog_manifest::{Manifest, ManifestOptions};
 use siltlog_reader::OffsetSpec;
 use siltlog_store::{Access, Host, Location};
 
+use crate::parquet_flags::{OrderByArg, PartitionByArg, ResourceArgs, SchemaArg};
 use crate::schema_source::RegistryArg;
 use crate::store::{StoreArgs, choose_partitions, find_topic};
-use crate::terminal::{self, BadUsage, note, size};
+use crate::terminal::{self, BadUsage, note};
 use crate::values;
 
 /// Write a range of a topic as Parquet files
@@ -48,9 +43,8 @@ pub struct Args {
     values: ValuesArg,
     #[command(flatten)]
     registry: RegistryArg,
-    /// A JSON file that gives fields their types: {"total": "decimal(12,2)", "paid_at": "timestamp"}
-    #[arg(long, value_name = "FILE")]
-    schema: Option<PathBuf>,
+    #[command(flatten)]
+    schema: SchemaArg,
     /// Keep the destination's columns whatever fields come, and begin no rewrite. What does not fit goes to _rest
     #[arg(long, conflicts_with_all = ["latest_per_key", "add_columns"])]
     keep_columns: bool,
@@ -61,7 +55,8 @@ pub struct Args {
     /// Say which earlier files a run would rewrite, and why, and change nothing
     #[arg(long, conflicts_with = "latest_per_key")]
     dry_run: bool,
-    /// Which rows share a folder, by their timestamps in UTC [default: the destination's, or day]
+    /// Which rows share a folder, by their timestamps in UTC: date=2026-01-31/, date=2026-01-31/hour=8/ or
+    /// month=2026-01/ [default: the destination's, or day]
     #[arg(long, value_enum, value_name = "PERIOD")]
     partition_by: Option<PartitionByArg>,
     /// The prefix of the columns for a record's partition, offset, timestamp, key and headers [default: the
@@ -78,12 +73,8 @@ pub struct Args {
     /// from
     #[arg(long)]
     allow_gaps: bool,
-    /// Memory for the records, keys and files in flight
-    #[arg(long, default_value = "1GiB", value_name = "SIZE", value_parser = |text: &str| values::size_of_at_least(text, MIN_MEMORY_BYTES as u64))]
-    memory: u64,
-    /// A folder for what does not fit in memory, when times are in no order or keys are many [default: TMPDIR, or /tmp]
-    #[arg(long, value_name = "DIR")]
-    temp_dir: Option<PathBuf>,
+    #[command(flatten)]
+    resources: ResourceArgs,
     /// Print the summary as JSON, on stdout
     #[arg(long)]
     json: bool,
@@ -97,26 +88,6 @@ enum ValuesArg {
     Raw,
     /// JSON objects become typed columns as they are written, other JSON is text in _rest, and nothing is decoded
     Json,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum PartitionByArg {
-    /// date=2026-01-31/
-    Day,
-    /// date=2026-01-31/hour=8/
-    Hour,
-    /// month=2026-01/
-    Month,
-    /// No folders
-    None,
-}
-
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum OrderByArg {
-    /// The highest offset, as in key compaction
-    Offset,
-    /// The latest timestamp, which is right after a backfill
-    Time,
 }
 
 pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
@@ -139,7 +110,7 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
     }
     let partitions = topic.partitions().filter(|(index, _)| chosen.contains(index));
     crate::transaction::warn_if_open(&state, partitions, Some(args.until));
-    let destination = destination::open(store, &args.to, &options).await?;
+    let destination = destination::open(store, &state, &args.to, &options).await?;
     let (progress, watcher) = terminal::progress_watcher();
     let on_rewrite =
         |rewrite: &RewriteNotice| progress.suspend(|| note(report::rewrite_notice(rewrite, &args.to, args.dry_run)));
@@ -165,14 +136,14 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
 impl Args {
     /// Whether the allocator must be told to give freed memory back at once.
     pub fn is_memory_tight(&self) -> bool {
-        self.memory < TIGHT_MEMORY_BYTES as u64
+        self.resources.is_memory_tight()
     }
 
     fn options(&self) -> Result<ExportOptions> {
         let values = match self.values {
             ValuesArg::Auto => ValueMode::Auto,
             ValuesArg::Json => ValueMode::Json,
-            ValuesArg::Raw if self.schema.is_none() && !self.add_columns => ValueMode::Raw,
+            ValuesArg::Raw if !self.schema.is_given() && !self.add_columns => ValueMode::Raw,
             ValuesArg::Raw => bail!(BadUsage("--values raw has no columns for --schema or --add-columns".into())),
         };
         let registry = self.registry.catalog()?;
@@ -180,19 +151,13 @@ impl Args {
             !self.registry.is_flag() || values == ValueMode::Auto,
             BadUsage(format!("--values {values} decodes nothing, so --registry has no effect"))
         );
-        let pins = self.schema.as_deref().map(|path| {
-            read_pins(path).map_err(|error| BadUsage(format!("cannot use --schema {}: {error}", path.display())))
-        });
-        if let Some(folder) = self.temp_dir.as_ref().filter(|folder| !folder.is_dir()) {
-            bail!(BadUsage(format!("--temp-dir {} is not a folder", folder.display())));
-        }
         Ok(ExportOptions {
             partition: self.partition,
             from: self.from,
             until: self.until,
             values,
             registry,
-            pins: pins.transpose()?.unwrap_or_default(),
+            pins: self.schema.pins()?.unwrap_or_default(),
             drift: match (self.keep_columns, self.add_columns) {
                 (true, _) => DriftPolicy::KeepColumns,
                 (_, true) => DriftPolicy::AddColumns,
@@ -210,21 +175,9 @@ impl Args {
             dry_run: self.dry_run,
             latest_per_key: self.latest_per_key,
             allow_gaps: self.allow_gaps,
-            memory_bytes: self.memory as usize,
+            memory_bytes: self.resources.memory as usize,
             cores: std::thread::available_parallelism()?.get(),
-            temp_dir: self.temp_dir.clone().unwrap_or_else(std::env::temp_dir),
+            temp_dir: self.resources.temp_dir()?,
         })
     }
-}
-
-/// Reads a `--schema` file, which may begin with a byte order mark.
-fn read_pins(path: &Path) -> Result<Pins> {
-    let mut text = String::new();
-    encoding_rs_io::DecodeReaderBytesBuilder::new()
-        .strip_bom(true)
-        .build(std::fs::File::open(path)?)
-        .take(MAX_SCHEMA_BYTES + 1)
-        .read_to_string(&mut text)?;
-    ensure!(text.len() as u64 <= MAX_SCHEMA_BYTES, "it is larger than {}", size(MAX_SCHEMA_BYTES));
-    Ok(text.parse()?)
 }
