@@ -60,6 +60,11 @@ impl Lanes {
         let _permit = self.large.acquire().await.expect("the semaphore is never closed");
         Lane { limits: self.large_limits, max_job_bytes: u64::MAX, _permit }
     }
+
+    /// The large lane, unless it is in use.
+    pub fn try_large(&self) -> Option<Lane<'_>> {
+        Some(Lane { limits: self.large_limits, max_job_bytes: u64::MAX, _permit: self.large.try_acquire().ok()? })
+    }
 }
 
 /// About how much smaller records are in Parquet than in batches.

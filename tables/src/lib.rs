@@ -23,6 +23,8 @@ mod schedule;
 pub mod storage;
 mod sync;
 mod syncer;
+#[cfg(test)]
+mod tests;
 mod upkeep;
 mod upsert;
 

@@ -88,16 +88,13 @@ impl TableSyncer {
         &self,
         id: TableId,
         cache: &mut TableCache,
-        mut plan: TurnPlan,
+        plan: TurnPlan,
     ) -> Result<TurnOutcome, TableError> {
-        let (mut outcome, commits) = (Err(TableError::NeedsLargeLane), cache.summary.commits);
-        let offsets = cache.offsets().to_vec();
+        let mut outcome = Err(TableError::NeedsLargeLane);
         if self.options.is_node {
             outcome = self.take_turn_in(self.lanes.small().await, id, cache, plan).await;
         }
         if let Err(TableError::NeedsLargeLane) = outcome {
-            // If it was the upkeep that needs this lane, the records have been committed.
-            plan.reads_records &= cache.summary.commits == commits || cache.offsets() == offsets;
             outcome = self.take_turn_in(self.lanes.large().await, id, cache, plan).await;
         }
         let outcome = outcome?;

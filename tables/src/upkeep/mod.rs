@@ -46,7 +46,11 @@ impl Turn<'_> {
             }
             _ => return Ok(false),
         };
-        self.lane.admit_files(keep_first(&mut jobs, options.sizes.step_bytes / STEP_SHARE))?;
+        if self.lane.admit_files(keep_first(&mut jobs, options.sizes.step_bytes / STEP_SHARE)).is_err() {
+            // Waiting for the lane would hold up the table's new records, so the upkeep is left to a later turn.
+            let Some(lane) = self.syncer.lanes.try_large() else { return Ok(false) };
+            self.lane = lane;
+        }
         let mut draft = self.draft(operation);
         let staged = self.stage_upkeep(&dropped, &jobs, &mut draft).await;
         self.discard_on_error(&draft, staged).await?;
