@@ -2,6 +2,7 @@
 
 /// The memory that each part of a node may use. What the shares leave over is for the manifest.
 pub(super) struct MemoryShares {
+    /// The memory for the compactor role. See [`Self::table_bytes`].
     pub compactor_bytes: usize,
     /// The memory for large requests that are still arriving.
     pub receive_bytes: usize,
@@ -38,5 +39,10 @@ impl MemoryShares {
             reader_bytes: percent(45),
             disk_buffer_bytes: percent(8).min(64 << 20),
         }
+    }
+
+    /// The part of `compactor_bytes` that goes to tables, while the store has any.
+    pub fn table_bytes(&self) -> usize {
+        self.compactor_bytes / 2
     }
 }

@@ -9,6 +9,7 @@ use siltlog_server::http::HttpOptions;
 use siltlog_server::kafka::KafkaOptions;
 use siltlog_server::{Frontend, http, kafka};
 use siltlog_store::Store;
+use siltlog_tables::{SyncOptions, TableSyncer};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
@@ -16,7 +17,7 @@ use super::flags::{Args, Role};
 use super::listeners::Listeners;
 use super::start::start;
 use crate::store::StoreArgs;
-use crate::terminal;
+use crate::{schema_source, terminal};
 
 /// The longest that a node drains. It is shorter than the 30 s after which supervisors usually kill a process.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(20);
@@ -57,10 +58,11 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
         let _ = writeln!(std::io::stdout(), "registry listening on {address}");
     }
 
-    let compactor = compactor(&args, &frontend);
+    let new_compactor = |has_tables| compactor(&args, &frontend, has_tables);
+    let new_syncer = || table_syncer(store, &args, &frontend);
     let outcome = tokio::select! {
         () = signalled => Ok(()),
-        error = node.run(&compactor, args.compact_interval) => Err(error.into()),
+        error = node.run(new_compactor, new_syncer, args.compact_interval) => Err(error.into()),
         ended = &mut kafka => return ended.context("the Kafka listener failed"),
         ended = &mut http => return ended.context("the HTTP listener failed"),
     };
@@ -80,15 +82,26 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
     outcome
 }
 
-fn compactor(args: &Args, frontend: &Frontend) -> Compactor {
+fn compactor(args: &Args, frontend: &Frontend, has_tables: bool) -> Compactor {
+    let shares = args.memory_shares();
+    let memory_bytes = shares.compactor_bytes - if has_tables { shares.table_bytes() } else { 0 };
     let (metrics, manifest) = (frontend.metrics.clone(), &frontend.node.manifest);
     let host = manifest.host().clone();
     let on_pass = move |is_success: bool| metrics.record_compactor_pass(is_success, host.now_ms());
-    let options = CompactorOptions {
-        on_pass: Some(Box::new(on_pass)),
-        ..CompactorOptions::new(args.memory_shares().compactor_bytes, args.gc_grace)
-    };
+    let options =
+        CompactorOptions { on_pass: Some(Box::new(on_pass)), ..CompactorOptions::new(memory_bytes, args.gc_grace) };
     Compactor::new(manifest.clone(), options)
+}
+
+fn table_syncer(store: &StoreArgs, args: &Args, frontend: &Frontend) -> TableSyncer {
+    let mut options = SyncOptions::for_node(args.memory_shares().table_bytes());
+    options.instance_credentials = store.instance_credentials;
+    options.open_registry = Some(schema_source::open_registry());
+    // A container's /tmp is often read-only or in memory, while the cache is on a disk that is meant for the node.
+    if let Some(directory) = args.cache_dir.as_ref().filter(|directory| directory.is_dir()) {
+        options.temp_dir = directory.clone();
+    }
+    TableSyncer::new(frontend.node.manifest.clone(), options)
 }
 
 fn kafka_options(args: &Args) -> KafkaOptions {

@@ -44,7 +44,7 @@ pub(super) async fn start(
 ) -> Result<Frontend> {
     let access = if args.has(Role::Writer) || args.has(Role::Compactor) { Access::Create } else { Access::Read };
     let manifest = open_log(store, args, access, awaits_store).await?;
-    let store = manifest.store();
+    let (instance_credentials, store) = (store.instance_credentials, manifest.store());
     store.begin_serving();
     if access != Access::Read {
         store.warn_of_multi_drive_minio().await;
@@ -85,7 +85,8 @@ pub(super) async fn start(
         },
     };
     let authenticator = Arc::new(Authenticator::start(manifest.clone(), args.safety.auth));
-    let (node, joined) = Node::start(manifest, options);
+    let (mut node, joined) = Node::start(manifest, options);
+    node.admin = node.admin.with_instance_credentials(instance_credentials);
     let (receive_budget, metrics) = (Budget::new(shares.receive_bytes), Arc::new(Metrics::new(is_compactor)));
     let frontend = Frontend { node, channel, receive_budget, metrics, authenticator, tls, limits };
     if let Some(tls) = &frontend.tls {

@@ -8,9 +8,10 @@ use siltlog_cluster::{Cluster, ClusterOptions, Network};
 use siltlog_compactor::Compactor;
 use siltlog_groups::{GroupCoordinator, GroupOptions};
 use siltlog_manifest::{Manifest, ManifestError};
-use siltlog_metadata::NodeInfo;
+use siltlog_metadata::{NodeInfo, State};
 use siltlog_reader::{DiskCache, Reader};
 use siltlog_records::validate::SchemaValidator;
+use siltlog_tables::TableSyncer;
 use siltlog_writer::{FreshBlock, Writer, WriterOptions, abort_timed_out_transactions_forever};
 use tokio::time::timeout;
 
@@ -95,13 +96,37 @@ impl Node {
         (node, joined)
     }
 
-    /// Resolves only if the chain turns out to be corrupt or too new. Until then, a node with that role runs
-    /// `compactor` every `interval`. It does so on the calling task, where its planning holds up no client.
-    pub async fn run(&self, compactor: &Compactor, interval: Duration) -> ManifestError {
+    /// Resolves only if the chain turns out to be corrupt or too new. Until then, a node with that role runs a
+    /// compactor every `interval`, and keeps the tables. It does so on the calling task, where its planning holds up no
+    /// client. Drop the future to stop both.
+    ///
+    /// `new_compactor` is told whether the store has tables, with which it must then share its memory. It is called
+    /// again whenever that changes, which is safe because a compactor may be stopped at any instant.
+    pub async fn run(
+        &self,
+        new_compactor: impl Fn(bool) -> Compactor,
+        new_syncer: impl Fn() -> TableSyncer,
+        interval: Duration,
+    ) -> ManifestError {
+        let has_tables = |state: &State| state.all_tables().next().is_some();
+        let upkeep = async {
+            let mut states = self.manifest.subscribe();
+            loop {
+                let had_tables = has_tables(&states.borrow_and_update());
+                let compactor = new_compactor(had_tables);
+                let keep_tables = async { new_syncer().run_forever().await };
+                tokio::select! {
+                    biased;
+                    Ok(_) = states.wait_for(|state| has_tables(state) != had_tables) => {}
+                    () = compactor.run_forever(interval) => unreachable!("the compactor never returns"),
+                    () = keep_tables, if had_tables => unreachable!("the syncer never returns"),
+                }
+            }
+        };
         tokio::select! {
             biased;
             error = self.manifest.failed() => error,
-            () = compactor.run_forever(interval), if self.is_compactor => unreachable!("the compactor never returns"),
+            never = upkeep, if self.is_compactor => never,
         }
     }
 

@@ -115,6 +115,18 @@ fn every_fixture_verifies_and_gives_its_recorded_outputs() {
     }
 }
 
+/// The copy lies elsewhere than the store that the tables were written in, so their next sync also relocates them.
+#[test]
+fn the_tables_of_a_fixture_keep_their_rows_and_go_on() {
+    let (_store, siltlog) = copy(Path::new(&repository("tests/fixtures/format-2/collected")));
+    let count = |topic: &str| run_json(&siltlog, &format!("consume {topic} --format json")).as_array().unwrap().len();
+    siltlog.run_script("printf 'a:new\\nc:new\\n' | siltlog produce accounts -K : && siltlog table sync").success();
+    for (name, rows) in [("orders", count("orders")), ("accounts", 3)] {
+        let table = &run_json(&siltlog, &format!("table describe {name} --json"))[0];
+        assert!(table["rows"] == rows && table["lag"] == 0 && table["problem"].is_null(), "{table}");
+    }
+}
+
 /// A schema is recognised by a hash of its canonical text, so a change to that text would give it a second id.
 #[test]
 fn the_schemas_of_a_fixture_are_recognised_when_they_are_registered_again() {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::{Duration, UNIX_EPOCH};
 
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream};
@@ -13,7 +14,9 @@ use object_store::{
     ObjectStoreExt, PutMode, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
 };
 use siltlog_manifest::chain::{StoredCommit, keys};
+use siltlog_metadata::tables::TABLES_FOLDER;
 use siltlog_metadata::{Commit, FormatLevel};
+use siltlog_store::StoreClock;
 
 use crate::executor::{OUTSIDE, Pid};
 use crate::nemesis;
@@ -158,7 +161,8 @@ impl ObjectStore for FaultyBucket {
         let (key, bytes) = (path.clone(), Bytes::from(payload));
         let put = move |world: &World| {
             let response = expect_ready(world.objects.put_opts(&key, bytes.clone().into(), options));
-            response.inspect(|_| world.chain.lock().on_put(key.as_ref(), &bytes))
+            let now_ms = world.clocks.now_ms().expect("the simulated store has a clock");
+            response.inspect(|_| world.chain.lock().on_put(key.as_ref(), &bytes, now_ms))
         };
         self.write("PUT", path, put).await
     }
@@ -186,6 +190,13 @@ impl ObjectStore for FaultyBucket {
                 .collect();
             listed.extend(listed_before.into_values().filter(|_| world.chance(0.5)));
             world.shuffle(&mut listed);
+            // A table's sweep looks at the ages of files, and the objects in memory are dated by the real clock.
+            if let Some(tables) = &world.chain.lock().tables {
+                for object in listed.iter_mut().filter(|object| object.location.as_ref().starts_with(TABLES_FOLDER)) {
+                    let since_epoch = Duration::from_millis(tables.modified_ms[object.location.as_ref()] as u64);
+                    object.last_modified = (UNIX_EPOCH + since_epoch).into();
+                }
+            }
             Ok::<_, Error>(stream::iter(listed.into_iter().map(Ok)))
         };
         stream::once(listing).try_flatten().boxed()

@@ -17,8 +17,9 @@
 //! 4. **The audit.** A new process, which has only the bucket, must find every record and no damage.
 //! 5. **Quiescence.** The cluster must stop writing to the store, and its nodes must agree on which nodes there are.
 //!
-//! `outage.rs` is a second kind of run, whose only fault is a long outage of the store. `sample_stores.rs` is a fixed
-//! script that writes the stores in `tests/fixtures/`.
+//! `outage.rs` is a second kind of run, whose only fault is a long outage of the store. `tables/` is a third, which has
+//! the same faults as the first but other clients. `sample_stores.rs` is a fixed script that writes the stores in
+//! `tests/fixtures/`.
 //!
 //! # How a feature joins
 //!
@@ -50,6 +51,7 @@ mod process;
 mod run;
 mod sample_stores;
 mod seeds;
+mod tables;
 mod topics;
 mod upgrade;
 mod world;

@@ -12,6 +12,7 @@ use siltlog_metadata::{NodeId, NodeInfo};
 use siltlog_node::{Node, NodeOptions};
 use siltlog_reader::Reader;
 use siltlog_store::{Access, Store};
+use siltlog_tables::{SyncOptions, TableSizes, TableSyncer};
 use siltlog_writer::{Writer, WriterOptions};
 use tokio_util::sync::CancellationToken;
 
@@ -59,6 +60,18 @@ const TINY_SIZES: SizeTargets = SizeTargets {
     min_extents_to_page: 2,
     list_extents: 4,
     max_keys: 5,
+};
+
+/// With these sizes a backfill takes several commits, and a run has merges, sweeps, retired volumes and changes of owner.
+const TINY_TABLE_SIZES: TableSizes = TableSizes {
+    step_bytes: 1 << 10,
+    finished_file_bytes: 6000,
+    tiny_file_bytes: 3000,
+    volume_versions: 2,
+    takeover: Duration::from_secs(1),
+    idle_interval: Duration::from_secs(5),
+    sweep_interval: Duration::from_secs(2),
+    limits: None,
 };
 
 /// Opens the store for process `pid`, in which this must run. Returns `None` if faults prevented that.
@@ -169,14 +182,15 @@ impl Process {
         world.nodes.lock().insert(node_index, process.clone());
         let serving = async {
             joined.await;
-            if roles.writes {
+            if roles.writes && !world.config.has_tables {
                 pid.spawn(producer::run_plain(world.clone(), process.clone(), usize::MAX));
             }
-            if roles.writes || roles.reads {
+            if (roles.writes || roles.reads) && !world.config.has_tables {
                 pid.spawn(consumer::tail(world.clone(), process.clone()));
                 pid.spawn(transactional::tail(world.clone(), process.clone()));
             }
-            node.run(&process.compactor(world.config.gc_grace), Duration::from_millis(world.draw(500..3000))).await
+            let interval = Duration::from_millis(world.draw(500..3000));
+            node.run(|_| process.compactor(world.config.gc_grace), || process.table_syncer(), interval).await
         };
         tokio::select! {
             biased;
@@ -199,6 +213,17 @@ impl Process {
             self.manifest.clone(),
             CompactorOptions { size_targets: TINY_SIZES, ..CompactorOptions::new(MEMORY_BYTES, gc_grace) },
         )
+    }
+
+    pub fn table_syncer(&self) -> TableSyncer {
+        let mut options = if self.node.is_some() {
+            SyncOptions::for_node(MEMORY_BYTES)
+        } else {
+            SyncOptions::for_command(MEMORY_BYTES)
+        };
+        // The number of cores is fixed, or a seed would do something else on each machine.
+        (options.sizes, options.cores) = (TINY_TABLE_SIZES, 2);
+        TableSyncer::new(self.manifest.clone(), options)
     }
 
     /// Does what `siltlog compact` does, and asserts that it meets no damage.

@@ -19,7 +19,7 @@ use crate::executor::{self, OUTSIDE};
 use crate::process::{Process, run_one_off};
 use crate::topics::{NON_TRANSACTIONAL, PLAIN};
 use crate::world::{RunConfig, World};
-use crate::{clocks, nemesis, upgrade};
+use crate::{clocks, nemesis, tables, upgrade};
 
 const FAULT_SECONDS: u32 = 20;
 /// How many members the consumer group has.
@@ -44,26 +44,34 @@ pub fn run(seed: u64, bias: fn(&mut RunConfig), disabled_guard: Option<Guard>) -
         }
         let _remove_nodes = RemoveNodesOnDrop(world.clone());
         world.trace(format!("{:?}", world.config));
-        if world.config.starts_at_first_level {
-            upgrade::create_at_first_level(&world).await;
+        if world.config.has_tables {
+            tables::run(&world).await
+        } else {
+            run_without_tables(&world, seed).await
         }
-        run_one_off(&world, Access::Create, operator::create_topics).await.unwrap();
-        let has_schema_clients = seed % 7 == 2;
-        fault_phase(&world, seed % 7 == 5, has_schema_clients).await;
-        check_liveness(&world, has_schema_clients).await;
-        audit(&world).await;
-        check_quiescence(&world).await;
         (world.fingerprint(), Arc::downgrade(&world))
     });
     assert_eq!(world.strong_count(), 0, "a process has left memory behind");
     fingerprint
 }
 
-async fn finish_in_time<T>(what: &str, work: impl Future<Output = T>) -> T {
+async fn run_without_tables(world: &Arc<World>, seed: u64) {
+    if world.config.starts_at_first_level {
+        upgrade::create_at_first_level(world).await;
+    }
+    run_one_off(world, Access::Create, operator::create_topics).await.unwrap();
+    let has_schema_clients = seed % 7 == 2;
+    fault_phase(world, seed % 7 == 5, has_schema_clients).await;
+    check_liveness(world, has_schema_clients).await;
+    audit(world).await;
+    check_quiescence(world).await;
+}
+
+pub async fn finish_in_time<T>(what: &str, work: impl Future<Output = T>) -> T {
     timeout(STEP_TIMEOUT, work).await.unwrap_or_else(|_| panic!("no progress after the faults: {what}"))
 }
 
-async fn wait_until(what: &str, condition: impl Fn() -> bool) {
+pub async fn wait_until(what: &str, condition: impl Fn() -> bool) {
     let waiting = async {
         while !condition() {
             sleep(Duration::from_millis(200)).await;
@@ -74,10 +82,7 @@ async fn wait_until(what: &str, condition: impl Fn() -> bool) {
 
 /// Starts the nodes, the clients and the faults. Returns once the faults have stopped and the clients have finished.
 async fn fault_phase(world: &Arc<World>, has_http_client: bool, has_schema_clients: bool) {
-    world.set_faults_enabled(true);
-    (0..world.config.node_roles.len())
-        .for_each(|node_index| OUTSIDE.spawn(Process::supervise(world.clone(), node_index)));
-    OUTSIDE.spawn(nemesis::run(world.clone()));
+    start_faults(world);
     (0..MEMBERS).for_each(|_| OUTSIDE.spawn(group_member::run(world.clone())));
     let mut clients = vec![
         OUTSIDE.run(operator::change_holds(world.clone())),
@@ -92,8 +97,22 @@ async fn fault_phase(world: &Arc<World>, has_http_client: bool, has_schema_clien
     clients.extend(world.config.has_store_clock.then(|| OUTSIDE.run(clocks::inject_faults(world.clone()))));
     clients.extend(has_http_client.then(|| OUTSIDE.run(http::run(world.clone()))));
     clients.extend(has_schema_clients.then(|| OUTSIDE.run(schemas::run(world.clone()))));
+    end_faults(world, FAULT_SECONDS).await;
+    finish_in_time("clients and commands finish", join_all(clients)).await;
+}
+
+/// Starts the nodes and the nemesis.
+pub fn start_faults(world: &Arc<World>) {
+    world.set_faults_enabled(true);
+    (0..world.config.node_roles.len())
+        .for_each(|node_index| OUTSIDE.spawn(Process::supervise(world.clone(), node_index)));
+    OUTSIDE.spawn(nemesis::run(world.clone()));
+}
+
+/// Ends the faults after this many seconds.
+pub async fn end_faults(world: &World, seconds: u32) {
     // The phase sleeps in steps, so that it does not end when the nemesis skips an hour.
-    for _ in 0..FAULT_SECONDS {
+    for _ in 0..seconds {
         sleep(Duration::from_secs(1)).await;
     }
     world.trace("the faults end");
@@ -102,7 +121,6 @@ async fn fault_phase(world: &Arc<World>, has_http_client: bool, has_schema_clien
     world.store_outages.lock().clear();
     let cut_nodes = 0..if world.config.links_stay_cut { world.config.node_roles.len() } else { 0 };
     *world.cut_links.lock() = cut_nodes.clone().flat_map(|from| cut_nodes.clone().map(move |to| (from, to))).collect();
-    finish_in_time("clients and commands finish", join_all(clients)).await;
 }
 
 /// Checks that, without faults, all outstanding work finishes and new work succeeds.
@@ -190,7 +208,7 @@ async fn audit(world: &Arc<World>) {
 }
 
 /// Checks that the idle cluster stops writing, and that its nodes agree on which nodes are in it.
-async fn check_quiescence(world: &Arc<World>) {
+pub async fn check_quiescence(world: &Arc<World>) {
     let until_idle = async {
         loop {
             let puts = world.chain.lock().puts;

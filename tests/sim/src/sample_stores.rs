@@ -22,6 +22,9 @@ use siltlog_metadata::groups::{
     MembershipChange, MembershipUpdate, OffsetAndMetadata, OffsetCommit,
 };
 use siltlog_metadata::schemas::{CompatibilityLevel, RegistryMode, SchemaType};
+use siltlog_metadata::tables::{
+    AlterTable, CreateTable, DeleteTable, RebuildTable, TABLES_FOLDER, TableDefinition, TableSettings,
+};
 use siltlog_metadata::transactions::{EndTxn, ProducerIdAndEpoch, TxnAction, TxnOffsetCommit};
 use siltlog_metadata::{
     AlterTopic, CreateTopic, DeleteTopic, IdempotencyKey, NodeInfo, Offset, Request, RestoreTopic, SchemaId,
@@ -31,6 +34,7 @@ use siltlog_reader::Reader;
 use siltlog_segment::{BatchBuilder, BatchSequence, Codec, Header, Record};
 use siltlog_store::faulty::{Bucket, Client, Fault};
 use siltlog_store::{Access, Host, RequestKind, UPLOADS};
+use siltlog_tables::{SyncOptions, TableSyncer};
 use siltlog_writer::{
     AtomicAppend, DatedIdempotencyKey, IncomingBatch, TxnContext, TxnOperation, Writer, WriterOptions,
 };
@@ -329,6 +333,35 @@ impl Process<'_> {
         self.admin.change_group("gone", &GroupChange::Delete { evicts: false }).await.unwrap();
     }
 
+    /// Leaves an append table and an upsert table with files, after a third has come and gone.
+    async fn manage_tables(&self) {
+        let syncer = TableSyncer::new(self.manifest.clone(), SyncOptions::for_node(MEMORY_BYTES));
+        let settings = TableSettings { every_ms: 60_000, snapshot_retention_ms: DAY_MS, ..TableSettings::default() };
+        for (id, name, topic, is_upsert) in
+            [(1, "orders", ORDERS, false), (2, "accounts", ACCOUNTS, true), (3, "gone", ORDERS, false)]
+        {
+            let definition = TableDefinition {
+                id: id.into(),
+                name: name.into(),
+                topic: topic.into(),
+                is_upsert,
+                store_url: siltlog_tables::store_url(&self.client.store),
+                settings: settings.clone(),
+                ..TableDefinition::default()
+            };
+            self.submit(Request::CreateTable(CreateTable { definition })).await;
+            syncer.sync(id.into()).await.unwrap();
+        }
+        let settings = TableSettings { every_ms: 5000, ..settings };
+        self.submit(Request::AlterTable(AlterTable { table: 1.into(), settings })).await;
+        self.submit(Request::RebuildTable(RebuildTable { table: 1.into() })).await;
+        self.submit(Request::DeleteTable(DeleteTable { table: 3.into(), keep_files: false })).await;
+        self.send(topic_partition(ACCOUNTS, 0), self.world.batch(1, "b").finish(Codec::None, None), None).await;
+        for id in 1..=3 {
+            syncer.sync(id.into()).await.unwrap();
+        }
+    }
+
     /// Leaves what killed processes do: an inbox object, the marker of an unfinished upload, and a probe.
     async fn leave_crash_debris(&self) {
         self.join(NODE_ID + 1).await;
@@ -393,6 +426,7 @@ async fn two_stores_have_every_kind_of_fact_and_object() {
     first_process.manage_schemas().await;
     first_process.produce(1).await;
     first_process.manage_groups().await;
+    first_process.manage_tables().await;
     cluster.announce_closed().await;
     cluster.leave().await.unwrap();
     first_process.manifest.finish_background_writes().await;
@@ -428,7 +462,7 @@ async fn two_stores_have_every_kind_of_fact_and_object() {
     let collected = process.objects().await;
     let folders =
         [keys::COMMITS, keys::CHECKPOINTS, keys::RETIRED, keys::SPARES, keys::PAGES, keys::INBOX, keys::SEGMENTS];
-    for folder in folders.into_iter().chain([UPLOADS, siltlog_store::PROBES]) {
+    for folder in folders.into_iter().chain([UPLOADS, siltlog_store::PROBES, TABLES_FOLDER]) {
         assert!(collected.keys().any(|key| key.starts_with(folder)), "there is nothing in {folder}");
     }
 

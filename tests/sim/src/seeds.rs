@@ -11,6 +11,7 @@ use siltlog_store::faulty::seeds;
 
 use crate::process::Roles;
 use crate::run::run;
+use crate::tables::with_tables;
 use crate::world::RunConfig;
 
 /// Changes the configuration that a seed has drawn, to make one kind of failure more likely.
@@ -18,7 +19,7 @@ type Bias = fn(&mut RunConfig);
 
 /// Each row has a guard, the bias under which a run is likely to need it, and a part of the message with which a run
 /// fails without it. `docs/testing.md` has the same table.
-const GUARDS: [(Guard, Bias, &str); 25] = [
+const GUARDS: [(Guard, Bias, &str); 30] = [
     (Guard::ReadsSlot, unbiased, "a commit that is not in the chain"),
     (Guard::WinnerChecksRetired, eager_retirement, "two records have one offset"),
     (Guard::FollowerChecksRetired, eager_retirement, "a commit that is not in the chain"),
@@ -44,6 +45,11 @@ const GUARDS: [(Guard, Bias, &str); 25] = [
     (Guard::ChecksClock, unbiased, "records were removed before their time"),
     (Guard::WaitsForWriters, first_format_level, "the level was raised over a writer"),
     (Guard::RechecksSchemas, unbiased, "a version is incompatible with the one before it"),
+    (Guard::RetentionWaitsForTables, with_tables, "a table lacks a record of a limited topic"),
+    (Guard::CompactionWaitsForTables, with_tables, "a table lacks a record of a compacted topic"),
+    (Guard::TableReadsVersion, with_tables, "a table reports a version that was never committed"),
+    (Guard::TableChecksRetired, paused_table_owners, "a table reports a version that was never committed"),
+    (Guard::TableSweepsBelowFloor, with_tables, "was deleted while a table needed it"),
 ];
 /// How many seeds are tried in the search for one that needs a guard.
 const SEARCHED_SEEDS: u64 = 1000;
@@ -73,6 +79,13 @@ fn corrupt_reads(config: &mut RunConfig) {
 
 fn first_format_level(config: &mut RunConfig) {
     config.starts_at_first_level = true;
+}
+
+/// Processes that keep tables are often paused just before a write, and little else goes wrong.
+fn paused_table_owners(config: &mut RunConfig) {
+    with_tables(config);
+    (config.pause_at_write_rate, config.latency_ms) = (0.02, 3);
+    (config.error_rate, config.stall_rate, config.kill_at_write_rate) = (0.0, 0.0, 0.0);
 }
 
 /// Runs one seed, and returns its panic message if it fails.
@@ -125,10 +138,22 @@ fn every_seed_keeps_the_invariants_and_makes_progress() {
 }
 
 #[test]
+fn with_every_seed_each_version_of_a_table_is_a_prefix_of_its_topic() {
+    // These runs take longer than the others, so only a fifth of the seeds have one.
+    let seeds = Vec::from_iter(seeds(0..30).filter(|seed| seed % 5 == 0));
+    in_parallel(0..seeds.len() as u64, |index| {
+        let seed = seeds[index as usize];
+        let bias = if seed % 3 == 0 { paused_table_owners } else { with_tables };
+        failure_message(seed, bias, None).map(|text| format!("`tests/simulate {seed}` fails with tables: {text}"))
+    });
+}
+
+#[test]
 fn a_seed_replays_exactly() {
-    let fingerprints = |seeds: [u64; 3]| seeds.map(|seed| run(seed, unbiased, None));
-    let first = fingerprints([1, 2, 3]);
-    assert_eq!(first, std::thread::spawn(move || fingerprints([1, 2, 3])).join().unwrap());
+    let runs: [(u64, Bias); 4] = [(1, unbiased), (2, unbiased), (3, unbiased), (4, with_tables)];
+    let fingerprints = move || runs.map(|(seed, bias)| run(seed, bias, None));
+    let first = fingerprints();
+    assert_eq!(first, std::thread::spawn(fingerprints).join().unwrap());
     assert_ne!(first[0], first[1]);
 }
 

@@ -1,4 +1,4 @@
-//! The topics and partitions that every run has. `clients::operator::create_topics` gives them their settings.
+//! The topics and partitions of a run. `clients::operator::create_topics` gives them their settings.
 
 use siltlog_metadata::TopicId;
 
@@ -24,6 +24,11 @@ pub const NON_TRANSACTIONAL: [Partition; 5] = [PLAIN[0], PLAIN[1], COMPACTED, DE
 pub const TRANSACTIONAL_COMPACTED: Partition = Partition::new(6, 0);
 /// The partitions whose records the `TransactionChecker` checks.
 pub const TRANSACTIONAL: [Partition; 3] = [Partition::new(5, 0), Partition::new(5, 1), TRANSACTIONAL_COMPACTED];
+
+/// Only a run with tables has this topic. It has a small `retention.bytes`, and the operator trims and grows it.
+pub const EVENTS: Partition = Partition::new(7, 0);
+/// Only a run with tables has this topic. It is compacted by key, and its tombstones soon expire.
+pub const ACCOUNTS: Partition = Partition::new(8, 0);
 
 impl Partition {
     pub const fn new(topic_number: u8, index: u32) -> Self {

@@ -86,6 +86,8 @@ pub struct RunConfig {
     pub starts_at_first_level: bool,
     /// No checkpoint can be written while the faults last.
     pub refuses_checkpoints: bool,
+    /// The run is of the kind that `tables/` describes.
+    pub has_tables: bool,
 }
 
 impl RunConfig {
@@ -120,6 +122,7 @@ impl RunConfig {
             all_clocks_jump: rng.random(),
             starts_at_first_level: rng.random_bool(0.3),
             refuses_checkpoints: rng.random_bool(0.05),
+            has_tables: false,
         }
     }
 }
@@ -134,11 +137,13 @@ impl World {
         let mut rng = StdRng::seed_from_u64(seed);
         let mut config = RunConfig::draw(&mut rng);
         bias(&mut config);
+        let mut chain = TrueChain::default();
+        chain.tables = config.has_tables.then(Default::default);
         Arc::new(Self {
             config,
             clocks: Clocks::new(),
             objects: InMemory::new(),
-            chain: Mutex::default(),
+            chain: Mutex::new(chain),
             http_requests: Mutex::default(),
             history: Mutex::default(),
             nodes: Mutex::default(),

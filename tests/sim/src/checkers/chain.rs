@@ -11,6 +11,7 @@ use siltlog_metadata::{Fact, FormatLevel, IdempotencyKeyId, Slot, State};
 use super::groups::GroupChecker;
 use super::schemas::SchemaChecker;
 use super::transactions::TransactionChecker;
+use crate::tables::TableChecker;
 use crate::topics::{COMPACTED, PLAIN};
 
 /// Applies and checks each commit as it reaches the bucket, and passes its facts to the checkers of groups,
@@ -29,14 +30,17 @@ pub struct TrueChain {
     pub groups: GroupChecker,
     pub transactions: TransactionChecker,
     pub schemas: SchemaChecker,
+    /// Only a run with tables has this checker, which keeps a copy of the bucket.
+    pub tables: Option<TableChecker>,
     /// How many times each idempotency key has been used by a commit.
     pub idempotency_key_uses: BTreeMap<IdempotencyKeyId, usize>,
 }
 
 impl TrueChain {
     /// Takes note of a PUT that has taken effect. If it fills the next slot, the commit is applied and checked.
-    pub fn on_put(&mut self, key: &str, bytes: &Bytes) {
+    pub fn on_put(&mut self, key: &str, bytes: &Bytes, now_ms: i64) {
         self.puts += 1;
+        self.tables.iter_mut().for_each(|tables| tables.on_put(key, bytes, now_ms));
         let Some(slot) = keys::parse_commit(key).filter(|slot| *slot == self.head.next_slot()) else { return };
         let stored = StoredCommit::decode(slot, bytes).unwrap();
         assert_eq!(stored.commit.parent, self.head.last_commit(), "the chain has forked at {key}");
@@ -75,6 +79,7 @@ impl TrueChain {
                 *self.idempotency_key_uses.entry(record.key.id).or_default() += 1;
             }
         }
+        self.tables.iter_mut().for_each(|tables| tables.on_commit(&stored.commit, &self.head));
         self.groups.assert_agrees_with(&self.head);
         self.schemas.assert_agrees_with(&self.head);
         self.states.insert(slot, self.head.clone());
@@ -85,8 +90,9 @@ impl TrueChain {
         }
     }
 
-    /// Asserts that no extent at the head refers to an object that is being deleted.
-    pub fn on_delete(&self, key: &str) {
+    /// Asserts that no extent at the head, and no table, refers to an object that is being deleted.
+    pub fn on_delete(&mut self, key: &str) {
+        self.tables.iter_mut().for_each(|tables| tables.on_delete(key));
         let Some(object) = Object::parse(key) else { return };
         let partitions = self.head.all_topics().flat_map(|topic| topic.partitions());
         let mut extents = partitions.flat_map(|(_, partition)| partition.extents());

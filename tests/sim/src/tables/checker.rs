@@ -1,0 +1,284 @@
+//! Checks every version of every table as it reaches the bucket, against the records that the chain has committed.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use bytes::Bytes;
+use parquet::record::Field;
+use serde_json::Value;
+use serde_json::value::RawValue;
+use siltlog_metadata::tables::{TableDefinition, TableReported};
+use siltlog_metadata::{Commit, Fact, State, TableId, TopicId};
+
+use super::engine::{Engine, Row, current_snapshot, holds_value, number};
+use super::true_log::{TrueLog, TrueRecord};
+use super::{DAY_MS, EXPIRED_BEFORE_MS};
+
+/// A record's partition and offset.
+type Place = (u32, i64);
+
+/// A model of all the tables of a run.
+#[derive(Default)]
+pub struct TableChecker {
+    engine: Engine,
+    /// When each object was written, by the store's clock.
+    pub modified_ms: BTreeMap<String, i64>,
+    logs: BTreeMap<(TopicId, u32), TrueLog>,
+    /// Every generation of every table that was ever created.
+    generations: BTreeMap<(TableId, u64), Generation>,
+    /// The tables' folders, by name.
+    folders: BTreeMap<String, Folder>,
+    /// The greatest offset to which the operator has asked to trim each partition.
+    pub trimmed_to: BTreeMap<(TopicId, u32), i64>,
+}
+
+/// A table from its creation or a rebuild until the next rebuild or its deletion.
+struct Generation {
+    definition: TableDefinition,
+    is_compacted: bool,
+    /// By partition, the start offset and the end of the gaps when this generation last held nothing back. It may lack
+    /// the records that were removed by then, and no others.
+    unprotected: Vec<(i64, i64)>,
+}
+
+/// The history of one location.
+#[derive(Default)]
+struct Folder {
+    /// The committed versions. The first is number 1.
+    versions: Vec<Version>,
+    /// The files of all the snapshots that the newest version lists, by each snapshot's id.
+    snapshots: BTreeMap<i64, BTreeSet<String>>,
+    /// The files that a query which began at any time during the run may still open.
+    queried: BTreeSet<String>,
+}
+
+/// What one committed version holds.
+#[derive(Default)]
+pub struct Version {
+    /// The table and its generation, or `None` for the last version of a deleted table.
+    pub owner: Option<(TableId, u64)>,
+    pub offsets: Vec<i64>,
+    rows: BTreeSet<Place>,
+}
+
+impl TableChecker {
+    /// Takes note of a PUT that has taken effect. If it makes a table's next version, that is checked.
+    pub fn on_put(&mut self, key: &str, bytes: &Bytes, now_ms: i64) {
+        self.modified_ms.insert(key.to_owned(), now_ms);
+        let replaced = self.engine.objects.insert(key.to_owned(), bytes.clone());
+        let Some((name, number)) = parse_metadata_key(key) else {
+            let is_changed = replaced.is_some_and(|replaced| replaced != bytes);
+            return assert!(!(is_changed && self.is_needed(key)), "{key} was overwritten while a table needed it");
+        };
+        let newest = self.folders.entry(name.to_owned()).or_default().versions.len();
+        assert!(number <= newest + 1, "{key} follows a version that was never committed");
+        assert!(number != newest, "{key} was overwritten while a table needed it");
+        // A paused process may take an old number again once its file has been deleted. Nobody may believe it.
+        if number > newest {
+            self.on_version(name, &serde_json::from_slice(bytes).unwrap());
+        }
+    }
+
+    pub fn on_delete(&mut self, key: &str) {
+        assert!(!self.is_needed(key), "{key} was deleted while a table needed it");
+        self.engine.objects.remove(key);
+    }
+
+    /// Takes in a commit of the chain, which has led to `head`.
+    pub fn on_commit(&mut self, commit: &Commit, head: &State) {
+        for topic in head.all_topics() {
+            for (index, partition) in topic.partitions() {
+                self.logs.entry((topic.id, index)).or_default().extend(partition, &self.engine.objects);
+            }
+        }
+        let removed = |topic: TopicId| {
+            let partitions = head.any_topic(topic).unwrap().partitions();
+            Vec::from_iter(partitions.map(|(_, partition)| (partition.start_offset().0, partition.gaps_until().0)))
+        };
+        for fact in commit.known_facts() {
+            let (definition, generation) = match fact {
+                Fact::TableCreated(definition) => (TableDefinition::clone(definition), 0),
+                Fact::TableRebuilt(rebuilt) => {
+                    (self.generations[&(rebuilt.table, 0)].definition.clone(), rebuilt.generation)
+                }
+                Fact::TableReported(reported) => {
+                    self.check_report(reported);
+                    continue;
+                }
+                _ => continue,
+            };
+            let is_compacted = head.any_topic(definition.topic).unwrap().config.compacts;
+            let (id, unprotected) = (definition.id, removed(definition.topic));
+            self.generations.insert((id, generation), Generation { definition, is_compacted, unprotected });
+        }
+        for ((id, number), generation) in &mut self.generations {
+            if head.any_table(*id).is_none_or(|table| table.is_deleted || table.generation != *number) {
+                generation.unprotected = removed(generation.definition.topic);
+            }
+        }
+    }
+
+    /// The number and the contents of the newest version in the folder `name`.
+    pub fn newest(&self, name: &str) -> Option<(usize, &Version)> {
+        let versions = &self.folders.get(name)?.versions;
+        Some((versions.len(), versions.last()?))
+    }
+
+    /// The table whose files are in the folder `name`.
+    pub fn occupant(&self, name: &str) -> Option<&TableDefinition> {
+        Some(&self.generations[&self.newest(name)?.1.owner?].definition)
+    }
+
+    /// Whether the newest version of the table has no row that is past the table's retention.
+    pub fn has_expired_all(&self, definition: &TableDefinition) -> bool {
+        let mut rows = self.newest(&definition.name).into_iter().flat_map(|(_, version)| &version.rows);
+        !rows.any(|(partition, offset)| {
+            is_expired(definition, &self.logs[&(definition.topic, *partition)].records[offset])
+        })
+    }
+
+    /// The objects whose keys begin with `prefix`.
+    pub fn objects(&self, prefix: &str) -> BTreeMap<String, Bytes> {
+        let objects = self.engine.objects.iter().filter(|(key, _)| key.starts_with(prefix));
+        objects.map(|(key, bytes)| (key.clone(), bytes.clone())).collect()
+    }
+
+    fn is_needed(&self, key: &str) -> bool {
+        let is_newest = |(name, number)| self.newest(name).is_some_and(|(newest, _)| newest == number);
+        let has_key =
+            |folder: &Folder| folder.snapshots.values().chain([&folder.queried]).any(|files| files.contains(key));
+        parse_metadata_key(key).is_some_and(is_newest) || self.folders.values().any(has_key)
+    }
+
+    /// Retention acts on a report, so the report must be true of a version that was committed.
+    fn check_report(&self, reported: &TableReported) {
+        let Some(progress) = reported.progress.as_ref().filter(|progress| progress.version > 0) else { return };
+        let name = &self.generations[&(reported.table, 0)].definition.name;
+        let version = self.folders.get(name).and_then(|folder| folder.versions.get(progress.version as usize - 1));
+        let is_true = version.is_some_and(|version| {
+            version.owner == Some((reported.table, reported.generation))
+                && (&version.offsets, version.rows.len() as u64) == (&progress.offsets, progress.rows)
+        });
+        assert!(is_true, "a table reports a version that was never committed: {name} {reported:?}");
+    }
+
+    fn on_version(&mut self, name: &str, metadata: &Value) {
+        let mut snapshots = std::mem::take(&mut self.folders.get_mut(name).unwrap().snapshots);
+        let listed = metadata["snapshots"].as_array().unwrap().iter().map(|snapshot| {
+            let id = snapshot["snapshot-id"].as_i64().unwrap();
+            (id, snapshots.remove(&id).unwrap_or_else(|| self.engine.files(snapshot)))
+        });
+        let (snapshots, rows) = (BTreeMap::from_iter(listed), self.engine.rows(metadata));
+        // The id has too many digits for a JSON value.
+        let identity: BTreeMap<&str, &RawValue> =
+            serde_json::from_str(metadata["properties"]["siltlog.table"].as_str().unwrap()).unwrap();
+        let version = if identity["is_dropped"].get() == "true" {
+            assert!(rows.is_empty(), "{name} has been deleted, and has rows");
+            Version::default()
+        } else {
+            let id = TableId::from(identity["table"].get().parse::<u128>().unwrap());
+            let owner = (id, identity["generation"].get().parse().unwrap());
+            let offsets = current_snapshot(metadata)["summary"]["siltlog.offsets"].as_str().unwrap();
+            let offsets: Vec<i64> = serde_json::from_str(offsets).unwrap();
+            let rows = self.check_rows(&self.generations[&owner], &offsets, &rows);
+            Version { owner: Some(owner), offsets, rows }
+        };
+        self.check_succession(name, &version);
+        let is_continued = self.newest(name).is_some_and(|(_, last)| last.table() == version.table());
+        let keeps_snapshots = |owner| self.generations[&owner].definition.settings.snapshot_retention_ms >= DAY_MS;
+        let keeps_files = is_continued && version.owner.is_some_and(keeps_snapshots);
+        let folder = self.folders.get_mut(name).unwrap();
+        folder.queried.retain(|_| keeps_files);
+        folder.queried.extend(snapshots[&metadata["current-snapshot-id"].as_i64().unwrap()].clone());
+        folder.snapshots = snapshots;
+        folder.versions.push(version);
+    }
+
+    /// Checks that `next` may follow the folder's newest version.
+    fn check_succession(&self, name: &str, next: &Version) {
+        let Some((number, last)) = self.newest(name) else { return };
+        let (Some(old), Some(new)) = (last.owner, next.owner) else { return };
+        let definition = &self.generations[&new].definition;
+        let adopts = definition.predecessor == Some(old.0);
+        assert!(adopts || (old.0 == new.0 && old.1 <= new.1), "version {number} of {name} is followed by a stranger's");
+        if old == new || (adopts && new.1 == 0) {
+            let goes_on = last.offsets.iter().enumerate().all(|(index, old)| next.offsets.get(index) >= Some(old));
+            assert!(goes_on, "the offsets of {name} go back after version {number}");
+            let record = |(partition, offset): &Place| &self.logs[&(definition.topic, *partition)].records[offset];
+            let mut gone = last.rows.difference(&next.rows).filter(|place| !is_expired(definition, record(place)));
+            assert!(definition.is_upsert || gone.next().is_none(), "{name} loses a row after version {number}");
+        }
+    }
+
+    /// Checks that `rows` are what the records before `offsets` give. Returns the places of their records.
+    fn check_rows(&self, generation: &Generation, offsets: &[i64], rows: &[Row]) -> BTreeSet<Place> {
+        let definition @ TableDefinition { name, topic, .. } = &generation.definition;
+        let (mut places, mut prefix) = (BTreeSet::new(), BTreeMap::<Place, &TrueRecord>::new());
+        for (partition, next_offset) in (0..).zip(offsets) {
+            let log = &self.logs[&(*topic, partition)];
+            let read_until = log.stable_offset().max(self.trimmed_to.get(&(*topic, partition)).copied().unwrap_or(0));
+            assert!(*next_offset <= read_until, "{name} has passed an open transaction, or the end of a partition");
+            prefix.extend(log.records.range(..next_offset).map(|(offset, record)| ((partition, *offset), record)));
+        }
+        for row in rows {
+            let place = (number(&row["_kafka_partition"]) as u32, number(&row["_kafka_offset"]));
+            assert!(places.insert(place), "{name} has two rows for the record at {place:?}");
+            let record = prefix.get(&place).unwrap_or_else(|| panic!("{name} has a row that is no record: {row:?}"));
+            let is_equal = number(&row["_kafka_timestamp"]) == record.timestamp_ms * 1000
+                && row.get("_kafka_key").cloned() == record.key.clone().map(|key| Field::Bytes(key.into()))
+                && holds_value(row, record.value.as_deref());
+            assert!(is_equal, "{name} has a row that differs from its record: {row:?} {record:?}");
+        }
+
+        // Each group has the records of one key, latest first, or else a single record.
+        let mut groups = BTreeMap::<Result<&[u8], Place>, Vec<(Place, &TrueRecord)>>::new();
+        for (place, record) in prefix.into_iter().rev() {
+            let key = record.key.as_deref().filter(|_| definition.is_upsert).ok_or(place);
+            groups.entry(key).or_default().push((place, record));
+        }
+        for mut group in groups.into_values() {
+            if definition.is_ordered_by_time {
+                group.sort_by_key(|(_, record)| std::cmp::Reverse(record.timestamp_ms));
+            }
+            let found = Vec::from_iter(group.iter().map(|(place, _)| *place).filter(|place| places.contains(place)));
+            assert!(found.len() <= 1, "{name} has several rows for one key: {found:?}");
+            // The table has read the first record of the group that it had to, and perhaps any of those before it.
+            let required = group.iter().position(|(place, _)| !self.may_have_missed(generation, *place));
+            let possible = &group[..required.map_or(group.len(), |index| index + 1)];
+            let deletes = |record: &TrueRecord| definition.is_upsert && record.value.is_none();
+            if let Some(row) = found.first() {
+                let is_latest = possible.iter().any(|(place, record)| place == row && !deletes(record));
+                assert!(is_latest, "{name} has a row that is not its key's latest: {row:?} of {group:?}");
+            } else if required.is_some() {
+                let is_gone = possible.iter().any(|(_, record)| deletes(record) || is_expired(definition, record));
+                let kind = if generation.is_compacted { "compacted" } else { "limited" };
+                assert!(is_gone, "a table lacks a record of a {kind} topic: {name} {possible:?}");
+            }
+        }
+        places
+    }
+
+    /// Whether the record may have left its topic while the table did not hold it back.
+    fn may_have_missed(&self, generation: &Generation, (partition, offset): Place) -> bool {
+        let id = (generation.definition.topic, partition);
+        let (start_offset, gaps_until) = generation.unprotected.get(partition as usize).copied().unwrap_or_default();
+        offset < start_offset.max(self.trimmed_to.get(&id).copied().unwrap_or(0))
+            || self.logs[&id].is_compactable(offset, gaps_until)
+    }
+}
+
+impl Version {
+    fn table(&self) -> Option<TableId> {
+        self.owner.map(|(table, _)| table)
+    }
+}
+
+/// No record's age is within days of a table's retention, so this does not change during a run.
+fn is_expired(definition: &TableDefinition, record: &TrueRecord) -> bool {
+    definition.settings.retention_ms.is_some() && record.timestamp_ms < EXPIRED_BEFORE_MS
+}
+
+/// The table's name and the version, if `key` is that of a metadata file.
+fn parse_metadata_key(key: &str) -> Option<(&str, usize)> {
+    let (name, number) = key.strip_prefix("tables/")?.strip_suffix(".metadata.json")?.split_once("/metadata/v")?;
+    Some((name, number.parse().ok()?))
+}
