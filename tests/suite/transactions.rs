@@ -53,6 +53,19 @@ fn a_late_end_txn_does_not_end_the_next_transaction() {
 
 #[test]
 fn an_end_txn_delayed_in_a_paused_node_is_dropped_with_its_connection() {
+    assert_abandoned_end_txn_is_dropped(|_| {});
+}
+
+#[test]
+fn an_end_txn_delayed_in_a_paused_node_is_dropped_though_more_requests_lie_before_the_end_of_its_connection() {
+    // The node reads only so far ahead, so it has not reached the end of the connection when it runs the EndTxn.
+    assert_abandoned_end_txn_is_dropped(|abandoned| {
+        let request = wire::frame(&wire::api_versions(), 0, i32::MAX);
+        abandoned.write(&[&(request.len() as u32).to_be_bytes()[..], &request].concat().repeat(1500));
+    });
+}
+
+fn assert_abandoned_end_txn_is_dropped(send_more: impl FnOnce(&mut Wire)) {
     let store = Store::directory();
     let siltlog = with_topics(&store);
     let (other, mut paused) = (siltlog.serve(&WRITER), siltlog.serve(&WRITER));
@@ -62,6 +75,7 @@ fn an_end_txn_delayed_in_a_paused_node_is_dropped_with_its_connection() {
     assert_eq!(abandoned.transaction_state("p"), "Ongoing");
     paused.pause_during(|| {
         abandoned.send(&producer.end_txn_request(true), 3);
+        send_more(&mut abandoned);
         abandoned.stop_writing();
         assert_eq!(producer.end(&mut wire, true), 0);
         producer.send(&mut wire, "t", "b=2");

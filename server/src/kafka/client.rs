@@ -13,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::fetch_history::FetchHistory;
 use super::server::KafkaServer;
+use super::socket::HangUpDetector;
 
 /// One connection's client: who it is, and what its requests have revealed about it.
 pub(super) struct Client {
@@ -27,6 +28,8 @@ pub(super) struct Client {
     pub authorization_error: OnceLock<ManifestError>,
     /// Once this is cancelled, no more requests are started, and no fetch waits for records.
     pub closing: CancellationToken,
+    /// This is set before the first request is read, unless the connection has no socket.
+    pub hang_up_detector: OnceLock<HangUpDetector>,
     /// The memory of the newest large request, until that request has been started.
     pub unstarted_frame: parking_lot::Mutex<Weak<Grant>>,
     /// The connection has carried a Produce request that expects a response, so it must not close right after one.
@@ -54,6 +57,7 @@ impl Client {
             principal: if needs_login { OnceLock::new() } else { anonymous.into() },
             authorization_error: OnceLock::new(),
             closing: server.node().shutdown.token(),
+            hang_up_detector: OnceLock::new(),
             server,
             local,
             peer,
@@ -70,6 +74,12 @@ impl Client {
 
     pub fn node(&self) -> &Node {
         self.server.node()
+    }
+
+    /// Whether the connection is still open at both ends. After a pause of this process, the client's end of it may lie
+    /// unread just behind the request that is being run, so the socket itself is asked.
+    pub fn is_connected(&self) -> bool {
+        !self.closing.is_cancelled() && !self.hang_up_detector.get().is_some_and(HangUpDetector::has_hung_up)
     }
 
     /// The host that the client connects from, as ACLs name it.

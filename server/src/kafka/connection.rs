@@ -13,12 +13,14 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
+use tokio_util::either::Either;
 
 use super::client::Client;
 use super::context::Reply;
 use super::login;
 use super::requests::{self, PendingReply, UnstartedRequests};
 use super::server::KafkaServer;
+use super::socket::SharedSocket;
 use crate::auth::LOGIN_TIMEOUT;
 use crate::stall;
 
@@ -31,22 +33,20 @@ const LAST_READ_DELAY: Duration = Duration::from_millis(500);
 const LINGER_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// Runs the TLS handshake if the node has TLS, and then serves the connection until it closes.
-pub(super) async fn serve(server: Arc<KafkaServer>, mut socket: TcpStream, peer: SocketAddr) {
+pub(super) async fn serve(server: Arc<KafkaServer>, socket: TcpStream, peer: SocketAddr) {
     let Ok(local) = socket.local_addr() else { return };
     let client = Arc::new(Client::new(server.clone(), local, peer));
     let deadline = Instant::now() + LOGIN_TIMEOUT;
-    let Some(tls) = &server.frontend.tls else {
-        let (input, output) = socket.split();
-        return serve_stream(&client, input, output, deadline).await;
-    };
-    match before_login(&client, deadline, tls.accept(socket)).await {
-        Ok(Some(stream)) => {
-            let (input, output) = tokio::io::split(stream);
-            Box::pin(serve_stream(&client, input, output, deadline)).await;
-        }
-        Ok(None) => {}
-        Err(error) => log_error(peer, &error),
-    }
+    let socket = SharedSocket::new(match &server.frontend.tls {
+        None => Either::Left(socket),
+        Some(tls) => match before_login(&client, deadline, tls.accept(socket)).await {
+            Ok(Some(stream)) => Either::Right(stream),
+            Ok(None) => return,
+            Err(error) => return log_error(peer, &error),
+        },
+    });
+    client.hang_up_detector.get_or_init(|| socket.hang_up_detector());
+    serve_stream(&client, socket.clone(), socket, deadline).await;
 }
 
 /// Runs the TLS handshake or the login, which must end by `deadline`. Returns `None` if the node begins to stop

@@ -28,6 +28,7 @@ mod requests;
 mod rights;
 mod route;
 mod server;
+mod socket;
 mod stuck_producers;
 mod trailing_gaps;
 

@@ -41,10 +41,8 @@ pub(super) async fn run_operation(
     operation: TxnOperation<'_>,
 ) -> Result<ProducerIdAndEpoch, TransactionError> {
     let client = &context.client;
-    // After a pause, the end of the connection may be waiting just behind this request. It must be noticed first, or an
-    // abandoned EndTxn would end the producer's next transaction.
-    tokio::task::yield_now().await;
-    client.transactions.run(client.node(), operation, || !client.closing.is_cancelled()).await
+    // An EndTxn that its client has abandoned would end the producer's next transaction.
+    client.transactions.run(client.node(), operation, || client.is_connected()).await
 }
 
 /// Returns the state that this node knows if that has all of `partitions`, and otherwise the head.
