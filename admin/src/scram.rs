@@ -77,6 +77,11 @@ pub fn sign(mechanism: Mechanism, key: &[u8], message: &[u8]) -> Vec<u8> {
     hmac::sign(&hmac::Key::new(algorithm(mechanism), key), message).as_ref().to_vec()
 }
 
+/// Whether `signature` is the mechanism's HMAC of `message`. The time that this takes says nothing about either.
+pub fn is_signature(mechanism: Mechanism, key: &[u8], message: &[u8], signature: &[u8]) -> bool {
+    verify_slices_are_equal(&sign(mechanism, key, message), signature).is_ok()
+}
+
 fn hash(mechanism: Mechanism, bytes: &[u8]) -> Vec<u8> {
     digest::digest(algorithm(mechanism).digest_algorithm(), bytes).as_ref().to_vec()
 }

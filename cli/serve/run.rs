@@ -50,7 +50,8 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
         }
         None => tokio::spawn(node.shutdown.token().cancelled_owned()),
     };
-    let (address, options) = (listeners.http.local_addr()?, http_options(&args, node.manifest.store()));
+    let (address, options) =
+        (listeners.http.local_addr()?, http_options(&args, node.manifest.store(), store.instance_credentials));
     let registry_address = listeners.registry.as_ref().map(TcpListener::local_addr).transpose()?;
     let mut http = tokio::spawn(http::serve(listeners.http, listeners.registry, frontend.clone(), options));
     let _ = writeln!(std::io::stdout(), "http listening on {address}");
@@ -111,7 +112,7 @@ fn kafka_options(args: &Args) -> KafkaOptions {
     }
 }
 
-fn http_options(args: &Args, store: &Store) -> HttpOptions {
+fn http_options(args: &Args, store: &Store, instance_credentials: bool) -> HttpOptions {
     HttpOptions {
         hosts: args.http_hosts.clone(),
         advertised_host: args.advertised_host().map(str::to_owned),
@@ -119,5 +120,6 @@ fn http_options(args: &Args, store: &Store) -> HttpOptions {
         response_bytes: args.memory_shares().response_bytes,
         metrics_partitions: args.metrics_partitions,
         flush_interval: args.flush_interval(store),
+        instance_credentials,
     }
 }

@@ -62,6 +62,30 @@ groups:
         annotations:
           summary: "No node can work out the groups' lag, so their alerts are blind"
 
+  - name: siltlog-tables
+    rules:
+      - alert: SiltlogTableStuck
+        expr: max by (job, table) (siltlog_table_problem) > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "The table {{ $labels.table }} cannot go on, so it grows stale and its topic's retention waits"
+          description: "`siltlog table describe` says why."
+      # This also fires if nothing syncs the table at all, which leaves no problem to report.
+      - alert: SiltlogTableLagging
+        expr: max by (job, table) (siltlog_table_lag_seconds > siltlog_table_interval_seconds + 900)
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "The table {{ $labels.table }} is {{ $value | humanizeDuration }} behind its topic"
+      - alert: SiltlogTablesNotWatched
+        expr: max by (job) (siltlog_tables_reported) == 0 or min by (job) (siltlog_tables_hidden) > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "The alerts of some tables are blind"
+          description: "No node can work out their lag, or Prometheus's user may not describe their topics."
+
   - name: siltlog-compactor
     rules:
       # The rule also watches the backlog, because a compactor that runs from cron has no metrics of its own.

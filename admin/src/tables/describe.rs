@@ -158,9 +158,18 @@ impl Admin {
 impl TableSummary {
     /// Summarizes every table of the current state, in the order of their names. It reads none of the tables' files.
     pub async fn all(manifest: &Manifest, reader: &Reader) -> Result<Vec<Self>, ReadError> {
+        Self::matching(manifest, reader, |_, _| true).await
+    }
+
+    /// Like [`Self::all`], for only the tables that are wanted.
+    pub async fn matching(
+        manifest: &Manifest,
+        reader: &Reader,
+        is_wanted: impl Fn(&State, &Table) -> bool + Copy,
+    ) -> Result<Vec<Self>, ReadError> {
         let summarize = |state: Arc<State>| async move {
             let mut summaries = Vec::new();
-            for table in Vec::from_iter(state.tables()) {
+            for table in Vec::from_iter(state.tables().filter(|table| is_wanted(&state, table))) {
                 summaries.push(Self::new(manifest, reader, &state, table).await?.0);
             }
             summaries.sort_by(|a, b| a.name.cmp(&b.name));

@@ -6,6 +6,7 @@ use super::{ANY, Access, Acl, AclOperation, AclsByName, Login, Resource, Resourc
 use crate::SchemaId;
 use crate::State;
 use crate::schemas::Schemas;
+use crate::tables::Table;
 
 /// Who a request is from.
 #[derive(Debug, Clone, PartialEq)]
@@ -101,6 +102,19 @@ impl Authorizer {
     pub fn check_create(&self, topic: &str) -> Result<(), Denied> {
         let on_topic = self.check(AclOperation::Create, Resource::Topic(topic));
         if self.may(AclOperation::Create, Resource::Cluster) { Ok(()) } else { on_topic }
+    }
+
+    /// Checks an operation on a table, which has the ACLs of its topic's name, or of its last name once it is deleted.
+    /// If another topic has had that name since, the name's ACLs may be meant for other people. The operation must then
+    /// be allowed on every topic too.
+    pub fn check_table(&self, operation: AclOperation, state: &State, table: &Table) -> Result<(), Denied> {
+        let (id, name) = (table.definition.topic, table.topic_name.as_str());
+        self.check(operation, Resource::Topic(name))?;
+        let is_name_reused = || {
+            state.topic(id).is_none()
+                && state.topic_named(name).or_else(|| state.last_deleted(name)).is_some_and(|topic| topic.id != id)
+        };
+        if !self.is_unlimited() && is_name_reused() { self.check(operation, Resource::Topic(ANY)) } else { Ok(()) }
     }
 
     /// Whether there could be a resource of this kind on which the operation is allowed.

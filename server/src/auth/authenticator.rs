@@ -13,8 +13,8 @@ use siltlog_metadata::access::{Login, Mechanism, Principal, Verifier};
 use tokio::sync::{Semaphore, oneshot, watch};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
-use super::audit;
 use super::throttle::{Attempt, Throttle};
+use super::{audit, token};
 
 /// Checks the logins of all of a node's listeners, so that they share one throttle.
 pub struct Authenticator {
@@ -45,6 +45,8 @@ pub(crate) struct LoginCounts {
 pub(crate) enum LoginError {
     #[error("the user's name or the password is wrong")]
     Wrong,
+    #[error("the token is wrong or has expired, or its user's password has changed")]
+    WrongToken,
     #[error("too many logins from this address, or for this user from it, have failed recently")]
     Throttled,
     #[error("the login cannot be checked, since the store does not answer")]
@@ -151,6 +153,31 @@ impl Authenticator {
             result.await.map_err(|_| LoginError::Unconfirmed)?
         };
         result.deliver().await
+    }
+
+    /// Makes a token for a login that was checked after the state `before`. Returns `None` if the user has changed
+    /// since that state.
+    pub(crate) fn issue_token(&self, login: &Login, before: &State) -> Option<String> {
+        let user = login.find(before).filter(|user| login.find(&self.manifest.snapshot()) == Some(user))?;
+        Some(token::issue(before, user, self.manifest.host().now_ms()))
+    }
+
+    /// Checks a bearer token. It cannot be guessed, so failures are not throttled.
+    pub(crate) async fn check_token(&self, from: IpAddr, given: &str) -> Result<Login, LoginError> {
+        let (began_at, arrival) = (Instant::now(), self.manifest.poll_mark());
+        let verify = || token::verify(&self.manifest.snapshot(), given, self.manifest.host().now_ms());
+        if let Some(login) = verify() {
+            return Ok(login);
+        }
+        // Another node may have issued it for a user or a password that this node has not seen yet.
+        let is_confirmed = self.read_head(arrival, began_at).await == LoginError::Wrong;
+        if let Some(login) = verify() {
+            return Ok(login);
+        }
+        self.counts.lock().failed += 1;
+        audit::warn(format!("a login from {from} failed: its token was not valid"));
+        sleep_until(began_at + FAILURE_DELAY).await;
+        Err(if is_confirmed { LoginError::WrongToken } else { LoginError::Unconfirmed })
     }
 
     /// Checks a password against the user's verifier at the head. The caller holds the address's lock.

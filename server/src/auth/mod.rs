@@ -8,8 +8,10 @@ mod authenticator;
 pub(crate) mod sasl;
 mod throttle;
 mod tls;
+mod token;
 
 pub use self::authenticator::Authenticator;
 pub(crate) use self::authenticator::{LOGIN_TIMEOUT, LoginError};
 pub use self::tls::Tls;
 pub(crate) use self::tls::{PROVIDER, Socket};
+pub(crate) use self::token::TOKEN_LIFETIME;

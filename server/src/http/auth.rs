@@ -12,12 +12,12 @@ use axum::response::Response;
 use base64_simd::STANDARD;
 use siltlog_metadata::SchemaId;
 use siltlog_metadata::access::{AclOperation, Authorizer, Denied, Login, Principal, Resource};
+use siltlog_metadata::tables::Table;
 use siltlog_records::decode::{FoundSchema, SchemaCatalog};
 
 use super::connection::Connection;
 use super::problem::{Code, Problem};
 use super::{HttpServer, within_sync_timeout};
-use crate::auth::LoginError;
 
 /// The principal behind a request. A handler takes it as an extractor, and asks it for each permission that it needs.
 #[derive(Clone)]
@@ -50,20 +50,24 @@ pub(super) async fn log_in(
 }
 
 async fn authenticate(server: &HttpServer, connection: &Connection, headers: &HeaderMap) -> Result<Login, Problem> {
-    let given = headers.get(header::AUTHORIZATION).filter(|given| given.len() <= MAX_HEADER_BYTES);
-    let decoded = given.and_then(|given| {
-        let (scheme, encoded) = given.to_str().ok()?.split_once(' ')?;
-        STANDARD.decode_to_vec(encoded.trim()).ok().filter(|_| scheme.eq_ignore_ascii_case("basic"))
-    });
-    let pair = decoded.as_deref().and_then(|decoded| str::from_utf8(decoded).ok()?.split_once(':'));
-    let (user, password) = pair.ok_or_else(|| Code::LoginNeeded.because("log in with Basic, as curl's --user does"))?;
-    server.frontend.authenticator.check_password(connection.address, user, password.as_bytes()).await.map_err(|error| {
-        match error {
-            LoginError::Throttled => Code::Overloaded.because(error),
-            LoginError::Unconfirmed => Code::Unavailable.because(error),
-            _ => Code::LoginNeeded.because(error),
-        }
-    })
+    let login = basic_login(headers);
+    let (user, password) =
+        login.ok_or_else(|| Code::LoginNeeded.because("log in with Basic, as curl's --user does"))?;
+    Ok(server.frontend.authenticator.check_password(connection.address, &user, password.as_bytes()).await?)
+}
+
+/// The rest of the `Authorization` header, if that begins with `scheme`.
+pub(super) fn authorization<'a>(headers: &'a HeaderMap, scheme: &str) -> Option<&'a str> {
+    let given = headers.get(header::AUTHORIZATION).filter(|given| given.len() <= MAX_HEADER_BYTES)?;
+    let (given_scheme, rest) = given.to_str().ok()?.split_once(' ')?;
+    given_scheme.eq_ignore_ascii_case(scheme).then(|| rest.trim())
+}
+
+/// The user's name and the password of a Basic login.
+pub(super) fn basic_login(headers: &HeaderMap) -> Option<(String, String)> {
+    let decoded = STANDARD.decode_to_vec(authorization(headers, "basic")?).ok()?;
+    let (user, password) = str::from_utf8(&decoded).ok()?.split_once(':')?;
+    Some((user.to_owned(), password.to_owned()))
 }
 
 impl FromRequestParts<Arc<HttpServer>> for AuthContext {
@@ -89,6 +93,23 @@ impl AuthContext {
     async fn require(&self, check: impl Fn(&Authorizer) -> Result<(), Denied>) -> Result<(), Problem> {
         let authorizer = self.server.node.authorizer(&self.principal, |authorizer| check(authorizer).is_ok());
         Ok(check(&within_sync_timeout(authorizer).await?)?)
+    }
+
+    /// Finds a table on which the principal may do `operation`. A table that they may not describe is reported missing,
+    /// because a denial would name its topic. `head` must be confirmed to be the head.
+    pub fn find_table<'a>(
+        &self,
+        head: &'a siltlog_metadata::State,
+        name: &str,
+        operation: AclOperation,
+    ) -> Result<&'a Table, Problem> {
+        let authorizer = self.authorizer_in(head);
+        let table =
+            head.table(name).filter(|table| authorizer.check_table(AclOperation::Describe, head, table).is_ok());
+        let which = if authorizer.is_unlimited() { "" } else { " that you may see" };
+        let table = table.ok_or_else(|| Code::NoSuchTable.because(format!("there is no table {name:?}{which}")))?;
+        authorizer.check_table(operation, head, table)?;
+        Ok(table)
     }
 
     /// The principal's permissions in `state`.

@@ -12,7 +12,7 @@ use tokio::sync::Semaphore;
 use tokio_util::task::TaskTracker;
 
 use super::server::{HttpOptions, HttpServer};
-use super::{api, auth, connection, console, openapi, origin, problem, registry};
+use super::{api, auth, catalog, connection, console, openapi, origin, problem, registry};
 use crate::acceptor::Acceptor;
 use crate::frontend::Frontend;
 
@@ -30,7 +30,7 @@ pub async fn serve(
     let server = HttpServer::new(frontend, options, connection::MAX_LARGE_UNAUTHENTICATED);
     let sampling = server.stop.run_until_cancelled(server.history.keep_sampling(&server.frontend));
     // The router that is merged last answers for unknown paths.
-    let everything = registry_router(&server, "/registry").merge(api_router(&server));
+    let everything = registry_router(&server, "/registry").merge(catalog_router(&server)).merge(api_router(&server));
     let only_registry = async {
         if let Some(listener) = registry_listener {
             accept(&server, listener, "registry", registry_router(&server, "")).await;
@@ -71,6 +71,16 @@ fn api_router(server: &Arc<HttpServer>) -> Router {
 fn registry_router(server: &Arc<HttpServer>, prefix: &str) -> Router {
     guarded(server, registry::routes(prefix))
         .layer(middleware::from_fn(registry::answer_as_confluent))
+        .layer(from_fn_with_state(server.clone(), count_response))
+        .with_state(server.clone())
+}
+
+/// The catalog has a login of its own, because it alone takes tokens.
+fn catalog_router(server: &Arc<HttpServer>) -> Router {
+    catalog::routes()
+        .layer(from_fn_with_state(server.clone(), catalog::log_in))
+        .layer(from_fn_with_state(server.clone(), origin::guard))
+        .layer(middleware::from_fn(catalog::answer_as_iceberg))
         .layer(from_fn_with_state(server.clone(), count_response))
         .with_state(server.clone())
 }

@@ -1,16 +1,16 @@
-//! The HTTP server: the API, the schema registry, the console, metrics and health checks.
+//! The HTTP server: the API, the schema registry, the Iceberg catalog, the console, metrics and health checks.
 //!
-//! `listener.rs` accepts connections and builds the router, `connection.rs` serves one connection, and `api/` and
-//! `registry/` have the handlers. `server.rs` has what they all share.
+//! `listener.rs` accepts connections and builds the router, `connection.rs` serves one connection, and `api/`,
+//! `registry/` and `catalog/` have the handlers. `server.rs` has what they all share.
 
 mod api;
 mod auth;
 mod body;
+mod catalog;
 mod connection;
 mod console;
 #[cfg(feature = "fuzz")]
 pub mod fuzz;
-mod group_reports;
 mod history;
 mod listener;
 mod openapi;
@@ -18,6 +18,7 @@ mod origin;
 mod problem;
 mod record_body;
 mod registry;
+mod report_cache;
 mod response;
 mod server;
 mod startup;

@@ -118,6 +118,7 @@ mod tests {
             response_bytes: 0,
             metrics_partitions: 0,
             flush_interval: Default::default(),
+            instance_credentials: false,
         };
         for (name, on_loopback, beyond) in [
             ("10.0.0.7", true, true),

@@ -4,12 +4,16 @@ use axum::Json;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde::Serialize;
+use siltlog_admin::tables::TableAdminError;
 use siltlog_admin::{AdminError, PreviewError};
 use siltlog_metadata::TopicRef;
 use siltlog_metadata::access::Denied;
 use siltlog_reader::ReadError;
+use siltlog_tables::TableError;
 use siltlog_writer::AppendError;
 use utoipa::ToSchema;
+
+use crate::auth::LoginError;
 
 pub(super) const MEDIA_TYPE: &str = "application/problem+json";
 
@@ -27,10 +31,13 @@ pub(super) enum Code {
     NoSuchTopic,
     NoSuchPartition,
     NoSuchGroup,
+    NoSuchTable,
     MethodNotAllowed,
     TooSlow,
     TopicExists,
+    TableExists,
     GroupActive,
+    Conflict,
     Changed,
     TooLarge,
     UnsupportedEncoding,
@@ -97,10 +104,17 @@ impl Code {
             Self::Malformed => StatusCode::BAD_REQUEST,
             Self::LoginNeeded => StatusCode::UNAUTHORIZED,
             Self::Denied | Self::ForeignHost | Self::ForeignOrigin | Self::NotAWriter => StatusCode::FORBIDDEN,
-            Self::NoSuchRoute | Self::NoSuchTopic | Self::NoSuchPartition | Self::NoSuchGroup => StatusCode::NOT_FOUND,
+            Self::NoSuchRoute | Self::NoSuchTopic | Self::NoSuchPartition | Self::NoSuchGroup | Self::NoSuchTable => {
+                StatusCode::NOT_FOUND
+            }
             Self::MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
             Self::TooSlow => StatusCode::REQUEST_TIMEOUT,
-            Self::TopicExists | Self::GroupActive | Self::Changed | Self::StoreFull => StatusCode::CONFLICT,
+            Self::TopicExists
+            | Self::TableExists
+            | Self::GroupActive
+            | Self::Conflict
+            | Self::Changed
+            | Self::StoreFull => StatusCode::CONFLICT,
             Self::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             Self::UnsupportedEncoding => StatusCode::UNSUPPORTED_MEDIA_TYPE,
             Self::OutOfRange => StatusCode::RANGE_NOT_SATISFIABLE,
@@ -138,7 +152,7 @@ impl IntoResponse for Problem {
             tracing::error!("an HTTP request failed: {}", self.detail);
         }
         let mut response = (code.status(), [(header::CONTENT_TYPE, MEDIA_TYPE)], Json(&self)).into_response();
-        // The registry's clients expect errors in another form, which is made from this.
+        // The clients of the registry and of the catalog expect errors in other forms, which are made from this.
         response.extensions_mut().insert(self);
         if matches!(code, Code::Overloaded | Code::Unavailable) {
             response.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from_static("1"));
@@ -175,6 +189,28 @@ impl From<Denied> for Problem {
     fn from(denied: Denied) -> Self {
         crate::auth::audit::denial(&denied);
         Code::Denied.because(denied)
+    }
+}
+
+impl From<LoginError> for Problem {
+    fn from(error: LoginError) -> Self {
+        match error {
+            LoginError::Throttled => Code::Overloaded.because(error),
+            LoginError::Unconfirmed => Code::Unavailable.because(error),
+            _ => Code::LoginNeeded.because(error),
+        }
+    }
+}
+
+impl From<TableError> for Problem {
+    fn from(error: TableError) -> Self {
+        match error {
+            TableError::Damaged { .. } | TableError::Missing { .. } | TableError::NoDirectory(_) => {
+                Code::Damaged.because(error)
+            }
+            TableError::Refused(_) => Code::Invalid.because(error),
+            _ => Code::Unavailable.because(error),
+        }
     }
 }
 
@@ -219,6 +255,20 @@ impl From<AdminError> for Problem {
             AdminError::NoOpenTransaction(_) | AdminError::Changed => Code::Changed,
             AdminError::Unavailable(_) => Code::Unavailable,
             AdminError::OutcomeUnknown(_) => Code::OutcomeUnknown,
+        };
+        code.because(error)
+    }
+}
+
+impl From<TableAdminError> for Problem {
+    fn from(error: TableAdminError) -> Self {
+        let code = match error {
+            TableAdminError::Invalid(_) => Code::Invalid,
+            TableAdminError::NoSuchTable(_) => Code::NoSuchTable,
+            TableAdminError::TableExists(_) => Code::TableExists,
+            TableAdminError::Conflict(_) => Code::Conflict,
+            TableAdminError::Unreadable(_) => Code::Unavailable,
+            TableAdminError::Admin(error) => return error.into(),
         };
         code.because(error)
     }

@@ -5,15 +5,17 @@ use std::time::Duration;
 
 use axum::response::Response;
 use serde::Serialize;
+use siltlog_admin::GroupReport;
+use siltlog_admin::tables::TableSummary;
 use siltlog_manifest::ManifestError;
 use siltlog_metadata::{NodeInfo, State};
 use siltlog_node::Node;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
-use super::group_reports::GroupReportCache;
 use super::history::CounterHistory;
 use super::problem::{Code, Problem};
+use super::report_cache::ReportCache;
 use super::response::{ResponseBudget, json, to_json};
 use super::storage_cost::StorageCostCache;
 use crate::frontend::Frontend;
@@ -33,6 +35,8 @@ pub struct HttpOptions {
     /// The most partitions that get series of their own in `/metrics`.
     pub metrics_partitions: usize,
     pub flush_interval: Duration,
+    /// Whether the instance's credentials may be used to read a table that lies outside the store.
+    pub instance_credentials: bool,
 }
 
 /// The state that every handler is given.
@@ -53,7 +57,10 @@ pub(super) struct HttpServer {
     pub unzip_permits: Arc<Semaphore>,
     /// A search holds one of these. They bound the matches and pages that searches keep outside the reader's budgets.
     pub search_permits: Semaphore,
-    pub groups: GroupReportCache,
+    /// A request holds one of these while it reads a table's metadata, which no budget covers.
+    table_permits: Semaphore,
+    pub groups: ReportCache<GroupReport>,
+    pub tables: ReportCache<TableSummary>,
     pub history: CounterHistory,
     pub storage: StorageCostCache,
     /// This is cancelled when the node begins to shut down.
@@ -81,7 +88,9 @@ impl HttpServer {
             large_unauthenticated_permits: Semaphore::new(max_large_unauthenticated),
             unzip_permits: Arc::new(Semaphore::new(2)),
             search_permits: Semaphore::new(2),
-            groups: GroupReportCache::default(),
+            table_permits: Semaphore::new(8),
+            groups: ReportCache::of_groups(),
+            tables: ReportCache::of_tables(),
             history: CounterHistory::new(&frontend),
             storage: StorageCostCache::default(),
             stop: frontend.node.shutdown.token(),
@@ -94,6 +103,16 @@ impl HttpServer {
     /// Returns a state that holds everything committed before this call.
     pub async fn head(&self) -> Result<Arc<State>, Problem> {
         within_sync_timeout(self.node.manifest.sync()).await
+    }
+
+    /// Waits for something that reads a table's metadata. It gives up sooner than the store's own retries would.
+    pub async fn read_table<T, E>(&self, reading: impl Future<Output = Result<T, E>>) -> Result<T, Problem>
+    where
+        Problem: From<E>,
+    {
+        let _permit = wait_for_capacity(self.table_permits.acquire()).await?;
+        let outcome = tokio::time::timeout(SYNC_TIMEOUT, reading).await;
+        Ok(outcome.map_err(|_| Code::Unavailable.because("the table's bucket does not answer"))??)
     }
 
     pub fn now_ms(&self) -> i64 {

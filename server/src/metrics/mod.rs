@@ -1,9 +1,10 @@
 //! Prometheus metrics. `counters.rs` counts the listeners' traffic and the compactor's passes as they happen, and
-//! `scrape.rs` reads all other metrics from the node and its state at each scrape.
+//! `scrape.rs` and `tables.rs` read all other metrics from the node and its state at each scrape.
 
 mod counters;
 mod registry;
 mod scrape;
+mod tables;
 
 pub use self::counters::Metrics;
 pub(crate) use self::counters::{RecordTotals, Traffic};

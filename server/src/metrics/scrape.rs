@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use prometheus::{GaugeVec, IntCounterVec, Registry, TextEncoder};
+use siltlog_admin::tables::TableSummary;
 use siltlog_admin::{GroupReport, fresh_bytes};
 use siltlog_metadata::access::AclOperation::Describe;
 use siltlog_metadata::access::{Authorizer, Resource};
@@ -12,6 +13,7 @@ use siltlog_store::RequestKind;
 use siltlog_writer::MAX_UNSEALED_EXTENTS;
 
 use super::registry::{VALID_METRIC, counters, gauges};
+use super::tables::add_tables;
 use crate::auth::Tls;
 use crate::frontend::Frontend;
 
@@ -24,11 +26,13 @@ struct Scrape {
     left_out: GaugeVec,
 }
 
-/// Returns all metrics in Prometheus's text format. `groups` is `None` if their reports could not be made.
+/// Returns all metrics in Prometheus's text format. `groups` and `tables` are `None` if their reports could not
+/// be made.
 pub(crate) fn scrape(
     frontend: &Frontend,
     authorizer: Authorizer,
     groups: Option<&[GroupReport]>,
+    tables: Option<&[TableSummary]>,
     max_partitions: usize,
 ) -> String {
     let registry = Registry::new();
@@ -40,6 +44,7 @@ pub(crate) fn scrape(
     scrape.add_store(&frontend.node, &state);
     scrape.add_topics(&state);
     scrape.add_partitions(&state);
+    add_tables(&scrape.registry, &scrape.authorizer, &state, tables);
     scrape.gauge(
         "groups_reported",
         "1 if the groups' series could be worked out, and 0 if they are missing.",

@@ -76,6 +76,11 @@ impl Store {
         self.0.s3.as_ref().map(|s3| s3.transport.region())
     }
 
+    /// The URL of the S3 service, if one has been set in place of AWS's own.
+    pub fn endpoint(&self) -> Option<&str> {
+        self.0.s3.as_ref()?.transport.settings().endpoint.as_deref()
+    }
+
     /// Whether the answers so far have shown that the bucket keeps versions, and so a marker for each deleted object.
     pub fn is_versioned(&self) -> bool {
         self.0.s3.as_ref().is_some_and(|s3| s3.transport.is_versioned())

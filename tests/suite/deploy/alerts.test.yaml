@@ -127,3 +127,27 @@ tests:
           - { labels: '{alertname="SiltlogWritesWaiting",job="ill"}', value: 1 }
           - { labels: '{alertname="SiltlogGroupsNotReported",job="ill"}', value: 1 }
           - { labels: '{alertname="SiltlogCertificateExpiring",job="ill"}', value: 1 }
+
+  - name: a table is not stuck if its problem passes, nor behind while it waits for its interval
+    interval: 1m
+    input_series:
+      - { series: 'siltlog_table_problem{job="j",instance="a",table="stuck"}', values: "1x40" }
+      - { series: 'siltlog_table_problem{job="j",instance="b",table="stuck"}', values: "1x40" }
+      - { series: 'siltlog_table_problem{job="j",instance="a",table="hiccup"}', values: "0x34 1x5" }
+      - { series: 'siltlog_table_lag_seconds{job="j",instance="a",table="unsynced"}', values: "0+60x40" }
+      - { series: 'siltlog_table_interval_seconds{job="j",instance="a",table="unsynced"}', values: "60x40" }
+      - { series: 'siltlog_table_lag_seconds{job="j",instance="a",table="hourly"}', values: "1200+60x40" }
+      - { series: 'siltlog_table_interval_seconds{job="j",instance="a",table="hourly"}', values: "3600x40" }
+      - { series: 'siltlog_tables_reported{job="j",instance="a"}', values: "1x40" }
+      - { series: 'siltlog_tables_reported{job="j",instance="b"}', values: "0x40" }
+      - { series: 'siltlog_tables_hidden{job="j",instance="a"}', values: "0x40" }
+      - { series: 'siltlog_tables_reported{job="unreadable",instance="a"}', values: "0x40" }
+      - { series: 'siltlog_tables_hidden{job="hidden",instance="a"}', values: "2x40" }
+    promql_expr_test:
+      - expr: count by (alertname, job, table) (ALERTS{alertstate="firing"})
+        eval_time: 40m
+        exp_samples:
+          - { labels: '{alertname="SiltlogTableStuck",job="j",table="stuck"}', value: 1 }
+          - { labels: '{alertname="SiltlogTableLagging",job="j",table="unsynced"}', value: 1 }
+          - { labels: '{alertname="SiltlogTablesNotWatched",job="unreadable"}', value: 1 }
+          - { labels: '{alertname="SiltlogTablesNotWatched",job="hidden"}', value: 1 }

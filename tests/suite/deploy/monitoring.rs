@@ -39,12 +39,13 @@ fn the_alerts_and_the_dashboard_name_only_metrics_that_a_node_exports() {
     let (store, certificates) = (Store::directory(), Certificates::issue());
     let siltlog = Siltlog::new(BINARY, &store);
     let script = "siltlog topic create t -c retention.ms=86400000; echo x | siltlog produce t
-        siltlog group reset g --topic t --to start --yes";
+        siltlog group reset g --topic t --to start --yes; siltlog table create t";
     siltlog.run_script(script).success();
     let node = siltlog.serve(&certificates.flags().each_ref().map(String::as_str));
-    let page = wait_for("the node reports on its groups", || {
+    let page = wait_for("the node reports on its groups and tables", || {
         let page = Process::run(certificates.curl().arg(format!("https://{}/metrics", node.http_address())), []);
-        Some(page.success()).filter(|page| page.contains("siltlog_groups_reported 1"))
+        Some(page.success())
+            .filter(|page| ["groups", "tables"].iter().all(|of| page.contains(&format!("siltlog_{of}_reported 1"))))
     });
     let shown = BTreeSet::from_iter(page.lines().filter_map(|line| line.split(['{', ' ']).next()));
     let words = [ALERTS, DASHBOARD].into_iter().flat_map(|file| file.split(|c: char| !c.is_alphanumeric() && c != '_'));

@@ -2,6 +2,7 @@
 
 mod across_apis;
 mod admin;
+mod catalog;
 mod console;
 mod console_changes;
 mod console_figures;
@@ -15,6 +16,7 @@ mod previews;
 mod produce;
 mod ranges;
 mod retries;
+mod tables;
 mod tail;
 
 use serde_json::{Value, json};

@@ -1,5 +1,6 @@
 //! Tests TLS, logins, permissions and limits, and how a failing store or disk is reported.
 
+mod catalog;
 mod clients;
 mod commands;
 mod kafka_permissions;

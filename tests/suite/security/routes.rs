@@ -31,6 +31,13 @@ fn needs(route: &str) -> (&'static str, &'static [&'static str]) {
         }
         "put /v1/groups/{group}/hold" => (r#"{"max": "1d"}"#, HOLD),
         "delete /v1/groups/{group}/hold" => ("", HOLD),
+        "get /v1/tables" => ("", &[]),
+        "post /v1/tables" => (
+            r#"{"topic": "t", "name": "copy"}"#,
+            &["--topic t --allow read", "--topic t --allow alter-configs", "--topic copy --allow create"],
+        ),
+        "get /v1/tables/{table}" => ("", READ),
+        "delete /v1/tables/{table}" => ("", &["--topic t --allow delete"]),
         _ => panic!("{route} is in the document, so its permissions must be listed here"),
     }
 }
@@ -39,6 +46,7 @@ fn needs(route: &str) -> (&'static str, &'static [&'static str]) {
 fn every_route_requires_a_login_and_needs_each_of_its_permissions_and_no_other() {
     let secured = SecuredStore::new();
     secured.run("group reset g --topic t --to start --yes");
+    secured.run("table create t");
     let node = secured.serve(&["--roles", "writer,reader"]);
     let (anonymous, ann) = (node.http(), http_as("ann", &node));
     for path in ["/", "/console/main.js", "/openapi.json", "/no/such/route"] {
@@ -56,6 +64,7 @@ fn every_route_requires_a_login_and_needs_each_of_its_permissions_and_no_other()
         for (method, operation) in methods.as_object().unwrap() {
             let path = pattern
                 .replace("{topic}", "t")
+                .replace("{table}", "t")
                 .replace("{group}", "g")
                 .replace("{partition}", "0")
                 .replace("/tail", "/tail?wait=0s");
@@ -79,6 +88,7 @@ fn every_route_requires_a_login_and_needs_each_of_its_permissions_and_no_other()
                 "get /v1/settings" => assert_eq!(unprivileged.status, 200),
                 "get /v1/user" => assert!(unprivileged.body.starts_with(r#"{"name":"ann","limited":true,"#)),
                 _ if needs.is_empty() => assert_eq!(unprivileged.body, "[]", "{route}"),
+                _ if route.contains("{table}") => drop(unprivileged.assert_problem(404, "that you may see")),
                 _ => assert_eq!(unprivileged.assert_problem(403, "\"ann\" lacks the right")["code"], "denied"),
             }
             assert_eq!(head(), before, "{route} has committed something");
@@ -89,6 +99,9 @@ fn every_route_requires_a_login_and_needs_each_of_its_permissions_and_no_other()
             assert!(allowed.status < 300, "{route}: {allowed:?}");
             if route == "delete /v1/topics/{topic}" {
                 secured.siltlog.create_topic("t", 1);
+            } else if route == "delete /v1/tables/{table}" {
+                secured.run("table sync");
+                secured.run("table create t");
             }
             secured.run("group reset g --topic t --to start --yes");
         }

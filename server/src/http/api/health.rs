@@ -64,9 +64,11 @@ async fn check_readiness(server: &HttpServer) -> Result<(), Problem> {
 )]
 pub(super) async fn metrics(server: ServerState, auth: AuthContext) -> Result<Response, Problem> {
     auth.check(Describe, Resource::Cluster).await?;
-    let (groups, scraped) = (server.groups.reports(&server.node).await.ok(), server.0.clone());
-    let page =
-        move || scrape(&scraped.frontend, auth.authorizer(), groups.as_deref(), scraped.options.metrics_partitions);
+    let (groups, tables) = tokio::join!(server.groups.reports(&server.node), server.tables.reports(&server.node));
+    let (scraped, max_partitions) = (server.0.clone(), server.options.metrics_partitions);
+    let page = move || {
+        scrape(&scraped.frontend, auth.authorizer(), groups.as_deref().ok(), tables.as_deref().ok(), max_partitions)
+    };
     let page =
         server.metrics_responses.admit(server.offload_if_large(SMALL_WORK_BYTES, page).await.into_bytes()).await?;
     Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], page).into_response())

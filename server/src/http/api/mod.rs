@@ -9,6 +9,7 @@ mod overview;
 mod produce;
 mod removed;
 mod search;
+mod tables;
 mod tail;
 mod topics;
 mod user;
@@ -45,6 +46,8 @@ pub(super) fn routes() -> OpenApiRouter<Arc<HttpServer>> {
         .routes(routes!(groups::describe_group, groups::delete_group))
         .routes(routes!(groups::reset_group))
         .routes(routes!(groups::hold_group, groups::release_group))
+        .routes(routes!(tables::list_tables, tables::create_table))
+        .routes(routes!(tables::describe_table, tables::delete_table))
         .routes(routes!(overview::overview))
         .routes(routes!(overview::usage))
         .routes(routes!(user::user))
