@@ -8,6 +8,8 @@ import { overviewPage } from "./overview.js";
 import { navigate, currentRoute } from "./route.js";
 import { subjectPage } from "./subject.js";
 import { subjectsPage } from "./subjects.js";
+import { tablePage } from "./table-page.js";
+import { tablesPage } from "./tables.js";
 import { setUpTheme } from "./theme.js";
 import { topicPage } from "./topic.js";
 import { topicsPage } from "./topics.js";
@@ -30,6 +32,7 @@ async function buildPage(section, name, context) {
   if (section === "") return overviewPage(context);
   if (section === "topics") return name === null ? topicsPage(context) : topicPage(context, name);
   if (section === "groups") return name === null ? groupsPage(context) : groupPage(context, name);
+  if (section === "tables") return name === null ? tablesPage(context) : tablePage(context, name);
   if (section === "schemas") return name === null ? subjectsPage(context) : subjectPage(context, name);
   throw new ApiError("no_such_page", "the console has no such page");
 }
@@ -45,7 +48,7 @@ function errorPage(error, section) {
       ),
     ];
   }
-  const list = ["topics", "groups", "schemas"].includes(section) ? section : "";
+  const list = ["topics", "groups", "tables", "schemas"].includes(section) ? section : "";
   return [
     heading("Not found", null),
     emptyState(error.message, h("a", { href: `#/${list}` }, `Go to the ${list || "overview"}`)),

@@ -11,6 +11,15 @@ export const groupLink = (name) => `#/groups/${encodeURIComponent(name)}`;
 export const subjectLink = (name, params = {}) =>
   withQuery(`#/schemas/${encodeURIComponent(name)}`, new URLSearchParams(params));
 
+/** @type {(name: string) => string} */
+export const tableLink = (name) => `#/tables/${encodeURIComponent(name)}`;
+
+/**
+ * The URL at which other programs reach a path of this node. It has no login, even if the page's own URL has one.
+ * @type {(path: string) => string}
+ */
+export const absoluteUrl = (path) => new URL(path, location.href).href.replace(/\/\/[^/]*@/, "//");
+
 /** @type {(path: string, params: URLSearchParams) => string} */
 const withQuery = (path, params) => (params.size > 0 ? `${path}?${params}` : path);
 

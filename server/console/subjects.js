@@ -3,7 +3,7 @@
 import { callApi, url } from "./api.js";
 import { h, redraw } from "./dom.js";
 import { NONE, formatCount, plural } from "./format.js";
-import { subjectLink } from "./route.js";
+import { absoluteUrl, subjectLink } from "./route.js";
 import { numberColumn, table } from "./table.js";
 import { noneVisible } from "./user.js";
 import { keepRefreshed } from "./watch.js";
@@ -47,7 +47,7 @@ export async function subjectsPage(context) {
     emptyState(
       noneVisible("subjects"),
       h("p", {}, "A serializer registers its own schemas, if you give it this URL as the registry's:"),
-      command(new URL("registry", location.href).href.replace(/\/\/[^/]*@/, "//")),
+      command(absoluteUrl("registry")),
     );
   const rows = table(context, { name: "subjects", columns: COLUMNS, whenEmpty, filterText: ({ name }) => name });
 
@@ -73,7 +73,7 @@ export async function subjectsPage(context) {
  * @type {(context: PageContext, topic: string) => HTMLElement}
  */
 export function subjectLinksOfTopic(context, topic) {
-  const [links, prefix] = [h("span", { class: "subjects" }), `${topic}-`];
+  const [links, prefix] = [h("span", { class: "wraps" }), `${topic}-`];
   /** @type {(names: string[]) => void} */
   function draw(names) {
     // A record's name has no hyphen, so `orders-eu-value` belongs to another topic than `orders`.

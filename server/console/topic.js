@@ -13,6 +13,7 @@ import { navigate, currentRoute, topicLink } from "./route.js";
 import { settingsTab } from "./settings.js";
 import { subjectLinksOfTopic } from "./subjects.js";
 import { numberColumn, table } from "./table.js";
+import { tableLinksOfTopic } from "./tables.js";
 import { openAddPartitionsDialog, openDeleteDialog } from "./topic-actions.js";
 import { skewOf, tierName, tierColorClass } from "./topics.js";
 import { ifWriter, fetchPermissions, user } from "./user.js";
@@ -88,7 +89,8 @@ export async function topicPage(context, name) {
     if (error instanceof ApiError && error.code === "denied") return emptyState(error.message);
     throw error;
   });
-  return [heading(name, [subtitle, subjectLinksOfTopic(context, name)], actions), replaced, tiles, tabs, content];
+  const related = [subjectLinksOfTopic(context, name), tableLinksOfTopic(context, name)];
+  return [heading(name, [subtitle, related], actions), replaced, tiles, tabs, content];
 }
 
 /** @type {() => HTMLElement} */

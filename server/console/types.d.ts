@@ -276,3 +276,39 @@ interface DiffLine {
   change: "kept" | "removed" | "added";
   text: string;
 }
+
+/** An Iceberg table, as the list of tables gives it. */
+interface TableSummary {
+  name: string;
+  topic: string;
+  topic_deleted: boolean;
+  location: string;
+  upsert: boolean;
+  order_by: string | null;
+  partition_by: string;
+  every_ms: number;
+  retention_ms: number | null;
+  /** It is 0 before the first commit. */
+  version: number;
+  committed_at: number | null;
+  rows: number;
+  data_files: number;
+  delete_files: number;
+  bytes: number;
+  lag: number;
+  lag_seconds: number;
+  raw_records: number;
+  missed_offsets: number;
+  problem: string | null;
+}
+
+interface TableDescription extends TableSummary {
+  columns: TableColumn[];
+  warnings: string[];
+  queries: Record<"catalog" | "path", { engine: string; code: string }[]>;
+}
+
+interface TableColumn {
+  name: string;
+  type: string;
+}

@@ -8,6 +8,7 @@ mod console_changes;
 mod console_figures;
 mod console_records;
 mod console_schemas;
+mod console_tables;
 mod cross_origin;
 mod decoded;
 mod fetch;
