@@ -113,7 +113,8 @@ fn report_memory(options: &Options, deployment: &Deployment<'_>, input_mib: f64,
     );
 }
 
-fn parquet_sizes(path: &Path) -> Vec<u64> {
+/// The sizes of the files that an export has written under `path`.
+pub fn parquet_sizes(path: &Path) -> Vec<u64> {
     match fs::read_dir(path) {
         Ok(_) if path.ends_with("_siltlog") => Vec::new(),
         Ok(entries) => entries.flat_map(|entry| parquet_sizes(&entry.expect("read a folder").path())).collect(),

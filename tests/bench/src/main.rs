@@ -42,6 +42,7 @@ mod scale;
 mod sequencer;
 mod soak;
 mod startup;
+mod tables;
 mod tail;
 mod testbed;
 mod trickle;
@@ -112,6 +113,11 @@ fn measure(workload: Workload, options: &Options, section: &Section) {
         Workload::Backfill => backfill::run(options, section),
         Workload::Export => export::run(options, section),
         Workload::Decode => decode::run(options, section),
+        Workload::Tables => unreachable!("it stands for the next four"),
+        Workload::TableBackfill => tables::backfill::run(options, section),
+        Workload::TableOrders => tables::orders::run(options, section),
+        Workload::TableUpsert => tables::upsert::run(options, section),
+        Workload::TableHourly => tables::hourly::run(options, section),
         Workload::Keys => keys::run(options, section),
         Workload::Rebalance => rebalance::run(&Testbed::open(options), section),
         Workload::Groups => groups::run(options, section),

@@ -11,7 +11,8 @@ use clap::{ArgGroup, Parser, ValueEnum, value_parser};
     args_override_self = true,
     group = ArgGroup::new("unusual").multiple(true).conflicts_with("write").args([
         "rigs", "clients", "rounds", "seconds", "gib", "producers", "life_cycles", "keys", "replay_mib", "raw_gets",
-        "startup_partitions", "startup_extents", "trickle_topics", "soak_minutes", "client_settings", "serve_flags",
+        "startup_partitions", "startup_extents", "trickle_topics", "soak_minutes", "flights", "hours",
+        "client_settings", "serve_flags",
     ]),
     after_help = "Examples:\n  tests/benchmark --write\n  tests/benchmark --workload orders --rig s3-model --rounds 1 -- --flush-interval 50ms"
 )]
@@ -57,9 +58,17 @@ pub struct Options {
     #[arg(long, default_value_t = 165, value_parser = value_parser!(u32).range(1..))]
     pub life_cycles: u32,
 
-    /// How many distinct keys are compacted
+    /// How many distinct keys are compacted, or are in the upsert table
     #[arg(long, default_value_t = 10_000_000, value_parser = value_parser!(u32).range(10..))]
     pub keys: u32,
+
+    /// How many flights go into the tables of table-backfill and table-hourly
+    #[arg(long, default_value_t = 3_367_760, value_parser = value_parser!(u32).range(1..))]
+    pub flights: u32,
+
+    /// How many hourly syncs table-hourly makes
+    #[arg(long, default_value_t = 720, value_parser = value_parser!(u32).range(1..))]
+    pub hours: u32,
 
     /// The size of the topic that is replayed
     #[arg(long, default_value_t = 1024, value_parser = value_parser!(u32).range(1..))]
@@ -96,7 +105,14 @@ pub struct Options {
 
 impl Options {
     pub fn workloads(&self) -> Vec<Workload> {
-        if self.workloads.is_empty() { Workload::value_variants().to_vec() } else { self.workloads.clone() }
+        if self.workloads.is_empty() {
+            return Workload::value_variants().iter().copied().filter(|each| *each != Workload::Tables).collect();
+        }
+        let parts = |workload: &Workload| match workload {
+            Workload::Tables => Workload::TABLES.to_vec(),
+            other => vec![*other],
+        };
+        self.workloads.iter().flat_map(parts).collect()
     }
 
     /// Returns those of the `supported` rigs that `--rig` has selected.
@@ -105,7 +121,7 @@ impl Options {
     }
 }
 
-#[derive(Clone, Copy, Debug, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub enum Workload {
     /// 3,000 keyed records a second, of 1.5 KB
     Orders,
@@ -131,6 +147,16 @@ pub enum Workload {
     Export,
     /// The flights to typed Parquet from Avro and from Protobuf, beside JSON
     Decode,
+    /// The next four workloads
+    Tables,
+    /// Ten times the flights into an Iceberg table, beside an export and beside Spark
+    TableBackfill,
+    /// How soon orders can be queried in a table, and what it writes when idle
+    TableOrders,
+    /// The bytes and the memory of a sync after 1% of an upsert table's keys have changed
+    TableUpsert,
+    /// A table's files and a query's time after a month of hourly syncs
+    TableHourly,
     /// Key compaction, beside Kafka's log cleaner
     Keys,
     /// How long a group of 100 takes to share out its partitions
@@ -164,8 +190,10 @@ pub enum Workload {
 }
 
 impl Workload {
+    const TABLES: [Self; 4] = [Self::TableBackfill, Self::TableOrders, Self::TableUpsert, Self::TableHourly];
+
     pub fn name(self) -> String {
-        format!("{self:?}").to_lowercase()
+        self.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
     }
 
     pub fn description(self) -> String {
