@@ -1,5 +1,6 @@
-"""Compares an export of latest values with the table in PostgreSQL that Debezium made its topic from: EXPORT.
+"""Compares copies of a table in PostgreSQL with the table itself: EXPORT [ICEBERG_TABLE]...
 
+The copies are an export of latest values and upsert tables, which pyiceberg reads, all made from Debezium's topic.
 The first line of stdin lists each column's name and type, and each further line is a row as `to_json` writes it.
 """
 
@@ -8,6 +9,7 @@ import sys
 from datetime import date, datetime, timedelta
 
 import pyarrow.parquet
+from pyiceberg.table import StaticTable
 
 from declared import EPOCH, Digits, Json, ListOf, Timestamp, Type, Value, parse, time_text, to_float32
 from declared_columns import check_cell, check_type
@@ -67,10 +69,18 @@ def nanos_since_epoch(text: str) -> int:
     return (datetime.fromisoformat(text).replace(tzinfo=None) - EPOCH) // timedelta(microseconds=1) * 1000
 
 
-def main() -> None:
-    (export,) = sys.argv[1:]
-    columns, *expected_rows = map(parse, sys.stdin.buffer)
-    table = pyarrow.parquet.read_table(export)
+def with_small_types(table: pyarrow.Table) -> pyarrow.Table:
+    """pyiceberg gives some strings, bytes and lists Arrow's types with 64-bit offsets."""
+
+    def small(found: pyarrow.DataType) -> pyarrow.DataType:
+        if pyarrow.types.is_large_list(found) or pyarrow.types.is_list(found):
+            return pyarrow.list_(small(found.value_type))
+        return {pyarrow.large_string(): pyarrow.string(), pyarrow.large_binary(): pyarrow.binary()}.get(found, found)
+
+    return table.cast(pyarrow.schema(field.with_type(small(field.type)) for field in table.schema))
+
+
+def compare(table: pyarrow.Table, columns: Json, expected_rows: list[Json]) -> None:
     names = [name for name in table.column_names if name != "date" and not name.startswith("_")]
     assert names == [name for name, _ in columns], names
     for name, sql_type in columns:
@@ -79,13 +89,22 @@ def main() -> None:
     rows = table.sort_by("id").to_pylist()
     expected_rows.sort(key=lambda row: row["id"])
     ids, expected_ids = ([int(row["id"]) for row in each] for each in (rows, expected_rows))
-    assert ids == expected_ids, f"the export has the ids {ids}, and the database has {expected_ids}"
+    assert ids == expected_ids, f"the copy has the ids {ids}, and the database has {expected_ids}"
     for row, expected in zip(rows, expected_rows, strict=True):
         assert row["_rest"] is None and row["_value"] is None, row
         for name, sql_type in columns:
             check_cell(
                 column_for(sql_type), value_of(sql_type, expected[name]), row[name], ..., f"{name} of {row['id']}"
             )
+
+
+def main() -> None:
+    export, *tables = sys.argv[1:]
+    columns, *expected_rows = map(parse, sys.stdin.buffer)
+    compare(pyarrow.parquet.read_table(export), columns, expected_rows)
+    for location in tables:
+        print(location)
+        compare(with_small_types(StaticTable.from_metadata(location).scan().to_arrow()), columns, expected_rows)
 
 
 if __name__ == "__main__":

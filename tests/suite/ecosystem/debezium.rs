@@ -1,8 +1,9 @@
-//! Tests that a table which Debezium captures from PostgreSQL comes out of `export --latest-per-key` unchanged.
+//! Tests that a table which Debezium captures from PostgreSQL comes out unchanged, both from
+//! `export --latest-per-key` and in upsert tables.
 
 use serde_json::json;
 use siltlog_rig::{
-    ConnectWorker, Postgres, Process, Siltlog, Store, Tool, heavy_test_lock, python, skipped_without, wait_until,
+    ConnectWorker, Postgres, Process, Siltlog, Store, Tool, engines, heavy_test_lock, skipped_without, wait_until,
 };
 
 use super::committed_records;
@@ -30,17 +31,27 @@ const DUMP: &str = "
 #[test]
 #[ignore = "slow: tests/run --full"]
 fn the_latest_values_of_debeziums_topic_equal_the_database_after_every_kind_of_change() {
-    if skipped_without(&[Tool::Connect, Tool::Debezium, Tool::Postgres, Tool::Python]) {
+    if skipped_without(&[Tool::Connect, Tool::Debezium, Tool::Postgres, Tool::Engines]) {
         return;
     }
     let (_turn, store, postgres) = (heavy_test_lock(), Store::directory(), Postgres::start());
     let siltlog = Siltlog::new(BINARY, &store);
     siltlog.create_topic(TOPIC, 4);
-    let node = siltlog.serve(&["--roles", "writer,reader", "--group-initial-delay", "0s"]);
-    let assert_export_equals_database = |stage: &str| {
+    let node = siltlog.serve(&["--group-initial-delay", "0s"]);
+    // The node commits to this table while a stage's events are still arriving.
+    siltlog.run(&["table", "create", TOPIC, "--name", "followed", "--upsert", "--every", "1s"]).success();
+    let assert_copies_equal_database = |stage: &str, tables: &[&str]| {
         println!("after {stage}");
         siltlog.run(&["export", TOPIC, "--to", "items", "--latest-per-key"]).success();
-        Process::run(python("postgres_table.py").arg(store.scratch().join("items")), postgres.run(DUMP)).success();
+        siltlog.run(&["table", "sync"]).success();
+        let mut compare = engines("postgres_table.py");
+        compare.arg(store.scratch().join("items"));
+        for name in tables {
+            let table: serde_json::Value =
+                siltlog.run(&["table", "describe", name, "--json"]).success().parse().unwrap();
+            compare.arg(table["metadata_location"].as_str().unwrap());
+        }
+        Process::run(&mut compare, postgres.run(DUMP)).success();
     };
     let mut stages = STAGES.split("\n-- stage: ").skip(1).map(|stage| stage.split_once('\n').unwrap());
 
@@ -60,12 +71,14 @@ fn the_latest_values_of_debeziums_topic_equal_the_database_after_every_kind_of_c
     worker.create_connector("shop", &config);
     let row_count: usize = postgres.run("SELECT count(*) FROM items").trim().parse().unwrap();
     worker.wait_for("the snapshot is stored", || (committed_records(&siltlog, TOPIC).len() == row_count).then_some(()));
-    assert_export_equals_database(snapshot);
+    assert_copies_equal_database(snapshot, &["followed"]);
 
-    for (stage, sql) in stages {
+    for (number, (stage, sql)) in stages.enumerate() {
         postgres.run(sql);
         wait_until_captured(&postgres, &mut worker);
-        assert_export_equals_database(stage);
+        let backfilled = format!("backfilled-{number}");
+        siltlog.run(&["table", "create", TOPIC, "--name", &backfilled, "--upsert", "--partition-by", "none"]).success();
+        assert_copies_equal_database(stage, &["followed", &backfilled, "backfilled-0"]);
     }
     let records = committed_records(&siltlog, TOPIC);
     let has_placeholder = |value: &str| value.contains("__debezium_unavailable_value");

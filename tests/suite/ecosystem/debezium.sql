@@ -1,4 +1,4 @@
--- What debezium.rs does to its database. The table is exported and compared with the database after each stage.
+-- What debezium.rs does to its database. Copies of the table are compared with the database after each stage.
 
 -- stage: snapshot
 CREATE TABLE stages (number serial PRIMARY KEY);
