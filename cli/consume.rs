@@ -114,7 +114,7 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
         failure: None,
         decoder: args.decode.then(|| {
             let manifest = manifest.clone();
-            Decoder::new(other_registry.unwrap_or_else(|| SchemaCatalog::of_newest_state(move || manifest.snapshot())))
+            Decoder::new(other_registry.unwrap_or_else(|| SchemaCatalog::of_state(move || manifest.snapshot())))
         }),
         undecoded_count: 0,
     };

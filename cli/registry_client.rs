@@ -13,6 +13,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use siltlog_metadata::SchemaGuid;
 use siltlog_metadata::schemas::SchemaType;
+use siltlog_records::decode::FoundSchema;
 use siltlog_registry::limits::{MAX_DEPENDENCIES, MAX_DEPENDENCY_BYTES};
 use tokio::sync::OnceCell;
 
@@ -33,17 +34,6 @@ pub struct RegistryClient {
 
 /// A subject and the number of one of its versions.
 type VersionKey = (String, i32);
-
-/// A schema of another registry, with all that is needed to parse it.
-#[derive(Debug, Clone)]
-pub struct RemoteSchema {
-    /// A registry need not give the id of a schema that was asked for by its GUID.
-    pub id: Option<i32>,
-    pub kind: SchemaType,
-    pub text: String,
-    /// The name and the text of everything that it refers to, directly or not, each before whatever refers to it.
-    pub dependencies: Vec<(String, String)>,
-}
 
 /// A schema or a subject's version, as a registry sends it.
 #[derive(Debug, Clone, Deserialize)]
@@ -121,16 +111,16 @@ impl RegistryClient {
     }
 
     /// Gives `None` if the registry has no such schema.
-    pub async fn schema_by_id(&self, id: i32) -> Result<Option<RemoteSchema>> {
+    pub async fn schema_by_id(&self, id: i32) -> Result<Option<FoundSchema>> {
         let schema = self.schema_at(&format!("/schemas/ids/{id}")).await?;
         if schema.is_none() {
             self.is_registry.get_or_try_init(|| self.check_is_registry()).await?;
         }
-        Ok(schema.map(|schema| RemoteSchema { id: Some(id), ..schema }))
+        Ok(schema.map(|schema| FoundSchema { id: Some(id), ..schema }))
     }
 
     /// Gives `None` if the registry has no such schema.
-    pub async fn schema_by_guid(&self, guid: [u8; 16]) -> Result<Option<RemoteSchema>> {
+    pub async fn schema_by_guid(&self, guid: [u8; 16]) -> Result<Option<FoundSchema>> {
         self.schema_at(&format!("/schemas/guids/{}", SchemaGuid::from(guid))).await
     }
 
@@ -145,10 +135,10 @@ impl RegistryClient {
         subjects.map(drop).with_context(|| format!("there is no schema registry at {}; check its path", self.base_url))
     }
 
-    async fn schema_at(&self, path: &str) -> Result<Option<RemoteSchema>> {
+    async fn schema_at(&self, path: &str) -> Result<Option<FoundSchema>> {
         let Some(body) = self.get::<SchemaBody>(path).await? else { return Ok(None) };
         let (kind, dependencies) = (body.kind()?, self.dependencies(&body).await?);
-        Ok(Some(RemoteSchema { id: body.id, kind, text: body.schema, dependencies }))
+        Ok(Some(FoundSchema { id: body.id, kind, text: body.schema, dependencies }))
     }
 
     /// A name that leads to several versions is listed with each of them. The parser refuses it if they differ.

@@ -7,7 +7,7 @@ use siltlog_records::decode::{FoundSchema, SchemaCatalog, SchemaKey};
 use siltlog_tables::OpenRegistry;
 use tokio::sync::mpsc::unbounded_channel;
 
-use crate::registry_client::{RegistryClient, RemoteSchema};
+use crate::registry_client::RegistryClient;
 use crate::terminal::BadUsage;
 
 #[derive(clap::Args)]
@@ -94,6 +94,5 @@ async fn fetch(client: &RegistryClient, key: SchemaKey) -> Answer {
         SchemaKey::Id(id) => client.schema_by_id(id).await,
         SchemaKey::Guid(guid) => client.schema_by_guid(guid).await,
     };
-    let convert = |RemoteSchema { id, kind, text, dependencies }| FoundSchema { id, kind, text, dependencies };
-    found.map(|found| found.map(convert)).map_err(|error| format!("{error:#}"))
+    found.map_err(|error| format!("{error:#}"))
 }

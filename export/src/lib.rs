@@ -93,7 +93,7 @@ impl ExportOptions {
 
     fn catalog(&self, manifest: &Manifest) -> SchemaCatalog {
         let manifest = manifest.clone();
-        self.registry.clone().unwrap_or_else(|| SchemaCatalog::of_newest_state(move || manifest.snapshot()))
+        self.registry.clone().unwrap_or_else(|| SchemaCatalog::of_state(move || manifest.snapshot()))
     }
 }
 

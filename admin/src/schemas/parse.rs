@@ -7,6 +7,7 @@ use serde_json::Value;
 use siltlog_metadata::access::{AclOperation, Authorizer, Denied, Resource};
 use siltlog_metadata::schemas::{Schema, SchemaReference, SchemaType, Schemas, SubjectVersion};
 use siltlog_metadata::{SchemaFingerprint, State};
+use siltlog_records::decode::schema_language;
 use siltlog_registry::limits::{MAX_DEPENDENCIES, MAX_DEPENDENCY_BYTES, MAX_SCHEMA_BYTES};
 use siltlog_registry::{Dependency, ParsedSchema};
 
@@ -184,11 +185,7 @@ fn dependencies(resolved: &[(&str, SubjectVersion<'_>)]) -> Result<Vec<Dependenc
 }
 
 fn parse(kind: SchemaType, text: &str, dependencies: &[Dependency]) -> Result<ParsedSchema, SchemaError> {
-    let language = match kind {
-        SchemaType::Avro => siltlog_registry::SchemaType::Avro,
-        SchemaType::Protobuf => siltlog_registry::SchemaType::Protobuf,
-        SchemaType::Json => siltlog_registry::SchemaType::Json,
-    };
+    let language = schema_language(kind);
     ParsedSchema::parse(language, text, dependencies)
         .map_err(|error| SchemaError::InvalidSchema(format!("the schema is not valid {language}: {error}")))
 }

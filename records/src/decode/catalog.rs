@@ -21,8 +21,9 @@ use super::{DecodeError, SchemaKey, SchemaOrigin};
 pub struct SchemaCatalog(Arc<Shared>);
 
 /// A schema as a registry has it.
-#[derive(Clone)]
+#[derive(Debug, Clone)]
 pub struct FoundSchema {
+    /// A registry need not give the id of a schema that was asked for by its GUID.
     pub id: Option<i32>,
     pub kind: SchemaType,
     pub text: String,
@@ -71,7 +72,7 @@ impl SchemaCatalog {
 
     /// The built-in registry, as the state that `newest` gives has it when a schema is first asked for. A schema is
     /// committed before the records that name it, so any state that has a record has its schema too.
-    pub fn of_newest_state(newest: impl Fn() -> Arc<State> + Send + Sync + 'static) -> Self {
+    pub fn of_state(newest: impl Fn() -> Arc<State> + Send + Sync + 'static) -> Self {
         Self::new(move |key| Ok(FoundSchema::in_state(&newest(), key)))
     }
 
@@ -121,6 +122,15 @@ impl fmt::Debug for SchemaCatalog {
     }
 }
 
+/// The parsers' name for a kind of schema that the state stores.
+pub fn schema_language(kind: SchemaType) -> siltlog_registry::SchemaType {
+    match kind {
+        SchemaType::Avro => siltlog_registry::SchemaType::Avro,
+        SchemaType::Protobuf => siltlog_registry::SchemaType::Protobuf,
+        SchemaType::Json => siltlog_registry::SchemaType::Json,
+    }
+}
+
 impl FoundSchema {
     /// Looks a schema up in the built-in registry.
     pub fn in_state(state: &State, key: SchemaKey) -> Option<Self> {
@@ -138,13 +148,8 @@ impl FoundSchema {
     }
 
     pub fn parse(&self) -> Result<ParsedSchema, InvalidSchema> {
-        let kind = match self.kind {
-            SchemaType::Avro => siltlog_registry::SchemaType::Avro,
-            SchemaType::Protobuf => siltlog_registry::SchemaType::Protobuf,
-            SchemaType::Json => siltlog_registry::SchemaType::Json,
-        };
         let dependencies = self.dependencies.iter().cloned().map(|(name, text)| Dependency { name, text });
-        ParsedSchema::parse(kind, &self.text, &Vec::from_iter(dependencies))
+        ParsedSchema::parse(schema_language(self.kind), &self.text, &Vec::from_iter(dependencies))
     }
 
     fn compile(self) -> Result<CompiledSchema, InvalidSchema> {

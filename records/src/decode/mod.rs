@@ -28,7 +28,7 @@ use std::sync::Arc;
 use siltlog_segment::Record;
 
 use self::catalog::{CompiledSchema, SchemaReader};
-pub use self::catalog::{FoundSchema, SchemaCatalog};
+pub use self::catalog::{FoundSchema, SchemaCatalog, schema_language};
 pub use self::declaration::Declaration;
 use self::declaration::SchemaOrigin;
 pub use self::frame::{Frame, Part, SchemaKey, may_be_long};

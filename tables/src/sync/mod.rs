@@ -241,7 +241,7 @@ impl Turn<'_> {
             }
             (None, _) => {
                 let manifest = self.syncer.manifest.clone();
-                SchemaCatalog::of_newest_state(move || manifest.snapshot())
+                SchemaCatalog::of_state(move || manifest.snapshot())
             }
         };
         Ok(RowDecoding { catalog: Some(catalog), completion: None })
