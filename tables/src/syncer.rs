@@ -37,6 +37,7 @@ pub struct SyncSummary {
 
 /// How many turns in a row may be overtaken, while the table gets no further, before a sync gives up.
 const MAX_LOST_TURNS: u32 = 20;
+const MAX_LOST_UPKEEP_TURNS: u32 = 3;
 
 impl TableSyncer {
     pub fn new(manifest: Manifest, options: SyncOptions) -> Self {
@@ -50,6 +51,7 @@ impl TableSyncer {
         let mut cache = TableCache::default();
         let outcome = self.catch_up(id, &mut cache).await;
         if let Err(error) = &outcome
+            && !matches!(error, TableError::LostRace)
             && let Err(error) = self.report_progress(id, &cache, Some(error.to_string())).await
         {
             tracing::debug!("cannot record the table's problem: {error}");
@@ -65,20 +67,23 @@ impl TableSyncer {
         let partitions = topic.into_iter().flat_map(|topic| topic.partitions());
         let ends: Vec<Offset> = partitions.map(|(_, partition)| partition.stable_offset()).collect();
         drop(state);
-        let (mut lost_turns, mut is_first) = (Backoff::default(), true);
+        let mut lost_turns = Backoff::default();
         loop {
             let read = cache.offsets().to_vec();
             let is_behind = (0..).zip(&ends).any(|(at, end)| read.get(at).copied().unwrap_or(Offset::ZERO) < *end);
-            let plan = TurnPlan { reads_records: is_first || is_behind, defers_to_nodes: false };
-            match self.take_turn(id, cache, plan).await {
-                Ok(outcome) if !outcome.has_upkeep && !(outcome.has_backlog && plan.reads_records) => return Ok(()),
-                Ok(_) => (lost_turns, is_first) = (Backoff::default(), false),
+            match self.take_turn(id, cache, TurnPlan { reads_records: is_behind, defers_to_nodes: false }).await {
+                Ok(outcome) if outcome.has_upkeep || outcome.has_backlog => lost_turns = Backoff::default(),
+                Ok(_) => return Ok(()),
                 Err(TableError::LostRace) if is_behind && cache.offsets() != read => lost_turns = Backoff::default(),
+                // The records are there, and whoever keeps winning does the upkeep too.
+                Err(TableError::LostRace)
+                    if !is_behind && cache.is_verified && lost_turns.attempts() >= MAX_LOST_UPKEEP_TURNS =>
+                {
+                    return Ok(());
+                }
                 Err(TableError::LostRace) if lost_turns.attempts() < MAX_LOST_TURNS => {
                     lost_turns.pause(self.manifest.host()).await
                 }
-                // The records are there, and whoever keeps winning does the upkeep too.
-                Err(TableError::LostRace) if !is_behind && !is_first => return Ok(()),
                 Err(error) => return Err(error),
             }
         }

@@ -80,6 +80,29 @@ impl<'a, 'f> ColumnMerge<'a, 'f> {
     }
 }
 
+/// Those of `existing`, at every level, that `chosen` has too. The decoders' columns all stay.
+pub(super) fn only_chosen(existing: &[Field], chosen: &[Field]) -> Vec<Field> {
+    fn kept_kind(existing: &ColumnType, chosen: &ColumnType) -> Option<ColumnType> {
+        Some(match (existing, chosen) {
+            (ColumnType::List(existing), ColumnType::List(chosen)) => {
+                ColumnType::List(kept_kind(existing, chosen)?.into())
+            }
+            (ColumnType::Map(existing), ColumnType::Map(chosen)) => {
+                ColumnType::Map(kept_kind(existing, chosen)?.into())
+            }
+            (ColumnType::Struct(existing), ColumnType::Struct(chosen)) => {
+                ColumnType::Struct(Some(only_chosen(existing, chosen)).filter(|fields| !fields.is_empty())?)
+            }
+            _ => existing.clone(),
+        })
+    }
+    let keep = |old: &Field| match chosen.iter().find(|new| is_same_field(old, new)) {
+        _ if old.is_from_decoder => Some(old.clone()),
+        new => Some(Field { kind: kept_kind(&old.kind, &new?.kind)?, ..old.clone() }),
+    };
+    existing.iter().filter_map(keep).collect()
+}
+
 fn is_same_field(a: &Field, b: &Field) -> bool {
     (&a.name, a.is_from_decoder) == (&b.name, b.is_from_decoder)
 }

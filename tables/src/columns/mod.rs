@@ -1,7 +1,7 @@
 //! Chooses a table's columns as its records come.
 //!
 //! The types are those that an export of all the records would have. But people have written queries against a table,
-//! so a column is never dropped or renamed.
+//! so a column is never renamed. Columns are dropped only if their names have turned out to be data, such as ids.
 
 mod merge;
 
@@ -13,9 +13,9 @@ use siltlog_export::analysis::Analysis;
 use siltlog_export::latest::RowCompletion;
 use siltlog_export::table::{
     CHANGE, DECODED_KEY, DeclaredTypes, FAR_TIMESTAMP, Field, FieldStats, MIXED_KINDS, RowChange, RowCounts, SCHEMA_ID,
-    SCHEMA_NAME, TOMBSTONE, TableEncoder, TableLayout, arrow_schema,
+    SCHEMA_NAME, TOMBSTONE, TableEncoder, TableLayout, arrow_schema, count_columns,
 };
-use siltlog_export::{ExportError, Partitioning, Pins, ValueMode};
+use siltlog_export::{ExportError, MAX_COLUMNS, Partitioning, Pins, ValueMode};
 
 use self::merge::ColumnMerge;
 use crate::iceberg::Schema;
@@ -23,6 +23,7 @@ use crate::storage::DataFile;
 
 /// A table's columns, and what its records have shown of their fields.
 #[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct TableColumns {
     fields: Vec<Field>,
     /// The ids of the columns that new files have. A few of those are not published.
@@ -35,6 +36,8 @@ pub(crate) struct TableColumns {
     row_count: u64,
     /// For each field that has become text, by its path, the value of `row_count` when it last did.
     widened_at: BTreeMap<String, u64>,
+    /// The value of `row_count` when columns were last dropped.
+    dropped_at: u64,
     has_far_timestamps: bool,
     /// The fields that have had values which are only in `_rest`.
     rest_fields: BTreeSet<String>,
@@ -48,7 +51,7 @@ pub(crate) enum StaleFiles {
     None,
     /// A new column is for a field whose earlier values are in `_rest`.
     WithRest,
-    /// A column has another type.
+    /// A column has another type, or has gone.
     All,
 }
 
@@ -72,6 +75,8 @@ const ICEBERG_NAMES: [&str; 15] = [
     "_kafka_timestamp_hour",
     "_kafka_timestamp_month",
 ];
+/// A table keeps fewer than this many columns that an export would not have.
+const MAX_RARE_COLUMNS: usize = 100;
 /// A warning names at most this many fields.
 const SHOWN_FIELDS: usize = 10;
 
@@ -99,13 +104,14 @@ impl TableColumns {
         let mut chosen = self.field_stats.choose_fields(self.declared_fields(), &layout());
         chosen.extend(changes.map(|_| RowChange::field()));
 
+        let has_dropped = self.drop_rare_columns(&chosen);
         // A field on the border between two types would otherwise have the table rewritten in every sync.
         let may_narrow = |path: &str| self.widened_at.get(path).is_none_or(|at| self.row_count >= 2 * at);
         let merged = ColumnMerge::run(&mut self.fields, &chosen, &reserved_names(), &may_narrow);
         self.widened_at.extend(merged.widened.into_iter().map(|path| (path, self.row_count)));
         self.schema = self.schema.evolve(&self.arrow_schema(), &mut self.last_column_id);
         let had_values = |(path, is_nested): &(Vec<&str>, bool)| earlier_stats.may_fill(path, *is_nested);
-        let stale = match merged.is_retyped {
+        let stale = match merged.is_retyped || has_dropped {
             true => StaleFiles::All,
             false if merged.added.iter().any(had_values) => StaleFiles::WithRest,
             false => return StaleFiles::None,
@@ -113,6 +119,19 @@ impl TableColumns {
         // The rewrite counts these again.
         self.rest_fields.clear();
         stale
+    }
+
+    /// Drops the columns that are not among `chosen`, if they are many or if they leave no room for those that are. That
+    /// is done at most once each time the rows double, since it takes a rewrite.
+    fn drop_rare_columns(&mut self, chosen: &[Field]) -> bool {
+        let kept = merge::only_chosen(&self.fields, chosen);
+        let rare_count = count_columns(&self.fields) - count_columns(&kept);
+        let is_due = rare_count >= MAX_RARE_COLUMNS || rare_count + count_columns(chosen) > MAX_COLUMNS;
+        if rare_count == 0 || !is_due || self.row_count < 2 * self.dropped_at {
+            return false;
+        }
+        (self.fields, self.dropped_at) = (kept, self.row_count);
+        true
     }
 
     /// Takes in an analysis of all the stored rows, which was made because a missing schema has turned up.

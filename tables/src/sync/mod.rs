@@ -5,6 +5,7 @@ mod files;
 mod ingest;
 mod lifecycle;
 
+use std::cell::OnceCell;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -33,7 +34,7 @@ pub(crate) struct TableCache {
     /// The version that the log's state had before `current` was last seen to be the newest.
     reported_version: u64,
     /// The log has been seen to have the records that `current` was made from.
-    is_verified: bool,
+    pub is_verified: bool,
     /// When the table was last swept, and at which version.
     last_sweep: Option<(Instant, u64)>,
     pub upsert: UpsertCache,
@@ -72,6 +73,7 @@ pub(crate) struct Turn<'a> {
     /// The log's state from after the table's newest version was found, which no version can therefore be ahead of.
     pub state: Arc<State>,
     pub table: Table,
+    catalog: OnceCell<SchemaCatalog>,
 }
 
 const REPORT_TIMEOUT: Duration = Duration::from_secs(60);
@@ -125,7 +127,7 @@ impl TableSyncer {
         }
         let state = self.manifest.sync().await?;
         let Some(table) = state.any_table(id).cloned() else { return Ok(TurnOutcome::default()) };
-        let mut turn = Turn { syncer: self, cache, lane, store, state, table };
+        let mut turn = Turn { syncer: self, cache, lane, store, state, table, catalog: OnceCell::new() };
         match turn.run(plan).await {
             Err(error @ (TableError::LostRace | TableError::NeedsLargeLane)) => Err(error),
             // A later version's sweep deletes the files that this turn was working with, which explains any error.
@@ -232,9 +234,11 @@ impl Turn<'_> {
         self.syncer.manifest.host()
     }
 
-    /// How this turn decodes records. Each turn asks afresh for the schemas that were missing.
+    /// How this turn decodes records. A schema that it has found to be missing stays so until the next turn, or a merge
+    /// could decode rows before the table has columns for them.
     pub fn decoding(&self) -> Result<RowDecoding, TableError> {
         let catalog = match (&self.table.definition.registry, &self.syncer.options.open_registry) {
+            _ if let Some(catalog) = self.catalog.get() => catalog.clone(),
             (Some(url), Some(open)) => open(url).map_err(TableError::Refused)?,
             (Some(url), None) => {
                 return Err(TableError::Refused(format!("this process cannot read schemas from {url}")));
@@ -244,7 +248,7 @@ impl Turn<'_> {
                 SchemaCatalog::of_state(move || manifest.snapshot())
             }
         };
-        Ok(RowDecoding { catalog: Some(catalog), completion: None })
+        Ok(RowDecoding { catalog: Some(self.catalog.get_or_init(|| catalog).clone()), completion: None })
     }
 
     async fn is_overtaken(&self) -> bool {

@@ -72,6 +72,19 @@ async fn a_column_keeps_its_name_and_no_field_takes_one_that_an_engine_needs() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_object_whose_names_are_ids_does_not_take_the_room_of_real_fields() {
+    let mut world = World::new(1, |_| {}).await;
+    world.sizes.limits = None;
+    for ids in [0..999, 999..1200] {
+        let values = Vec::from_iter(ids.map(|id| format!(r#"{{"n":1,"by_user":{{"u{id}":1}}}}"#)));
+        world.add(&Vec::from_iter(values.iter().map(String::as_str))).await;
+    }
+    world.add(&[r#"{"n":1,"real":2}"#]).await;
+    assert_eq!(world.columns().await, "n long, real long");
+    assert_eq!(world.values().await[0], json!({"n": 1, "by_user": {"u0": 1}}));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_pin_that_is_added_later_rewrites_the_rows_and_what_does_not_fit_is_named() {
     let world = World::new(1, |_| {}).await;
     world.add(&[r#"{"at":"2026-01-05T09:00:00Z"}"#, r#"{"at":"soon"}"#]).await;
