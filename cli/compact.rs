@@ -68,7 +68,7 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
     if args.json {
         terminal::print_json(&Report { pass: &summary, tables: &tables })?;
     } else {
-        tables.iter().filter_map(SyncOutcome::describe).chain(describe(&summary)).for_each(note);
+        tables.iter().filter_map(SyncOutcome::describe).chain(describe(&summary, !tables.is_empty())).for_each(note);
     }
     if !summary.problems.is_empty() {
         bail!("everything else was done, but\n  {}", summary.problems.join("\n  "));
@@ -90,7 +90,7 @@ async fn compact_meanwhile(manifest: &Manifest, options: CompactorOptions) -> In
 }
 
 /// One line for each kind of work that the compactor did.
-fn describe(summary: &PassSummary) -> Vec<String> {
+fn describe(summary: &PassSummary, has_tables: bool) -> Vec<String> {
     let objects = |objects: u64, size_bytes: u64| format!("{} ({})", count(objects, "object"), size(size_bytes));
     let deleted = match summary.deleted_objects {
         0 => format!("staging files ({})", size(summary.deleted_bytes)),
@@ -109,7 +109,7 @@ fn describe(summary: &PassSummary) -> Vec<String> {
     ];
     let mut lines: Vec<String> = lines.into_iter().filter(|(amount, _)| *amount > 0).map(|(_, line)| line).collect();
     if lines.is_empty() {
-        lines.push("nothing was due".into());
+        lines.push(if has_tables { "nothing else was due" } else { "nothing was due" }.into());
     }
     let waiting = |at_ms| format!("dead objects are deleted by a run after {} (see --gc-grace)", show_time(at_ms));
     lines.extend(summary.collect_at.map(waiting));

@@ -43,7 +43,7 @@ pub struct SyncOutcome {
     deleted: bool,
     #[serde(flatten)]
     summary: Option<SyncSummary>,
-    /// Why the sync failed. It may have committed some records first.
+    /// Why the table cannot go on. The sync may have committed some records first.
     problem: Option<String>,
 }
 
@@ -121,7 +121,9 @@ pub(super) fn find_even_if_deleted<'a>(state: &'a State, name: &str) -> Result<&
 impl SyncOutcome {
     async fn of(manifest: &Manifest, options: SyncOptions, table: &Table) -> Self {
         let outcome = sync_one(manifest, options, table.definition.id).await;
-        let problem = outcome.as_ref().err().map(explain);
+        // A sync can do all that there is to do and still leave a problem, as when the topic's name has been reused.
+        let reported = || manifest.snapshot().any_table(table.definition.id)?.problem.clone();
+        let problem = outcome.as_ref().err().map(explain).or_else(reported);
         Self { name: table.definition.name.clone(), deleted: table.is_deleted, summary: outcome.ok(), problem }
     }
 
@@ -132,7 +134,7 @@ impl SyncOutcome {
 
     /// One line that says what the sync did, unless it failed.
     pub fn describe(&self) -> Option<String> {
-        let (name, summary) = (&self.name, self.summary.as_ref()?);
+        let (name, summary) = (&self.name, self.summary.as_ref().filter(|_| self.problem.is_none())?);
         if self.deleted {
             return Some(format!("removed {} of the deleted table {name}", count(summary.deleted_files, "file")));
         }
