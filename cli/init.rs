@@ -39,11 +39,14 @@ pub struct Args {
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Role {
+    /// For query engines: it reads the tables, and not the log
+    Analyst,
     /// For a reader, and for the commands that only read
     Reader,
     /// For a writer, and for the commands that produce or change topics, groups and users
     Writer,
-    /// For a compactor, for `compact` and repairs, and for a node that has this role among others
+    /// For a compactor, for `compact`, repairs and the commands that write tables, and for a node that has this role
+    /// among others
     Compactor,
     /// For this command
     Init,
@@ -104,6 +107,7 @@ async fn policies_of(store: &StoreArgs) -> Result<impl Fn(Role) -> Option<Value>
     Ok(move |role| {
         let (settings, bucket, prefix) = bucket_settings.as_ref()?;
         let role = match role {
+            Role::Analyst => siltlog_setup::Role::Analyst,
             Role::Reader => siltlog_setup::Role::Reader,
             Role::Writer => siltlog_setup::Role::Writer,
             Role::Compactor => siltlog_setup::Role::Compactor,

@@ -9,6 +9,6 @@ output "role_arns" {
 }
 
 output "policies" {
-  description = "The roles' policies as JSON, for operators and other principals."
-  value       = local.policies
+  description = "The roles' policies as JSON, for operators and other principals, and the analyst's policy for query engines."
+  value       = merge(local.policies, { analyst = local.analyst_policy })
 }

@@ -18,16 +18,16 @@ locals {
       {
         name    = "Write"
         action  = "s3:PutObject"
-        folders = concat(local.written_by_all, ["manifest/pages", "manifest/retired", "manifest/spares", "uploads"])
+        folders = concat(local.written_by_all, ["manifest/pages", "manifest/retired", "manifest/spares", "uploads", "tables"])
       },
       {
         name   = "Delete"
         action = "s3:DeleteObject"
         folders = concat(local.deleted_by_all, [
-          "manifest/commits", "manifest/checkpoints", "segments", "manifest/pages", "manifest/spares", "uploads",
+          "manifest/commits", "manifest/checkpoints", "segments", "manifest/pages", "manifest/spares", "uploads", "tables",
         ])
       },
-      { name = "Abort", action = "s3:AbortMultipartUpload", folders = ["segments", "manifest/pages"] },
+      { name = "Abort", action = "s3:AbortMultipartUpload", folders = ["segments", "manifest/pages", "tables"] },
     ]
   }
 
@@ -51,8 +51,24 @@ locals {
         Action   = [change.action]
         Resource = [for folder in change.folders : "${local.root_arn}/${folder}/*"]
       }],
+      # Without a table's `retired` marker, a paused compactor could commit a version that nobody reads.
+      [for markers in ["tables/*/retired/??????????"] : {
+        Sid      = "KeepMarkers"
+        Effect   = "Deny"
+        Action   = ["s3:DeleteObject"]
+        Resource = ["${local.root_arn}/${markers}"]
+      } if role == "compactor"],
     )
   }) }
+
+  # Query engines run under roles of their own, so the analyst has a policy here and no role.
+  analyst_policy = jsonencode({
+    Version = "2012-10-17"
+    Statement = [
+      { Sid = "List", Effect = "Allow", Action = ["s3:ListBucket"], Resource = [local.bucket_arn] },
+      { Sid = "Read", Effect = "Allow", Action = ["s3:GetObject"], Resource = ["${local.root_arn}/tables/*"] },
+    ]
+  })
 
   clusters = [for eks in [var.eks] : merge(eks, { issuer = split(":oidc-provider/", eks.oidc_provider_arn)[1] }) if eks != null]
 }

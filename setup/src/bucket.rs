@@ -11,6 +11,7 @@ use aws_sdk_s3::config::{BehaviorVersion, ConfigBag, Intercept, Region, RuntimeC
 use aws_sdk_s3::error::{BoxError, ProvideErrorMetadata, SdkError};
 use aws_sdk_s3::types::CreateBucketConfiguration;
 use siltlog_manifest::chain::keys::{MANIFEST, SEGMENTS};
+use siltlog_metadata::tables::TABLES_FOLDER;
 use siltlog_store::{AwsSettings, describe_error};
 
 use crate::{CheckStatus, Finding, SetupError, SetupOptions};
@@ -77,9 +78,10 @@ impl Bucket {
         [MANIFEST, SEGMENTS].map(|folder| format!("{}{folder}/", self.root))
     }
 
-    /// Whether a rule for the keys that begin with `prefix` applies to any record or any part of the manifest.
+    /// Whether a rule for the keys that begin with `prefix` applies to any record, table or part of the manifest.
     pub fn is_touched_by(&self, prefix: &str) -> bool {
-        self.folders().iter().any(|folder| folder.starts_with(prefix) || prefix.starts_with(folder))
+        let mut folders = self.folders().into_iter().chain([format!("{}{TABLES_FOLDER}/", self.root)]);
+        folders.any(|folder| folder.starts_with(prefix) || prefix.starts_with(&folder))
     }
 
     /// Finds the bucket, or creates it if `options` allow. This is the first check, so a wrong endpoint or key is

@@ -2,11 +2,14 @@
 
 use serde_json::{Value, json};
 use siltlog_manifest::chain::keys::{CHECKPOINTS, COMMITS, INBOX, PAGES, RETIRED, SEGMENTS, SPARES};
+use siltlog_metadata::tables::TABLES_FOLDER;
 use siltlog_store::{PROBES, UPLOADS};
 
 /// Whose policy is written.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Role {
+    /// Whoever queries the tables that lie in the store. It can read nothing of the log.
+    Analyst,
     Reader,
     Writer,
     /// The compactor's policy includes the reader's and the writer's, so it also serves a node with several roles.
@@ -16,12 +19,14 @@ pub enum Role {
 }
 
 const WRITTEN_BY_ALL: [&str; 5] = [COMMITS, CHECKPOINTS, INBOX, SEGMENTS, PROBES];
-const WRITTEN_BY_COMPACTORS: [&str; 4] = [PAGES, RETIRED, SPARES, UPLOADS];
+const WRITTEN_BY_COMPACTORS: [&str; 5] = [PAGES, RETIRED, SPARES, UPLOADS, TABLES_FOLDER];
 const DELETED_BY_ALL: [&str; 2] = [INBOX, PROBES];
 /// No role may delete the `retired` markers. Without its marker, a paused writer could acknowledge a commit that nobody
 /// reads.
-const DELETED_BY_COMPACTORS: [&str; 6] = [COMMITS, CHECKPOINTS, SEGMENTS, PAGES, SPARES, UPLOADS];
-const UPLOADED_IN_PARTS: [&str; 2] = [SEGMENTS, PAGES];
+const DELETED_BY_COMPACTORS: [&str; 7] = [COMMITS, CHECKPOINTS, SEGMENTS, PAGES, SPARES, UPLOADS, TABLES_FOLDER];
+/// Tables have `retired` markers too, whose names are ten digits.
+const TABLE_MARKERS: &str = "*/retired/??????????";
+const UPLOADED_IN_PARTS: [&str; 3] = [SEGMENTS, PAGES, TABLES_FOLDER];
 
 const SETTINGS_ACTIONS: [&str; 5] = [
     "s3:CreateBucket",
@@ -52,11 +57,15 @@ pub fn policy(role: Role, region: &str, endpoint: Option<&str>, bucket: &str, pr
         // This has no condition on the prefix, because the permission also decides whether a missing key gives 404 or
         // 403.
         allow("List", &["s3:ListBucket"], vec![bucket.clone()]),
-        allow("Read", &["s3:GetObject"], vec![format!("{root}/*")]),
+        allow(
+            "Read",
+            &["s3:GetObject"],
+            if role == Role::Analyst { under(&[&[TABLES_FOLDER]]) } else { vec![format!("{root}/*")] },
+        ),
     ];
     let (written, deleted): (&[&str], &[&str]) =
         if role == Role::Compactor { (&WRITTEN_BY_COMPACTORS, &DELETED_BY_COMPACTORS) } else { (&[], &[]) };
-    if role != Role::Reader {
+    if !matches!(role, Role::Analyst | Role::Reader) {
         // A bucket's policy may deny uploads that do not name its encryption, so a writer must be able to look that up.
         statements.push(allow("Encryption", &["s3:GetEncryptionConfiguration"], vec![bucket.clone()]));
         statements.push(allow("Write", &["s3:PutObject"], under(&[&WRITTEN_BY_ALL, written])));
@@ -64,6 +73,11 @@ pub fn policy(role: Role, region: &str, endpoint: Option<&str>, bucket: &str, pr
     }
     if matches!(role, Role::Compactor | Role::Init) {
         statements.push(allow("Abort", &["s3:AbortMultipartUpload"], under(&[&UPLOADED_IN_PARTS])));
+    }
+    if role == Role::Compactor {
+        let markers = vec![format!("{root}/{TABLES_FOLDER}/{TABLE_MARKERS}")];
+        statements
+            .push(json!({"Sid": "KeepMarkers", "Effect": "Deny", "Action": ["s3:DeleteObject"], "Resource": markers}));
     }
     if role == Role::Init {
         let actions = [&SETTINGS_ACTIONS[..], if is_aws { &AWS_SETTINGS_ACTIONS } else { &[] }].concat();

@@ -1,4 +1,4 @@
-# Run by tofu.rs, which writes printed.json: the policies that `siltlog init` prints for this store.
+# Run by tofu.rs, which writes printed.json and analyst.json: the policies that `siltlog init` prints for this store.
 
 mock_provider "aws" {
   mock_data "aws_partition" {
@@ -26,6 +26,10 @@ run "on_eks" {
   assert {
     condition     = { for role, one in aws_iam_role_policy.role : role => jsondecode(one.policy) } == jsondecode(file("printed.json"))
     error_message = "The policies are not those that init prints."
+  }
+  assert {
+    condition     = jsondecode(output.policies.analyst) == jsondecode(file("analyst.json"))
+    error_message = "The analyst's policy is not the one that init prints."
   }
   assert {
     condition     = jsondecode(aws_iam_role.role["reader"].assume_role_policy).Statement[0].Condition.StringEquals["issuer/id/1:sub"] == "system:serviceaccount:data:siltlog-reader"

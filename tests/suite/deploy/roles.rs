@@ -126,10 +126,64 @@ fn a_reader_changes_nothing_a_writer_deletes_no_record_and_no_role_leaves_the_pr
         (&compactor, format!("cat {log}-2/x")),
         (&compactor, format!("cp x {log}-2/segments/new")),
     ] {
-        let outcome = user.run_script(&format!("mc {command}"));
-        let is_denied =
-            ["Access Denied", "Insufficient permissions"].iter().any(|words| outcome.stderr.contains(words));
-        assert!(!outcome.status.success() && is_denied, "{outcome:?}");
+        assert_denied(user, &command);
     }
     assert_eq!(store.sizes(""), objects);
+}
+
+#[test]
+fn a_compactor_keeps_tables_that_an_analyst_can_read_without_reading_the_log() {
+    if skipped_without(&[Tool::Minio, Tool::Mc, Tool::Engines]) {
+        return;
+    }
+    let store = Store::proxied();
+    let root = with_mc(&store);
+    root.run_script(r#"echo 'a:{"n": 1}' | siltlog produce t -K :; siltlog compact --gc-grace 0s; echo x >x"#)
+        .success();
+    let [analyst, reader, writer, compactor] =
+        ["analyst", "reader", "writer", "compactor"].map(|role| as_role(&root, role));
+    store.proxy().clear();
+    writer.run(&["table", "create", "t", "--upsert", "--keep-snapshots", "0s", "--no-sync"]).success();
+    let script = r#"siltlog table create t --name gone; siltlog table delete gone --yes
+        for n in 2 3; do echo "a:{\"n\": $n}" | siltlog produce t -K :; siltlog compact; done
+        siltlog table rebuild t --yes"#;
+    compactor.run_script(script).success();
+    assert!(store.list("tables/gone").iter().all(|key| !key.ends_with(".parquet")));
+    let table = parse(reader.run(&["table", "describe", "t", "--json"]).success());
+    assert!(table["rows"] == 1 && table["problem"].is_null(), "{table}");
+
+    let query = "import os, sys; from pyiceberg.table import StaticTable
+settings = {'s3.endpoint': os.environ['AWS_ENDPOINT_URL'], 's3.region': os.environ['AWS_REGION']}
+table = StaticTable.from_metadata(sys.argv[1], settings)
+print(table.scan().to_arrow()['n'].to_pylist())";
+    let (python, location) = (Tool::Engines.home().join("bin/python"), table["location"].as_str().unwrap());
+    assert_eq!(
+        Process::run(&mut analyst.program(python.to_str().unwrap(), &["-c", query, location]), []).success(),
+        "[3]\n"
+    );
+    let denied = store.proxy().requests().into_iter().filter(|request| request.status == Some(403));
+    assert_eq!(Vec::from_iter(denied.map(|request| request.key)), [""; 0]);
+
+    analyst.run(&["consume", "t"]).assert_fails(1, "AccessDenied");
+    store.write("tables/gone/retired/0000000000", "");
+    let (objects, log) = (store.sizes(""), "minio/bucket/logs/main");
+    let [segment, commit, file] = ["segments", "manifest/commits", "tables/t/data"].map(|at| store.list(at).remove(0));
+    for (user, command) in [
+        (&analyst, format!("cat {log}/{segment}")),
+        (&analyst, format!("cat {log}/{commit}")),
+        (&analyst, format!("cp x {log}/tables/t/new")),
+        (&analyst, format!("rm {log}/{file}")),
+        (&writer, format!("rm {log}/{file}")),
+        (&compactor, format!("rm {log}/tables/gone/retired/0000000000")),
+    ] {
+        assert_denied(user, &command);
+    }
+    assert_eq!(store.sizes(""), objects);
+}
+
+#[track_caller]
+fn assert_denied(user: &Siltlog, mc_command: &str) {
+    let outcome = user.run_script(&format!("mc {mc_command}"));
+    let is_denied = ["Access Denied", "Insufficient permissions"].iter().any(|words| outcome.stderr.contains(words));
+    assert!(!outcome.status.success() && is_denied, "{outcome:?}");
 }

@@ -17,6 +17,7 @@ fn the_module_is_valid_and_has_the_policies_that_init_prints() {
         for role in reader writer compactor; do
             siltlog init --store s3://bucket/logs/main --policy $role | jq \"{{$role: .}}\"
         done | jq --slurp add >printed.json
+        siltlog init --store s3://bucket/logs/main --policy analyst >analyst.json
         tofu init -plugin-dir '{}/plugins' >&2
         tofu validate >&2
         tofu test -no-color",

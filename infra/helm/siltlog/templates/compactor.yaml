@@ -27,3 +27,8 @@ spec:
           containers:
             - {{- include "siltlog.container" (list $ "compactor" dict) | nindent 14 }}
               args: [compact, --gc-grace, {{ quote $roleValues.gcGrace }}, --memory, {{ quote $roleValues.memory }}]
+              volumeMounts:
+                - { name: tmp, mountPath: /tmp }
+          # A table spills what does not fit in memory to /tmp, and the root file system is read-only.
+          volumes:
+            - { name: tmp, emptyDir: {} }
