@@ -43,6 +43,7 @@ mod requests;
 mod security;
 mod store_copies;
 mod stores;
+mod tables;
 mod tools;
 mod trailing_gaps;
 mod transactions;
