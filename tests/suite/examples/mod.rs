@@ -9,6 +9,7 @@ use crate::BINARY;
 /// commands, which may call the functions in `shell.sh`.
 const SETUP: &[(&str, &str, &str)] = &[
     ("README.md", "# ", "with_minio"),
+    ("README.md", "## When", "grep -qx 34 printed"),
     (
         "cluster.md",
         "## Across",
@@ -37,6 +38,8 @@ const SETUP: &[(&str, &str, &str)] = &[
     ),
     ("security.md", "# ", "with_certificate"),
     ("stores.md", "# ", "with_minio"),
+    ("tables.md", "## Keeping", r#"grep -qxF "[('o-1', 'placed'), ('o-2', 'placed'), ('o-1', 'paid')]" printed"#),
+    ("tables.md", "## Watching", r#"grep -qxF "[('o-1', 'paid'), ('o-2', 'placed'), ('o-3', 'placed')]" printed"#),
     ("transactions.md", "# ", OPEN_A_TRANSACTION),
 ];
 /// A heading that is appended to every page, for commands that must run after its last block.
@@ -75,7 +78,8 @@ fn script(name: &str, page: &str, host: &str) -> Option<String> {
 
 #[test]
 fn every_shell_example_runs() {
-    if skipped_without(&[Tool::Minio, Tool::Mc, Tool::Python, Tool::Curl, Tool::Kcat, Tool::Helm, Tool::Compose]) {
+    let tools = [Tool::Minio, Tool::Mc, Tool::Python, Tool::Engines, Tool::Curl, Tool::Kcat, Tool::Helm, Tool::Compose];
+    if skipped_without(&tools) {
         return;
     }
     let _turn = heavy_test_lock();
@@ -86,6 +90,7 @@ fn every_shell_example_runs() {
         let (name, host, home) = (path.file_name().unwrap().to_str().unwrap(), unused_host(), Store::directory());
         let Some(script) = script(name, &std::fs::read_to_string(&path).unwrap(), &host) else { continue };
         let siltlog = Siltlog::new(BINARY, &home).with_env("HOST", &host).with_env("REPOSITORY", &repository(""));
+        let siltlog = siltlog.with_env("ENGINES", Tool::Engines.home().to_str().unwrap());
         let page = home.scratch_file("page.sh", format!("{}\nset -v\n{script}", include_str!("shell.sh")));
         let outcome = siltlog.run_script(&format!(". {page}"));
         failures.extend((!outcome.status.success()).then(|| format!("{name}: {outcome:?}")));

@@ -45,8 +45,8 @@ siltlog() {
     *" --follow "*) launch . "$binary" "$@" ;;
     " user add "* | " user alter "*) "$binary" "$@" <<<password ;;
     *" --yes "*) "$binary" "$@" ;;
-    " topic alter "* | " topic trim "* | " topic delete "* | " group reset "* | \
-      " group delete "* | " transaction abort "* | *" --drop-damaged "*) "$binary" "$@" --yes ;;
+    " topic alter "* | " topic trim "* | " topic delete "* | " group reset "* | " table rebuild "* | \
+      " table delete "* | " group delete "* | " transaction abort "* | *" --drop-damaged "*) "$binary" "$@" --yes ;;
     *) "$binary" "$@" ;;
   esac
 }
@@ -62,6 +62,18 @@ cargo() {
     "install --locked --path ." | "install --locked --git "*" siltlog") ;;
     *) return 1 ;;
   esac
+}
+
+# The query engines are installed already, so this only checks that they are the ones that the page names.
+pip() {
+  local package
+  [[ $1 == install ]]
+  for package in "${@:2}"; do grep -qF "$package==" "$REPOSITORY/tests/clients/iceberg/requirements.txt"; done
+}
+
+# Also keeps the output in the file `printed`, for a page's setup to check.
+python3() {
+  "$ENGINES/bin/python" "$@" | tee printed
 }
 
 docker() {
