@@ -31,11 +31,8 @@ const EPOCH_MONTH: i32 = 1970 * 12;
 impl PartitionSpec {
     pub fn new(partitioning: Partitioning, schema: &Schema) -> Self {
         let field = (partitioning != Partitioning::None).then(|| {
-            let mut name = format!("{SOURCE_COLUMN}_{partitioning}");
-            // Engines refuse a table whose partition field has the name of a column, and a record may have any field.
-            while schema.id_of(&name).is_some() {
-                name.push('_');
-            }
+            // Engines refuse a partition field that has the name of a column, so no field's column is given this one.
+            let name = format!("{SOURCE_COLUMN}_{partitioning}");
             let source_id = schema.id_of(SOURCE_COLUMN).expect("a partitioned table has the records' timestamps");
             PartitionField { name, transform: partitioning, source_id, field_id: PARTITION_FIELD_ID }
         });

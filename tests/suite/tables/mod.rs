@@ -2,5 +2,7 @@
 
 mod commands;
 mod copies;
+mod engines;
+mod engines_edges;
 mod following;
 mod shop;
