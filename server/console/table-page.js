@@ -122,7 +122,7 @@ function querySection({ params }) {
     const example = examples.find((other) => other.engine === engine) ?? examples[0];
     const note =
       via === "Path"
-        ? "This needs no node. Just after a compactor has crashed, it may show an earlier snapshot than the catalog does."
+        ? "This needs no node. After a compactor has crashed, it may show an older snapshot than the catalog does."
         : "The catalog always gives the newest snapshot.";
     redraw(
       body,

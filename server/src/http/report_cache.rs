@@ -1,5 +1,5 @@
-//! Caches the reports on all groups or all tables, for dashboards and scrapes that ask again and again. A report reads a
-//! block for each partition that lags, so requests share the reports, and making them takes about a tenth of the time
+//! Caches the reports on all groups or all tables, for dashboards and scrapes that ask again and again. A report reads
+//! a block for each partition that lags, so requests share the reports, and making them takes about a tenth of the time
 //! at most.
 
 use std::sync::Arc;

@@ -11,12 +11,12 @@ use crate::http::problem::{Code, Problem};
 
 pub(super) struct CatalogError {
     kind: &'static str,
-    problem: Problem,
+    problem: Box<Problem>,
 }
 
 impl CatalogError {
     pub fn no_such_namespace(detail: String) -> Self {
-        Self { kind: "NoSuchNamespaceException", problem: Code::NoSuchRoute.because(detail) }
+        Self { kind: "NoSuchNamespaceException", problem: Code::NoSuchRoute.because(detail).into() }
     }
 
     pub fn no_such_route() -> Self {
@@ -42,7 +42,7 @@ impl From<Problem> for CatalogError {
             status if status.is_client_error() => "BadRequestException",
             _ => "ServiceFailureException",
         };
-        Self { kind, problem }
+        Self { kind, problem: problem.into() }
     }
 }
 

@@ -87,8 +87,12 @@ pub(super) async fn issue_token(
         Err(error) => return Ok(refusal(StatusCode::UNAUTHORIZED, "invalid_client", &error.to_string())),
     };
     connection.has_logged_in.store(true, Relaxed);
-    let seconds = TOKEN_LIFETIME.as_secs();
-    let issued = json!({"access_token": token, "token_type": "bearer", "expires_in": seconds, "issued_token_type": ACCESS_TOKEN});
+    let issued = json!({
+        "access_token": token,
+        "token_type": "bearer",
+        "expires_in": TOKEN_LIFETIME.as_secs(),
+        "issued_token_type": ACCESS_TOKEN,
+    });
     Ok(Json(issued).into_response())
 }
 

@@ -28,14 +28,19 @@ pub(super) struct NamespacesQuery {
     parent: Option<String>,
 }
 
-/// Tells clients where the bucket is, if it is not at AWS. These are defaults, and not part of a table's `config`, which
-/// would override the client's own settings: a client may know the same endpoint by another address than this node does.
+/// Tells clients where the bucket is, if it is not at AWS. These are only defaults, because a client may know the same
+/// endpoint by another address than this node does. A table's `config` would override the client's own settings.
 pub(super) async fn config(server: ServerState) -> Json<Value> {
     let store = server.node.manifest.store();
-    let defaults = store.endpoint().zip(store.region()).map_or(
-        json!({}),
-        |(endpoint, region)| json!({"s3.endpoint": endpoint, "s3.path-style-access": "true", "s3.region": region, "client.region": region}),
-    );
+    let defaults = match store.endpoint().zip(store.region()) {
+        Some((endpoint, region)) => json!({
+            "s3.endpoint": endpoint,
+            "s3.path-style-access": "true",
+            "s3.region": region,
+            "client.region": region,
+        }),
+        None => json!({}),
+    };
     Json(json!({"defaults": defaults, "overrides": {}, "endpoints": ENDPOINTS}))
 }
 
