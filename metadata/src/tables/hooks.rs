@@ -6,8 +6,8 @@ use crate::checkpoint::CheckpointSize;
 use crate::feature::Feature;
 use crate::{Checkpoint, Contradiction, Fact, FormatLevel, Request, Salvage, State, topics};
 
-const LOST_DEFINITION: &str = "a table's definition was in the lost commit, so retention no longer waits for that table; \
-    its files are still there, and `siltlog table create` with the same name and options adopts them";
+const LOST_DEFINITION: &str = "a table's definition was in the lost commit, so retention no longer waits for that \
+    table; its files are still there, and `siltlog table create` with the same name and options adopts them";
 
 pub(crate) struct Hooks;
 
@@ -53,9 +53,8 @@ impl Feature for Hooks {
             | Fact::TableReported(TableReported { table, .. })
                 if salvage.state.any_table(*table).is_none() =>
             {
-                if !salvage.notes.iter().any(|note| note == LOST_DEFINITION) {
-                    salvage.notes.push(LOST_DEFINITION.to_owned());
-                }
+                let is_noted = salvage.notes.iter().any(|note| note == LOST_DEFINITION);
+                salvage.notes.extend((!is_noted).then(|| LOST_DEFINITION.to_owned()));
             }
             &Fact::TableReported(TableReported { table, generation, .. }) => {
                 salvage.assume(Fact::TableRebuilt(TableRebuilt { table, generation }), commit);

@@ -158,11 +158,19 @@ impl ObjectStore for FaultyBucket {
             self.network_delay().await;
             return Err(Error::AlreadyExists { path: path.to_string(), source: "409".into() });
         }
-        let (key, bytes) = (path.clone(), Bytes::from(payload));
+        if path.as_ref().ends_with(".metadata.json")
+            && self.world.should_inject(self.world.config.pause_at_version_rate)
+        {
+            nemesis::pause(&self.world, self.pid);
+        }
+        let (key, bytes, pid) = (path.clone(), Bytes::from(payload), self.pid);
         let put = move |world: &World| {
             let response = expect_ready(world.objects.put_opts(&key, bytes.clone().into(), options));
-            let now_ms = world.clocks.now_ms().expect("the simulated store has a clock");
-            response.inspect(|_| world.chain.lock().on_put(key.as_ref(), &bytes, now_ms))
+            response.inspect(|_| {
+                let (mut chain, now_ms) = (world.chain.lock(), world.clocks.now_ms().expect("it has a clock"));
+                chain.tables.iter_mut().for_each(|tables| tables.on_put(key.as_ref(), &bytes, pid, now_ms));
+                chain.on_put(key.as_ref(), &bytes);
+            })
         };
         self.write("PUT", path, put).await
     }

@@ -62,7 +62,8 @@ const TINY_SIZES: SizeTargets = SizeTargets {
     max_keys: 5,
 };
 
-/// With these sizes a backfill takes several commits, and a run has merges, sweeps, retired volumes and changes of owner.
+/// With these sizes a backfill takes several commits, and a run has merges, sweeps, retired volumes and
+/// changes of owner.
 const TINY_TABLE_SIZES: TableSizes = TableSizes {
     step_bytes: 1 << 10,
     finished_file_bytes: 6000,

@@ -48,7 +48,7 @@ const GUARDS: [(Guard, Bias, &str); 30] = [
     (Guard::RetentionWaitsForTables, with_tables, "a table lacks a record of a limited topic"),
     (Guard::CompactionWaitsForTables, with_tables, "a table lacks a record of a compacted topic"),
     (Guard::TableReadsVersion, with_tables, "a table reports a version that was never committed"),
-    (Guard::TableChecksRetired, paused_table_owners, "a table reports a version that was never committed"),
+    (Guard::TableChecksRetired, paused_table_owners, "the hint names a version that was never committed"),
     (Guard::TableSweepsBelowFloor, with_tables, "was deleted while a table needed it"),
 ];
 /// How many seeds are tried in the search for one that needs a guard.
@@ -81,10 +81,10 @@ fn first_format_level(config: &mut RunConfig) {
     config.starts_at_first_level = true;
 }
 
-/// Processes that keep tables are often paused just before a write, and little else goes wrong.
+/// Processes that keep tables are often paused just as they commit, and little else goes wrong.
 fn paused_table_owners(config: &mut RunConfig) {
     with_tables(config);
-    (config.pause_at_write_rate, config.latency_ms) = (0.02, 3);
+    (config.pause_at_version_rate, config.pause_at_write_rate, config.latency_ms) = (0.08, 0.0, 3);
     (config.error_rate, config.stall_rate, config.kill_at_write_rate) = (0.0, 0.0, 0.0);
 }
 

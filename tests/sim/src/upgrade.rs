@@ -16,7 +16,7 @@ pub async fn create_at_first_level(world: &World) {
     let commit = Commit { id: 1.into(), time_ms: world.clocks.true_ms(), facts, ..Commit::default() };
     let (key, bytes) = (keys::commit(Slot::default()), StoredCommit::encode(commit, FormatLevel::FIRST).envelope);
     world.objects.put(&key.as_str().into(), bytes.clone().into()).await.unwrap();
-    world.chain.lock().on_put(&key, &bytes, world.clocks.true_ms());
+    world.chain.lock().on_put(&key, &bytes);
 }
 
 /// Draws the format level that a node which starts now will support.

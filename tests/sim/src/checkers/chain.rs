@@ -38,9 +38,8 @@ pub struct TrueChain {
 
 impl TrueChain {
     /// Takes note of a PUT that has taken effect. If it fills the next slot, the commit is applied and checked.
-    pub fn on_put(&mut self, key: &str, bytes: &Bytes, now_ms: i64) {
+    pub fn on_put(&mut self, key: &str, bytes: &Bytes) {
         self.puts += 1;
-        self.tables.iter_mut().for_each(|tables| tables.on_put(key, bytes, now_ms));
         let Some(slot) = keys::parse_commit(key).filter(|slot| *slot == self.head.next_slot()) else { return };
         let stored = StoredCommit::decode(slot, bytes).unwrap();
         assert_eq!(stored.commit.parent, self.head.last_commit(), "the chain has forked at {key}");

@@ -12,6 +12,7 @@ use siltlog_metadata::{Commit, Fact, State, TableId, TopicId};
 use super::engine::{Engine, Row, current_snapshot, holds_value, number};
 use super::true_log::{TrueLog, TrueRecord};
 use super::{DAY_MS, EXPIRED_BEFORE_MS};
+use crate::executor::Pid;
 
 /// A record's partition and offset.
 type Place = (u32, i64);
@@ -22,6 +23,8 @@ pub struct TableChecker {
     engine: Engine,
     /// When each object was written, by the store's clock.
     pub modified_ms: BTreeMap<String, i64>,
+    /// How many PUTs have taken effect in the tables' folders.
+    pub puts: u64,
     logs: BTreeMap<(TopicId, u32), TrueLog>,
     /// Every generation of every table that was ever created.
     generations: BTreeMap<(TableId, u64), Generation>,
@@ -49,6 +52,10 @@ struct Folder {
     snapshots: BTreeMap<i64, BTreeSet<String>>,
     /// The files that a query which began at any time during the run may still open.
     queried: BTreeSet<String>,
+    /// The sequence number of the oldest snapshot that the newest version lists.
+    floor: usize,
+    /// The numbers that paused processes have taken again, after the true versions' files were deleted.
+    retaken: BTreeSet<(Pid, usize)>,
 }
 
 /// What one committed version holds.
@@ -58,23 +65,37 @@ pub struct Version {
     pub owner: Option<(TableId, u64)>,
     pub offsets: Vec<i64>,
     rows: BTreeSet<Place>,
+    json: Bytes,
 }
+
+/// What follows a table's name in the key of its version hint.
+const HINT_PATH: &str = "/metadata/version-hint.text";
 
 impl TableChecker {
     /// Takes note of a PUT that has taken effect. If it makes a table's next version, that is checked.
-    pub fn on_put(&mut self, key: &str, bytes: &Bytes, now_ms: i64) {
+    pub fn on_put(&mut self, key: &str, bytes: &Bytes, writer: Pid, now_ms: i64) {
+        self.puts += u64::from(key.starts_with("tables/"));
         self.modified_ms.insert(key.to_owned(), now_ms);
         let replaced = self.engine.objects.insert(key.to_owned(), bytes.clone());
         let Some((name, number)) = parse_metadata_key(key) else {
+            if let Some(name) = key.strip_prefix("tables/").and_then(|key| key.strip_suffix(HINT_PATH)) {
+                let named = (writer, str::from_utf8(bytes).unwrap().parse().unwrap());
+                let is_false = |folder: &Folder| named.1 > folder.versions.len() || folder.retaken.contains(&named);
+                assert!(
+                    !self.folders.get(name).is_none_or(is_false),
+                    "the hint names a version that was never committed"
+                );
+            }
             let is_changed = replaced.is_some_and(|replaced| replaced != bytes);
             return assert!(!(is_changed && self.is_needed(key)), "{key} was overwritten while a table needed it");
         };
         let newest = self.folders.entry(name.to_owned()).or_default().versions.len();
         assert!(number <= newest + 1, "{key} follows a version that was never committed");
         assert!(number != newest, "{key} was overwritten while a table needed it");
-        // A paused process may take an old number again once its file has been deleted. Nobody may believe it.
         if number > newest {
-            self.on_version(name, &serde_json::from_slice(bytes).unwrap());
+            self.on_version(name, bytes);
+        } else if !bytes.is_empty() && self.folders[name].versions[number - 1].json != bytes {
+            self.folders.get_mut(name).unwrap().retaken.insert((writer, number));
         }
     }
 
@@ -136,10 +157,20 @@ impl TableChecker {
         })
     }
 
-    /// The objects whose keys begin with `prefix`.
-    pub fn objects(&self, prefix: &str) -> BTreeMap<String, Bytes> {
-        let objects = self.engine.objects.iter().filter(|(key, _)| key.starts_with(prefix));
-        objects.map(|(key, bytes)| (key.clone(), bytes.clone())).collect()
+    pub fn hint(&self, name: &str) -> Option<&Bytes> {
+        self.engine.objects.get(&format!("tables/{name}{HINT_PATH}"))
+    }
+
+    /// A file in the folder `name` that no snapshot has, although the oldest snapshot is at least as new.
+    pub fn find_garbage(&self, name: &str) -> Option<&String> {
+        let (folder, prefix) = (&self.folders[name], format!("tables/{name}/"));
+        let is_garbage = |key: &&String| {
+            let version = key.rsplit('-').nth(2).and_then(|part| part.strip_prefix('v')?.parse::<usize>().ok());
+            version.is_some_and(|version| version <= folder.floor)
+                && !folder.snapshots.values().any(|files| files.contains(*key))
+        };
+        // The side files of an upsert table are in no snapshot.
+        self.engine.objects.keys().filter(|key| key.starts_with(&prefix) && !key.ends_with(".bin")).find(is_garbage)
     }
 
     fn is_needed(&self, key: &str) -> bool {
@@ -161,7 +192,8 @@ impl TableChecker {
         assert!(is_true, "a table reports a version that was never committed: {name} {reported:?}");
     }
 
-    fn on_version(&mut self, name: &str, metadata: &Value) {
+    fn on_version(&mut self, name: &str, json: &Bytes) {
+        let metadata: &Value = &serde_json::from_slice(json).unwrap();
         let mut snapshots = std::mem::take(&mut self.folders.get_mut(name).unwrap().snapshots);
         let listed = metadata["snapshots"].as_array().unwrap().iter().map(|snapshot| {
             let id = snapshot["snapshot-id"].as_i64().unwrap();
@@ -173,14 +205,14 @@ impl TableChecker {
             serde_json::from_str(metadata["properties"]["siltlog.table"].as_str().unwrap()).unwrap();
         let version = if identity["is_dropped"].get() == "true" {
             assert!(rows.is_empty(), "{name} has been deleted, and has rows");
-            Version::default()
+            Version { json: json.clone(), ..Version::default() }
         } else {
             let id = TableId::from(identity["table"].get().parse::<u128>().unwrap());
             let owner = (id, identity["generation"].get().parse().unwrap());
             let offsets = current_snapshot(metadata)["summary"]["siltlog.offsets"].as_str().unwrap();
             let offsets: Vec<i64> = serde_json::from_str(offsets).unwrap();
             let rows = self.check_rows(&self.generations[&owner], &offsets, &rows);
-            Version { owner: Some(owner), offsets, rows }
+            Version { owner: Some(owner), offsets, rows, json: json.clone() }
         };
         self.check_succession(name, &version);
         let is_continued = self.newest(name).is_some_and(|(_, last)| last.table() == version.table());
@@ -190,6 +222,7 @@ impl TableChecker {
         folder.queried.retain(|_| keeps_files);
         folder.queried.extend(snapshots[&metadata["current-snapshot-id"].as_i64().unwrap()].clone());
         folder.snapshots = snapshots;
+        folder.floor = metadata["snapshots"][0]["sequence-number"].as_u64().unwrap() as usize;
         folder.versions.push(version);
     }
 

@@ -73,8 +73,8 @@ async fn check_liveness(world: &Arc<World>) {
     sleep(Duration::from_secs(15)).await;
     wait_until("every node is up", || world.live_nodes().len() == world.config.node_roles.len()).await;
     wait_until("every transaction ends", || world.chain.lock().head.open_transactions().next().is_none()).await;
-    // A paused process may begin a table that has since been forgotten, where its successor was to lie. That is reported
-    // as the successor's problem, whose remedy is to delete it.
+    // A paused process may begin a table that has since been forgotten, where its successor was to lie. That is
+    // reported as the successor's problem, whose remedy is to delete it.
     let head = world.chain.lock().head.clone();
     for TableDefinition { id, name, predecessor, .. } in head.tables().map(|table| table.definition.clone()) {
         if checker(world).occupant(&name).is_some_and(|other| other.id != id && Some(other.id) != predecessor) {
@@ -108,15 +108,25 @@ async fn audit(world: &Arc<World>) {
             syncer.sync(table.definition.id).await.expect("a table cannot be synced after the faults");
         }
     };
-    finish_in_time("a new process syncs every table", run_one_off(world, Access::Write, sync_all)).await.unwrap();
+    // A process whose clock is ahead may find more snapshots to expire, so one sync need not be the last to write.
+    let until_idle = async {
+        loop {
+            let puts = checker(world).puts;
+            run_one_off(world, Access::Write, sync_all).await.unwrap();
+            if checker(world).puts == puts {
+                break;
+            }
+        }
+    };
+    finish_in_time("a sync of idle tables writes nothing", until_idle).await;
     let head = world.chain.lock().head.clone();
     for table @ Table { definition, progress, .. } in head.tables() {
         let (checker, name) = (checker(world), &definition.name);
         let (number, version) = checker.newest(name).expect("a table that was synced has a version");
         assert_eq!(version.owner, Some((definition.id, table.generation)), "{name} is another table");
         assert_eq!((progress.version, &progress.offsets), (number as u64, &version.offsets), "{name} is not reported");
-        let hints = checker.objects(&format!("tables/{name}/metadata/version-hint.text"));
-        assert_eq!(Vec::from_iter(hints.into_values()), [number.to_string()], "the hint of {name} is wrong");
+        assert_eq!(checker.hint(name), Some(&number.to_string().into()), "the hint of {name} is wrong");
+        assert_eq!(checker.find_garbage(name), None, "a file of {name} is never swept");
         assert!(checker.has_expired_all(definition), "{name} has rows that are past its retention");
     }
 }
