@@ -82,7 +82,7 @@ impl Reader {
     }
 
     /// The first committed record from `offset` on whose timestamp is `time_ms` or later, and the leaf that holds it.
-    async fn first_committed(
+    pub async fn first_committed(
         &self,
         partition: &Partition,
         offset: Offset,

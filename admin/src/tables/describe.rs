@@ -51,7 +51,7 @@ pub struct TableSummary {
     pub bytes: u64,
     /// The number of committed records in the topic that the table does not have yet.
     pub lag: u64,
-    /// The age of the oldest of those records, by its timestamp. It is 0 if there are none.
+    /// How long ago the oldest of those records was written. It is 0 if there are none.
     pub lag_seconds: f64,
     /// The number of records whose values are in `_value`, because they could not be given columns.
     pub raw_records: u64,

@@ -52,7 +52,7 @@ pub(super) fn add_tables(
 
     let help = "Committed records of its topic that a table does not have yet.";
     let records = gauges(registry, "table_lag_records", help, &["table"]);
-    let help = "The age of the oldest record that a table does not have yet, or 0 if it has all.";
+    let help = "How long ago the oldest record that a table lacks was written, or 0 if it has all.";
     let seconds = gauges(registry, "table_lag_seconds", help, &["table"]);
     // The summaries may be older than the state, so a table is found by its id and not by its name.
     for summary in summaries.unwrap_or_default() {

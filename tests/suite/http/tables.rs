@@ -100,7 +100,7 @@ fn metrics_show_a_tables_lag_size_losses_and_problem() {
     env.http.post(RECORDS, ["{}", r#"{"n": 1}"#, r#"{"n": 2}"#, r#""not JSON""#].map(record).concat()).ok();
     env.run("topic trim t --partition 0 --before 2 --yes");
     let behind = metrics_once(&env.http, "lag_records", 3.0);
-    assert!(behind["lag_seconds"] > 1e9 && behind["interval_seconds"] == 300.0, "{behind:?}");
+    assert!((0.001..1e6).contains(&behind["lag_seconds"]) && behind["interval_seconds"] == 300.0, "{behind:?}");
 
     env.run("table sync");
     let (synced, described) = (metrics_once(&env.http, "lag_records", 0.0), env.json("table describe t"));
