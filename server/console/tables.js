@@ -40,7 +40,7 @@ const COLUMNS = [
   numberColumn("Lag", ({ lag }) => lag, formatCount, { hint: "Records of the topic that the table does not have yet" }),
   numberColumn("Behind by", ({ lag_seconds }) => lag_seconds, formatDuration, {
     style: "minor",
-    hint: "The age of the oldest of those records",
+    hint: "How long ago the oldest of those records was written",
   }),
 ];
 

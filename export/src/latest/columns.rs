@@ -74,7 +74,7 @@ impl SourceTables {
             uses.sort_by_key(|schema| schema.first);
             for schema in uses {
                 let defaults = schema.declaration.column_defaults.iter();
-                let defaults = defaults.filter(|(name, _)| !table.columns.is_empty() && !table.columns.contains(name));
+                let defaults = defaults.filter(|(name, _)| !table.columns.contains(name));
                 table.added.extend(defaults.map(|(name, default)| AddedColumn {
                     name: name.clone(),
                     since: schema.first,

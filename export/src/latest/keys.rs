@@ -1,13 +1,13 @@
 //! Reads what each record does to its key.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use roaring::RoaringTreemap;
 use siltlog_metadata::Offset;
 use siltlog_records::decode::change::{self, AFTER, ChangeEvent, Operation};
-use siltlog_records::decode::{Declaration, Decoded, Decoder, Part, SchemaCatalog, Value};
+use siltlog_records::decode::{Declaration, Decoded, Decoder, Part, SchemaCatalog, SchemaKey, Value};
 use siltlog_segment::Record;
 
 use super::LatestOrder;
@@ -59,6 +59,8 @@ pub struct KeyFindings {
     pub keyless_count: u64,
     /// The offsets, by partition, of the records without a key that would otherwise make rows.
     pub keyless_rows: BTreeMap<u32, RoaringTreemap>,
+    /// Some of the schemas that keys name and the registry lacks.
+    pub missing_key_schemas: BTreeSet<SchemaKey>,
     pub has_events: bool,
     pub has_unavailable_values: bool,
     /// A record that is not a change event has the placeholder for such a value, so nothing says where that is.
@@ -67,6 +69,9 @@ pub struct KeyFindings {
     pub truncates: Truncates,
     pub columns: SourceColumns,
 }
+
+/// Only the lowest ids are kept, since binary keys that only look framed can name any number.
+const MAX_MISSING_SCHEMAS: usize = 100;
 
 impl KeyReading {
     pub fn hasher(&self) -> KeyHasher {
@@ -131,6 +136,7 @@ impl Accumulator for KeyCollector {
             findings.keyless_rows.entry(partition).or_default().extend(makes_row.then_some(offset.0 as u64));
             return findings.keyless_count += u64::from(is_requested);
         };
+        findings.add_missing(self.hasher.missing_schema);
         self.entries.push(KeyEntry {
             hash,
             partition,
@@ -154,9 +160,18 @@ impl KeyFindings {
         self.has_unresolvable_values.then(|| warning.into())
     }
 
+    fn add_missing(&mut self, keys: impl IntoIterator<Item = SchemaKey>) {
+        for key in keys {
+            if self.missing_key_schemas.insert(key) && self.missing_key_schemas.len() > MAX_MISSING_SCHEMAS {
+                self.missing_key_schemas.pop_last();
+            }
+        }
+    }
+
     pub fn merge(&mut self, other: Self) {
         self.keyless_count += other.keyless_count;
         other.keyless_rows.into_iter().for_each(|(at, rows)| *self.keyless_rows.entry(at).or_default() |= rows);
+        self.add_missing(other.missing_key_schemas);
         self.has_events |= other.has_events;
         self.has_unavailable_values |= other.has_unavailable_values;
         self.has_unresolvable_values |= other.has_unresolvable_values;

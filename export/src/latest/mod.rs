@@ -88,10 +88,11 @@ impl LatestSearch<'_> {
         scope.retain(|wanted| wanted.only_offsets.is_some());
 
         if findings.has_events {
-            let large_values = match findings.has_unavailable_values {
-                true => self.find_unavailable(scope, &reading, &self.whole_history()).await?.0,
-                false => Default::default(),
-            };
+            let mut large_values = LargeValues::default();
+            if findings.has_unavailable_values {
+                let (wanted, history) = (self.wanted_values(scope, &reading).await?, self.whole_history());
+                self.trace_values(wanted, &reading, [&history; 2], &mut large_values).await?;
+            }
             let (newest_columns, mut source_tables) = (findings.columns.newest(), SourceTables::default());
             source_tables.add(std::mem::take(&mut findings.columns));
             decoding.completion = Some(Arc::new(RowCompletion::new(newest_columns, source_tables, large_values)));

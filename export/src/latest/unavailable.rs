@@ -29,6 +29,8 @@ pub struct WantedValue {
     row: (u32, Offset),
     pub column: String,
     pub place: EventPlace,
+    /// The key is one that the row had before.
+    pub is_of_old_key: bool,
 }
 
 /// A key, and an index among the values that are wanted for it.
@@ -76,14 +78,12 @@ impl LargeValues {
 }
 
 impl LatestSearch<'_> {
-    /// Finds the values for which the records of `latest` have a placeholder. It looks for them in `recent`, and in the
-    /// whole topic if their row has had another key. Also returns those of which it has found no trace.
-    pub async fn find_unavailable(
+    /// Returns the values for which the records of `latest` have a placeholder.
+    pub async fn wanted_values(
         &self,
         latest: &[PartitionScope],
         reading: &KeyReading,
-        recent: &Arc<[PartitionScope]>,
-    ) -> Result<(LargeValues, WantedValues), ExportError> {
+    ) -> Result<WantedValues, ExportError> {
         let (mut wanted, mut count) = (WantedValues::new(), 0);
         let note = async |scan: EventScan| {
             count += scan.newly_wanted.len();
@@ -92,28 +92,41 @@ impl LatestSearch<'_> {
             if is_too_many { Err(ExportError::TooManyIncompleteRows) } else { Ok(()) }
         };
         self.scan_events(&latest.into(), reading, None, note).await?;
+        Ok(wanted)
+    }
 
-        let (mut found, mut untraced) = (LargeValues::default(), WantedValues::new());
-        for history in [recent.clone()].into_iter().chain(std::iter::repeat_n(self.whole_history(), MAX_KEY_CHANGES)) {
+    /// Adds to `found` the wanted values that the records of `own` have. Where a row has had another key, it looks for
+    /// that key in `others`. Returns the values of which it has found no trace.
+    pub async fn trace_values(
+        &self,
+        mut wanted: WantedValues,
+        reading: &KeyReading,
+        [own, others]: [&Arc<[PartitionScope]>; 2],
+        found: &mut LargeValues,
+    ) -> Result<WantedValues, ExportError> {
+        let mut untraced = WantedValues::new();
+        for history in [own].into_iter().chain([others; MAX_KEY_CHANGES]) {
             if wanted.is_empty() {
                 break;
             }
             let asked = Arc::new(std::mem::take(&mut wanted));
-            let mut clues = self.last_clues(&history, reading, &asked).await?;
+            let mut clues = self.last_clues(history, reading, &asked).await?;
             for (hash, values) in asked.iter() {
                 for (at, value) in values.iter().enumerate() {
                     match clues.remove(&(*hash, at)) {
                         Some((_, Clue::Value(json))) => found.insert(value, json),
-                        Some((place, Clue::OldKey(Some(old)))) => {
-                            wanted.entry(old).or_default().push(WantedValue { place, ..value.clone() })
-                        }
+                        Some((place, Clue::OldKey(Some(old)))) => wanted.entry(old).or_default().push(WantedValue {
+                            place,
+                            is_of_old_key: true,
+                            ..value.clone()
+                        }),
                         Some((_, Clue::OldKey(None) | Clue::Unreadable)) => {}
                         None => untraced.entry(*hash).or_default().push(value.clone()),
                     }
                 }
             }
         }
-        Ok((found, untraced))
+        Ok(untraced)
     }
 
     /// Returns the last clue to each wanted value, with values spilled to disk.
@@ -188,7 +201,9 @@ impl Accumulator for EventScan {
         let place = EventPlace { position: event.position, timestamp_ms: record.timestamp_ms, partition, offset };
         let Some(wanted) = &self.wanted else {
             let columns = row.members().iter().filter(|(_, value)| change::is_unavailable(value));
-            let want = |column: &str| (hash, WantedValue { row: (partition, offset), column: column.into(), place });
+            let want = |column: &str| {
+                (hash, WantedValue { row: (partition, offset), column: column.into(), place, is_of_old_key: false })
+            };
             return self.newly_wanted.extend(columns.map(|(name, _)| want(name)));
         };
         for (at, value) in wanted[&hash].iter().enumerate().filter(|(_, value)| !value.place.is_before(place)) {

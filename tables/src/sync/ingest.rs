@@ -4,14 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use siltlog_export::analysis::{self, Analysis};
-use siltlog_export::coverage::{ALL_TIMES, Area};
-use siltlog_export::scan::{PartitionScope, ScanMode, TopicScanner};
+use siltlog_export::coverage::Area;
+use siltlog_export::scan::{PartitionScope, TopicScanner};
 use siltlog_export::stored::StoredFile;
-use siltlog_export::table::{DeclaredTypes, PinCheck, REST, RowDecoding};
+use siltlog_export::table::{PinCheck, REST, RowDecoding};
 use siltlog_export::{ExportError, Period};
-use siltlog_metadata::{Offset, Topic};
 use siltlog_reader::Progress;
 
+use super::plan::IngestPlan;
 use super::{CurrentVersion, Draft, RewriteJob, Turn};
 use crate::TableError;
 use crate::columns::StaleFiles;
@@ -20,25 +20,32 @@ use crate::iceberg::Operation;
 use crate::storage::DataFile;
 use crate::upsert::{UpsertChanges, UpsertStep};
 
-/// What one commit of new records does.
-struct IngestPlan {
-    /// The offsets to read, by partition.
-    areas: Vec<Area>,
-    /// The rows replace all that the table has.
-    is_rebuild: bool,
-    /// Rows that stayed raw for want of a schema can now be decoded.
-    has_new_schema: bool,
-}
-
 /// How many digests of records a table keeps, by which it notices that the log has been restored from a backup.
 const HISTORY_DIGESTS: usize = 256;
-/// The most that a bitmap takes for each offset in it.
-const BITMAP_BYTES_PER_OFFSET: usize = 2;
 
 impl Turn<'_> {
     /// Commits the next records, if `reads_records`, and any rebuild or change of pins. Returns whether records are left
     /// that were too many for one commit.
     pub(super) async fn ingest(&mut self, reads_records: bool) -> Result<bool, TableError> {
+        loop {
+            match self.ingest_step(reads_records).await {
+                // How much memory a step's keys and large values take shows only once they have been read.
+                Err(TableError::Export(ExportError::TooManyKeys | ExportError::TooManyIncompleteRows))
+                    if self.step_offsets > 1 =>
+                {
+                    self.lane.admit_batches(u64::MAX)?;
+                    self.cache.max_step_offsets = Some(self.step_offsets / 2);
+                }
+                Ok(false) => {
+                    self.cache.max_step_offsets = None;
+                    return Ok(false);
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    async fn ingest_step(&mut self, reads_records: bool) -> Result<bool, TableError> {
         let (base, state, syncer) = (self.current(), self.state.clone(), self.syncer);
         let on_progress = |progress: Progress| syncer.options.watcher.iter().for_each(|watcher| watcher(progress));
         let topic_id = self.table.definition.topic;
@@ -61,99 +68,6 @@ impl Turn<'_> {
         Ok(has_backlog)
     }
 
-    /// Checks that the table can go on from where it is, and finds what it lacks. A rebuild empties `draft`.
-    async fn plan(
-        &mut self,
-        scanner: &TopicScanner<'_>,
-        topic: Option<&Topic>,
-        decoding: &RowDecoding,
-        draft: &mut Draft,
-    ) -> Result<IngestPlan, TableError> {
-        let mut is_rebuild = draft.identity.generation < self.table.generation;
-        if is_rebuild && topic.is_none() {
-            let why = "its topic was purged before it could be rebuilt, so it keeps the rows that it had";
-            return Err(TableError::Refused(why.into()));
-        }
-        draft.identity.generation = self.table.generation;
-        let mut has_new_schema = false;
-        if !is_rebuild {
-            self.verify_history(scanner, topic, &draft.contents).await?;
-            has_new_schema = self.finds_missing_schema(decoding, &draft.contents.columns.declared).await?;
-        }
-        // What could not be decoded may have been a delete or another row's key, which no rewrite can make up for.
-        if has_new_schema && self.table.definition.is_upsert {
-            is_rebuild = topic.is_some_and(|topic| has_whole_history(topic, &draft.contents));
-            draft.contents.upsert.has_late_schema = true;
-            self.cache.upsert.clear();
-        }
-        if is_rebuild {
-            self.remove_all_files(draft);
-            draft.contents = self.first_contents(std::mem::take(&mut draft.contents.columns))?;
-        }
-        let mut areas = Vec::new();
-        for (index, partition) in topic.into_iter().flat_map(Topic::partitions) {
-            let from_offset = draft.contents.next_offset(index).max(partition.start_offset());
-            areas.push(Area { offsets: from_offset..partition.stable_offset().max(from_offset), times_ms: ALL_TIMES });
-        }
-        Ok(IngestPlan { areas, is_rebuild, has_new_schema: has_new_schema && !is_rebuild })
-    }
-
-    /// Fails if the log no longer has the records that the table was made from at their offsets.
-    async fn verify_history(
-        &mut self,
-        scanner: &TopicScanner<'_>,
-        topic: Option<&Topic>,
-        contents: &TableContents,
-    ) -> Result<(), TableError> {
-        if let Some(topic) = topic.filter(|_| !self.cache.is_verified) {
-            for (index, offset) in (0..).zip(&contents.offsets) {
-                let end_offset = topic.partition(index).map_or(Offset::ZERO, |partition| partition.stable_offset());
-                if *offset > end_offset {
-                    return Err(ExportError::HistoryDiverged { partition: index, offset: end_offset }.into());
-                }
-            }
-            contents.history.verify(scanner, &contents.offsets).await?;
-        }
-        self.cache.is_verified = true;
-        Ok(())
-    }
-
-    async fn finds_missing_schema(&self, decoding: &RowDecoding, declared: &DeclaredTypes) -> Result<bool, TableError> {
-        if declared.missing_schemas().next().is_none() {
-            return Ok(false);
-        }
-        let (decoding, declared) = (decoding.clone(), declared.clone());
-        Ok(self.host().offload(move || decoding.finds_missing_schema(&declared)).await?)
-    }
-
-    /// Shortens the plan to what one commit takes, and returns whether that has left anything out. A rebuild is never
-    /// cut, because queries would find a table that has lost most of its rows.
-    async fn cut_to_step(&self, scanner: &mut TopicScanner<'_>, plan: &mut IngestPlan) -> Result<bool, TableError> {
-        let scope = scope_of(&plan.areas);
-        if scope.is_empty() {
-            return Ok(false);
-        }
-        let size_bytes = scanner.measure(&scope, ScanMode::All).await?;
-        self.lane.admit_batches(size_bytes)?;
-        scanner.cache_if_small(size_bytes);
-        let offset_count: u64 = plan.areas.iter().map(|area| area.offsets.end.count_since(area.offsets.start)).sum();
-        let max_offsets = match self.table.definition.is_upsert {
-            true => (self.lane.limits.latest_offsets_bytes / BITMAP_BYTES_PER_OFFSET) as u64,
-            false => u64::MAX,
-        };
-        let max_bytes = self.syncer.options.sizes.step_bytes;
-        if plan.is_rebuild || (size_bytes <= max_bytes && offset_count <= max_offsets) {
-            return Ok(false);
-        }
-        let mut is_cut = false;
-        for (wanted, offset) in scope.iter().zip(scanner.prefix(&scope, max_bytes, max_offsets).await?) {
-            let offsets = &mut plan.areas[wanted.partition as usize].offsets;
-            is_cut |= offset < offsets.end;
-            offsets.end = offset.clamp(offsets.start, offsets.end);
-        }
-        Ok(is_cut)
-    }
-
     /// Writes the plan's files, and turns `draft` into the version that has them.
     async fn stage(
         &mut self,
@@ -168,7 +82,7 @@ impl Turn<'_> {
         self.host().offload(move || registry.check_registry(&declared)).await?;
 
         let mut changes = UpsertChanges { decoding: plain.clone(), ..UpsertChanges::default() };
-        let mut scope = scope_of(&plan.areas);
+        let mut scope = plan.scope();
         match draft.identity.kind.order {
             Some(order) if !scope.is_empty() => {
                 let step = UpsertStep { turn: self, scanner, files: &files, areas: &plan.areas, order };
@@ -297,6 +211,10 @@ async fn advance(
     if partitions.any(|((_, partition), area)| !area.is_empty() && partition.start_offset() > area.offsets.start) {
         return Err(TableError::LostRace);
     }
+    // A rebuild for a late schema holds nothing back, so key compaction may have done the same.
+    if plan.is_rebuild && !plan.was_compacted && scanner.is_compacted().map_err(ExportError::from)? {
+        return Err(TableError::LostRace);
+    }
     let missed = (0..).zip(&plan.areas).map(|(at, area)| area.offsets.start.count_since(contents.next_offset(at)));
     contents.missed_offsets += missed.sum::<u64>();
     contents.offsets = plan.areas.iter().map(|area| area.offsets.end).collect();
@@ -304,17 +222,4 @@ async fn advance(
     contents.history = std::mem::take(&mut contents.history).advance(scanner, before, &contents.offsets).await?;
     contents.history.truncate(HISTORY_DIGESTS);
     Ok(())
-}
-
-fn scope_of(areas: &[Area]) -> Vec<PartitionScope> {
-    let wanted = (0..).zip(areas).filter(|(_, area)| !area.is_empty());
-    wanted.map(|(partition, area)| PartitionScope::new(partition, [area.clone()])).collect()
-}
-
-/// Whether the topic still has every record that the table has read.
-fn has_whole_history(topic: &Topic, contents: &TableContents) -> bool {
-    topic.partitions().all(|(index, partition)| {
-        let first_offset = contents.first_offsets.get(index as usize).copied().unwrap_or(Offset::ZERO);
-        partition.start_offset() <= first_offset && partition.compacted_ms().is_none()
-    })
 }

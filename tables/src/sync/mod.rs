@@ -4,6 +4,7 @@ mod commit;
 mod files;
 mod ingest;
 mod lifecycle;
+mod plan;
 
 use std::cell::OnceCell;
 use std::sync::Arc;
@@ -37,6 +38,8 @@ pub(crate) struct TableCache {
     pub is_verified: bool,
     /// When the table was last swept, and at which version.
     last_sweep: Option<(Instant, u64)>,
+    /// A larger step has run out of memory. This holds until the table has caught up.
+    max_step_offsets: Option<u64>,
     pub upsert: UpsertCache,
     pub summary: SyncSummary,
 }
@@ -74,6 +77,8 @@ pub(crate) struct Turn<'a> {
     pub state: Arc<State>,
     pub table: Table,
     catalog: OnceCell<SchemaCatalog>,
+    /// At most about how many offsets the step that was last planned has.
+    step_offsets: u64,
 }
 
 const REPORT_TIMEOUT: Duration = Duration::from_secs(60);
@@ -127,7 +132,8 @@ impl TableSyncer {
         }
         let state = self.manifest.sync().await?;
         let Some(table) = state.any_table(id).cloned() else { return Ok(TurnOutcome::default()) };
-        let mut turn = Turn { syncer: self, cache, lane, store, state, table, catalog: OnceCell::new() };
+        let mut turn =
+            Turn { syncer: self, cache, lane, store, state, table, catalog: OnceCell::new(), step_offsets: 0 };
         match turn.run(plan).await {
             Err(error @ (TableError::LostRace | TableError::NeedsLargeLane)) => Err(error),
             // A later version's sweep deletes the files that this turn was working with, which explains any error.

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use rand::prelude::*;
+use siltlog_metadata::tables::RebuildTable;
 use siltlog_segment::Header;
 use siltlog_store::faulty::seeds;
 
@@ -111,7 +112,7 @@ async fn random_changes_leave_the_table_equal_to_the_database() {
             (StdRng::seed_from_u64(seed), Source::new(), World::new(3, upsert).await);
         // Partitions fall behind each other, or the topic is emptied after each sync, or keys change.
         let (lags, trims, changes_keys) = (seed % 3 == 0, seed % 3 == 1, seed % 3 == 2);
-        world.sizes.step_bytes = if changes_keys || seed % 2 == 0 { 1 << 20 } else { 2000 };
+        world.sizes.step_bytes = if seed % 2 == 0 { 1 << 20 } else { 2000 };
         for round in 0..16 {
             (0..rng.random_range(1..8)).for_each(|_| source.change(&mut rng, changes_keys));
             // A column's default is known only from an event that has the column.
@@ -151,4 +152,53 @@ async fn a_large_value_follows_a_change_of_key_whose_earlier_events_have_left_th
     let warnings = world.sync().await.warnings;
     assert_eq!(world.values().await, json!([{"id": 3, "note": "large"}, {"id": 6, "note": PLACEHOLDER}]));
     assert!(matches!(&warnings[..], [only] if only.contains("placeholder in \"note\"")), "{warnings:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_change_of_key_never_takes_a_large_value_from_a_row_that_had_been_replaced() {
+    let (mut source, mut world) = (Source::new(), World::new(3, upsert).await);
+    world.sizes.finished_file_bytes = 1;
+    (0..20).for_each(|id| source.send("c", Some(3 * id), json!({"id": 3 * id, "note": "old"}), None));
+    for (op, id, after, old_id) in [
+        ("u", 0, json!({"id": 0, "note": "new"}), None),
+        ("d", 0, Value::Null, None),
+        ("c", 99, json!({"id": 99, "note": PLACEHOLDER}), Some(0)),
+    ] {
+        source.deliver(&world, 0).await;
+        world.sync().await;
+        world.trim(0, world.state().await.progress.offsets[0]).await;
+        source.send(op, Some(id), after, old_id);
+    }
+    source.deliver(&world, 0).await;
+    assert_eq!(world.sync().await.warnings.len(), 1);
+    assert_eq!(world.values().await[19], json!({"id": 99, "note": PLACEHOLDER}));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_bulk_update_that_lacks_more_large_values_than_memory_holds_takes_several_commits() {
+    let (mut source, mut world) = (Source::new(), World::new(3, upsert).await);
+    world.sizes.limits = Some(ExportLimits { unavailable_values_bytes: 4 * 512, ..TINY_LIMITS });
+    for (op, note) in [("c", "large"), ("u", PLACEHOLDER)] {
+        (0..20).for_each(|id| source.send(op, Some(3 * id), json!({"id": 3 * id, "note": note}), None));
+        source.deliver(&world, 0).await;
+        world.sync().await;
+    }
+    let expected = Value::from_iter((0..20).map(|id| json!({"id": 3 * id, "note": "large"})));
+    assert_eq!((world.values().await, world.rows().await[0].offset), (expected.clone(), 20));
+    world.submit(Request::RebuildTable(RebuildTable { table: world.table })).await;
+    world.sync().await;
+    assert_eq!(world.values().await, expected);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_event_that_is_read_late_gets_the_default_of_a_column_that_was_added_after_it() {
+    let (mut source, world) = (Source::new(), World::new(3, upsert).await);
+    source.send("c", Some(0), json!({"id": 0}), None);
+    source.columns.push(json!({"field": "rank", "type": "int32", "default": 7}));
+    source.send("c", Some(1), json!({"id": 1, "rank": 1}), None);
+    for partition in [1, 0] {
+        source.deliver(&world, partition).await;
+        world.sync().await;
+    }
+    assert_eq!(world.values().await, json!([{"id": 0, "rank": 7}, {"id": 1, "rank": 1}]));
 }

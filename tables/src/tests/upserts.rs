@@ -112,3 +112,14 @@ async fn a_key_whose_schema_has_been_deleted_stops_the_table_rather_than_being_t
     world.sync().await;
     assert_eq!(world.values().await, json!([2]));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_tombstone_whose_schema_comes_late_deletes_its_row_then() {
+    let world = World::new(1, upsert).await;
+    world.schemas.lock().push(r#""int""#);
+    world.write(0, &[row(PAST_MS, "\0\0\0\0\x01\x02", Some("1")), row(PAST_MS, "\0\0\0\0\x02\x02", None)]).await;
+    world.sync().await;
+    assert_eq!(world.rows().await.len(), 1);
+    world.schemas.lock().push(r#""long""#);
+    assert_eq!((world.sync().await.warnings, world.rows().await), (Vec::new(), Vec::new()));
+}

@@ -3,12 +3,14 @@
 //! A step sorts the keys of its new records, as an export of latest values does. It then looks those keys up in an
 //! index of the table's rows (`index`), decides for each whether the old row or the new record stands (`resolve`), and
 //! deletes the old rows by their positions (`deletes`). Keys that have been deleted are remembered (`deleted_keys`), so
-//! that an older record which comes later cannot bring one back. `debezium` has what change events need beyond that.
+//! that an older record which comes later cannot bring one back. `debezium` and
+//! `large_values` have what change events need beyond that.
 
 mod debezium;
 mod deleted_keys;
 mod deletes;
 mod index;
+mod large_values;
 mod resolve;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -123,6 +125,10 @@ impl UpsertStep<'_, '_> {
         known.keyless_records += findings.keyless_count;
         known.key_schemas.merge(findings.key_schemas);
         known.truncates = findings.truncates;
+        // A tombstone makes no row, so nothing else would notice that its schema has turned up.
+        if !known.key_schemas.longs.are_plain() {
+            draft.contents.columns.declared.key.missing.extend(findings.missing_key_schemas);
+        }
         plain.check()?;
         Ok(changes)
     }

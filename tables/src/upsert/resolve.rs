@@ -14,14 +14,14 @@ use crate::sync::Draft;
 
 /// A record that may be its key's latest.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Candidate {
-    pub record: KeyRecord,
-    pub source: CandidateSource,
+struct Candidate {
+    record: KeyRecord,
+    source: CandidateSource,
 }
 
 /// Where a candidate comes from. Between records of one time in different partitions, a new one wins.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum CandidateSource {
+enum CandidateSource {
     Stored(KeyPlace),
     New { log_position: i64, makes_row: bool },
 }
@@ -131,7 +131,7 @@ fn decide(mut candidates: Vec<Candidate>, order: LatestOrder, rows: &mut BTreeMa
 
 /// The latest of one key's records, which are sorted. Within a partition `order` decides. Offsets cannot be compared
 /// across partitions, so there the later timestamp wins.
-pub(super) fn latest(candidates: &[Candidate], order: LatestOrder) -> Option<Candidate> {
+fn latest(candidates: &[Candidate], order: LatestOrder) -> Option<Candidate> {
     let by_partition = candidates.chunk_by(|a, b| a.record.partition == b.record.partition);
     let rank = |candidate: &&Candidate| order.arrange([candidate.record.offset.0, candidate.record.timestamp_ms]);
     let recency = |candidate: &&Candidate| match candidate.source {
@@ -143,7 +143,7 @@ pub(super) fn latest(candidates: &[Candidate], order: LatestOrder) -> Option<Can
 
 impl Candidate {
     /// The file and position of the candidate's row, if it is one that the table has.
-    pub fn row(&self) -> Option<(u32, u32)> {
+    fn row(&self) -> Option<(u32, u32)> {
         match self.source {
             CandidateSource::Stored(KeyPlace::Row { file, position }) => Some((file, position)),
             _ => None,
