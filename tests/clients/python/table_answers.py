@@ -12,41 +12,47 @@ ends the program.
 """
 
 import base64
+import gc
 import json
 import math
 import sys
 from collections import Counter
 from collections.abc import Iterable
 from datetime import UTC, date, datetime
-from decimal import Decimal
+from decimal import Context, Decimal
 from functools import cache, reduce
 from itertools import islice
 from typing import Any
 
 from table_readers import OPERATORS, POSITION, READERS, Cell, Filter, PyIceberg, Reader, Row, Target
 
+EXACT = Context(prec=99)
 
-def canonical(value: object) -> Cell:
-    """Gives a cell and the JSON that it came from the same form, which can be hashed. A null field is left out."""
+
+def canonical(value: object) -> str:
+    """Spells a cell and the JSON that it came from in the same way. A null field is left out."""
     match value:
-        case None | bool() | int() | str() | Decimal():
-            return value
+        case int() | str() | None:
+            return repr(value)
         case float():
-            return Decimal(repr(value)) if math.isfinite(value) else json.dumps(value)
+            return canonical(Decimal(repr(value)) if math.isfinite(value) else json.dumps(value))
+        case Decimal():
+            return f"{value.normalize(EXACT):f}"
         case dict():
-            return frozenset((name, canonical(inner)) for name, inner in value.items() if inner is not None)
+            fields = sorted([f"{name}: {canonical(inner)}" for name, inner in value.items() if inner is not None])
+            return "{" + ", ".join(fields) + "}"
         case list():
-            return tuple(map(canonical, value))
+            return "[" + ", ".join(map(canonical, value)) + "]"
         case bytes():
-            return base64.b64encode(value).decode()
+            return repr(base64.b64encode(value).decode())
         case datetime() if value.tzinfo:
-            return value.astimezone(UTC).isoformat().replace("+00:00", "Z")
+            return repr(value.astimezone(UTC).isoformat().replace("+00:00", "Z"))
         case date():
-            return value.isoformat()
+            return repr(value.isoformat())
     raise TypeError(repr(value))
 
 
-def count_rows(rows: Iterable[Row], empty_is_null: bool) -> Counter[Any]:
+def count_rows(rows: Iterable[Row], empty_is_null: bool) -> Counter[str]:
     if empty_is_null:
         rows = ({name: cell for name, cell in row.items() if cell not in ([], {})} for row in rows)
     return Counter(map(canonical, rows))
@@ -55,7 +61,7 @@ def count_rows(rows: Iterable[Row], empty_is_null: bool) -> Counter[Any]:
 @cache
 def source_rows(
     path: str, records: int, key: str | None, columns: tuple[str, ...], empty_is_null: bool
-) -> Counter[Any]:
+) -> Counter[str]:
     with open(path) as lines:
         rows = [json.loads(line, parse_float=Decimal) for line in islice(lines, records)]
     latest = {at if key is None or row.get(key) is None else (row[key],): row for at, row in enumerate(rows)}
@@ -114,7 +120,7 @@ def check_table(reader: Reader, check: dict[str, Any]) -> None:
     rows, empty_is_null = reader.rows(columns), isinstance(reader, PyIceberg)
     wanted = source_rows(check["source"], check["records"], check.get("key"), columns, empty_is_null)
     found = count_rows(map(fields_of, rows), empty_is_null)
-    missing, extra = ([dict(row) for row in islice(rest, 2)] for rest in (wanted - found, found - wanted))
+    missing, extra = (list(islice(rest, 2)) for rest in (wanted - found, found - wanted))
     assert not missing and not extra, f"{len(rows)} rows, which lack {missing} and have {extra}"
     assert reader.count() == len(rows)
     for column in check.get("filters", []):
@@ -122,6 +128,8 @@ def check_table(reader: Reader, check: dict[str, Any]) -> None:
 
 
 def main() -> None:
+    # Rows have no cycles, and searching millions of them for one would take most of the time.
+    gc.set_threshold(1_000_000)
     checks = [json.loads(line) for line in sys.stdin]
     for engine in sys.argv[1:]:
         reader = READERS[engine]()
