@@ -10,7 +10,7 @@ use siltlog_tables::SyncOptions;
 use super::{OpenStore, sync};
 use crate::parquet_flags::{ResourceArgs, SchemaArg};
 use crate::store::{MEMORY_BYTES, StoreArgs};
-use crate::terminal::{confirm, count, escape_name, note, size};
+use crate::terminal::{confirm, count, note, size};
 use crate::values::{self, show_time};
 
 /// Change how often a table commits, how long it keeps rows and snapshots, or the types of its fields
@@ -172,11 +172,8 @@ fn show(name: &str, preview: &TablePreview) {
     if let Some(time_ms) = preview.expires_before {
         note(format_args!("rows dated before {} will go", show_time(time_ms)));
     }
-    if let Some(problem) = &preview.problem {
-        note(format_args!(
-            "warning: it may have rows that the topic lacks, since it cannot go on: {}",
-            escape_name(problem)
-        ));
+    if preview.problem.is_some() {
+        note("warning: it has a problem, so it may have rows that the topic lacks");
     }
     match preview.offsets_only_in_table {
         0 if preview.problem.is_some() || preview.unreadable.is_some() => {}

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use siltlog_admin::tables::{NewTable, TableAccess, TableAdminError, TableOrder, TablePeriod};
+use siltlog_admin::tables::{NewTable, TableAccess, TableAdminError, TableOrder, TablePeriod, TableSummary};
 use siltlog_store::Location;
 use siltlog_tables::SyncOptions;
 
@@ -57,7 +57,7 @@ pub struct Args {
     /// Only record the definition, and leave filling the table to a compactor
     #[arg(long)]
     no_sync: bool,
-    /// Leave the definition as it is, and succeed, if the topic already has a table of this name
+    /// Leave the definition as it is, and succeed, if the topic already has such a table of this name
     #[arg(long)]
     if_not_exists: bool,
     #[command(flatten)]
@@ -83,6 +83,12 @@ async fn create(open: &OpenStore, args: &Args, new: &NewTable, options: SyncOpti
             let table = open.admin.describe_table(&open.reader, name).await?;
             if table.summary.topic_id != topic.id {
                 return Err(anyhow!("{error}, and follows another topic"));
+            }
+            let TableSummary { upsert, order_by, partition_by, .. } = table.summary;
+            if (upsert, order_by, partition_by)
+                != (new.is_upsert, new.is_upsert.then_some(new.order_by), new.partition_by)
+            {
+                return Err(anyhow!("{error}, with another --upsert, --order-by or --partition-by"));
             }
             note(error);
             table

@@ -37,7 +37,7 @@ pub async fn report(log: &Store, table: &Table, instance_credentials: bool) -> R
         location,
         progress: contents.progress(stored.version),
         columns: contents.columns.published_schema(table.definition.is_upsert).columns(),
-        snapshots: stored.metadata.snapshots.len(),
+        snapshots: stored.metadata.listed_count(),
         warnings,
         keyless_records: contents.upsert.keyless_records,
         first_offsets: contents.first_offsets,

@@ -32,6 +32,7 @@ pub struct SyncSummary {
     pub expired_rows: u64,
     /// The files that were deleted because no snapshot needs them.
     pub deleted_files: u64,
+    /// The warnings that the table did not have before.
     pub warnings: Vec<String>,
 }
 
@@ -57,8 +58,9 @@ impl TableSyncer {
             tracing::debug!("cannot record the table's problem: {error}");
         }
         outcome?;
-        let warnings = cache.current.map(|current| current.contents.warnings());
-        Ok(SyncSummary { warnings: warnings.unwrap_or_default(), ..cache.summary })
+        let mut warnings = cache.current.map(|current| current.contents.warnings()).unwrap_or_default();
+        warnings.retain(|warning| !cache.first_warnings.iter().flatten().any(|known| known == warning));
+        Ok(SyncSummary { warnings, ..cache.summary })
     }
 
     async fn catch_up(&self, id: TableId, cache: &mut TableCache) -> Result<(), TableError> {

@@ -3,6 +3,9 @@
 use std::io::Write;
 use std::sync::Arc;
 
+use arrow_array::ArrayRef;
+use arrow_array::cast::AsArray;
+use arrow_array::types::{Float32Type, Float64Type};
 use arrow_schema::{DataType, Field as ArrowField, Schema, SchemaRef, TimeUnit};
 use parquet::arrow::ArrowSchemaConverter;
 use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowRowGroupWriterFactory, compute_leaves};
@@ -120,11 +123,34 @@ impl TableEncoder {
                 let LeafWriters { few, many } = &self.writers[chunks.len()];
                 let mut writer = if rows <= FEW_ROWS { few } else { many }.create_column_writers(0)?.remove(index);
                 writer.write(&compute_leaves(&field, &array)?[index])?;
-                chunks.push(writer.close()?);
+                let mut chunk = writer.close()?;
+                drop_bounds_if_nan(&mut chunk, &array)?;
+                chunks.push(chunk);
                 Ok(())
             })?;
         }
         Ok(chunks)
+    }
+}
+
+/// Parquet's least and greatest value leave NaN out, so DuckDB and pyarrow would skip a NaN that matches a filter.
+fn drop_bounds_if_nan(chunk: &mut ArrowColumnChunk, array: &ArrayRef) -> Result<()> {
+    let metadata = &mut chunk.close_mut().metadata;
+    if matches!(metadata.column_type(), Physical::FLOAT | Physical::DOUBLE) && has_nan(array) {
+        *metadata = metadata.clone().into_builder().clear_statistics().build()?;
+    }
+    Ok(())
+}
+
+/// Whether there is a NaN in the last leaf of `array`.
+fn has_nan(array: &ArrayRef) -> bool {
+    match array.data_type() {
+        DataType::Float32 => array.as_primitive::<Float32Type>().values().iter().any(|value| value.is_nan()),
+        DataType::Float64 => array.as_primitive::<Float64Type>().values().iter().any(|value| value.is_nan()),
+        DataType::List(_) => has_nan(array.as_list::<i32>().values()),
+        DataType::Map(..) => has_nan(array.as_map().values()),
+        DataType::Struct(_) => array.as_struct().columns().last().is_some_and(has_nan),
+        _ => false,
     }
 }
 

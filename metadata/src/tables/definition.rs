@@ -22,6 +22,8 @@ impl TableDefinition {
             "a URL must be from 1 to 4,096 bytes long"
         } else if self.registry.as_deref().is_some_and(has_credentials) {
             "the registry's URL must not hold credentials, because anyone who reads the store would see them"
+        } else if self.location.as_ref().unwrap_or(&self.name).ends_with(".metadata.json") {
+            "engines would take a table whose path ends in .metadata.json for a file"
         } else if self.is_ordered_by_time && !self.is_upsert {
             "only an upsert table can be ordered by time"
         } else {

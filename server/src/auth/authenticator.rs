@@ -45,7 +45,7 @@ pub(crate) struct LoginCounts {
 pub(crate) enum LoginError {
     #[error("the user's name or the password is wrong")]
     Wrong,
-    #[error("the token is wrong or has expired, or its user's password has changed")]
+    #[error("the token is missing, wrong or expired, or its user's password has changed")]
     WrongToken,
     #[error("too many logins from this address, or for this user from it, have failed recently")]
     Throttled,

@@ -5,15 +5,15 @@
 
 mod merge;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use arrow_schema::TimeUnit;
 use serde::{Deserialize, Serialize};
 use siltlog_export::analysis::Analysis;
 use siltlog_export::latest::RowCompletion;
 use siltlog_export::table::{
-    CHANGE, DECODED_KEY, DeclaredTypes, FAR_TIMESTAMP, Field, FieldStats, MIXED_KINDS, RowChange, RowCounts, SCHEMA_ID,
-    SCHEMA_NAME, TOMBSTONE, TableEncoder, TableLayout, arrow_schema, count_columns,
+    CHANGE, DECODED_KEY, DeclaredTypes, FAR_TIMESTAMP, Field, FieldStats, MIXED_KINDS, RestCounts, RowChange,
+    RowCounts, SCHEMA_ID, SCHEMA_NAME, TOMBSTONE, TableEncoder, TableLayout, arrow_schema, count_columns,
 };
 use siltlog_export::{ExportError, MAX_COLUMNS, Partitioning, Pins, ValueMode};
 
@@ -39,8 +39,8 @@ pub(crate) struct TableColumns {
     /// The value of `row_count` when columns were last dropped.
     dropped_at: u64,
     has_far_timestamps: bool,
-    /// The fields that have had values which are only in `_rest`.
-    rest_fields: BTreeSet<String>,
+    /// How many values of each field, by its path, have been written only to `_rest`.
+    rest_counts: BTreeMap<String, u64>,
     /// Where one value is that could not be decoded, and why.
     pub undecoded_example: Option<String>,
 }
@@ -117,7 +117,7 @@ impl TableColumns {
             false => return StaleFiles::None,
         };
         // The rewrite counts these again.
-        self.rest_fields.clear();
+        self.rest_counts.clear();
         stale
     }
 
@@ -149,8 +149,9 @@ impl TableColumns {
     pub fn add_counts(&mut self, counts: RowCounts) {
         self.has_far_timestamps |= counts.far_timestamps > 0;
         self.undecoded_example = counts.undecoded_example.or(self.undecoded_example.take());
-        let room = (SHOWN_FIELDS + 1).saturating_sub(self.rest_fields.len());
-        self.rest_fields.extend(counts.rest_counts.0.into_keys().take(room));
+        let mut rest_counts = RestCounts(std::mem::take(&mut self.rest_counts));
+        rest_counts.merge(counts.rest_counts);
+        self.rest_counts = rest_counts.0;
     }
 
     pub fn encoder(&self) -> Result<TableEncoder, ExportError> {
@@ -187,10 +188,13 @@ impl TableColumns {
                 .take(SHOWN_FIELDS)
                 .map(|(path, why)| format!("{path:?} {why}, so its column is text; --schema can give it another type")),
         );
-        if !self.rest_fields.is_empty() {
-            let mut names = Vec::from_iter(self.rest_fields.iter().take(SHOWN_FIELDS).map(|name| format!("{name:?}")));
-            names.extend((self.rest_fields.len() > SHOWN_FIELDS).then(|| "others".into()));
-            warnings.push(format!("values that fit no column are only in _rest, for {}", names.join(", ")));
+        let mut rest = Vec::from_iter(&self.rest_counts);
+        rest.sort_by_key(|(_, count)| std::cmp::Reverse(**count));
+        let mut shown =
+            Vec::from_iter(rest.iter().take(SHOWN_FIELDS).map(|(path, count)| format!("{count} of {path:?}")));
+        shown.extend((rest.len() > SHOWN_FIELDS).then(|| "others".into()));
+        if !shown.is_empty() {
+            warnings.push(format!("some values fit no column, and are only in _rest: {}", shown.join(", ")));
         }
         warnings
     }

@@ -36,6 +36,10 @@ pub struct TableMetadata {
     refs: Value,
     /// The snapshots that are kept, from the floor to the current one.
     pub snapshots: Vec<Snapshot>,
+    /// In the JSON, the snapshots from before the last gap are here and not in `snapshots`. An engine that was asked for
+    /// a time in a gap would otherwise quietly answer with an earlier snapshot.
+    #[serde(rename = "siltlog-earlier-snapshots", default, skip_serializing_if = "Vec::is_empty")]
+    unlisted_snapshots: Vec<Snapshot>,
     snapshot_log: Vec<SnapshotLogEntry>,
     metadata_log: Vec<MetadataLogEntry>,
 }
@@ -167,6 +171,7 @@ impl TableMetadata {
             refs: json!({"main": {"snapshot-id": current_snapshot_id, "type": "branch"}}),
             snapshot_log: unbroken_tail(&snapshots).iter().map(log_entry).collect(),
             snapshots,
+            unlisted_snapshots: Vec::new(),
             metadata_log,
         }
     }
@@ -188,6 +193,11 @@ impl TableMetadata {
         self.snapshots.last().expect("a table has a snapshot")
     }
 
+    /// How many snapshots engines can travel back to.
+    pub fn listed_count(&self) -> usize {
+        unbroken_tail(&self.snapshots).len()
+    }
+
     pub(crate) fn has_expired_snapshots(&self, removal_ms: i64, retention_ms: i64) -> bool {
         count_expired(&self.snapshots, removal_ms, retention_ms) > 0
     }
@@ -195,6 +205,7 @@ impl TableMetadata {
     /// Returns the JSON. One of its properties is the checksum that it has while that property is all zeros.
     pub(crate) fn encode(&self) -> Vec<u8> {
         let mut blank = self.clone();
+        blank.unlisted_snapshots = blank.snapshots.drain(..self.snapshots.len() - self.listed_count()).collect();
         blank.properties.insert(CHECKSUM_KEY.into(), BLANK_CHECKSUM.into());
         let mut json = serde_json::to_vec(&blank).expect("metadata is plain data");
         let (at, sum) = (find_checksum(&json).expect("it was just added"), checksum([&json[..]]));
@@ -228,6 +239,7 @@ impl TableMetadata {
         }
         let mut metadata: Self = serde_json::from_slice(json).map_err(malformed)?;
         metadata.properties.remove(CHECKSUM_KEY);
+        metadata.snapshots.splice(..0, std::mem::take(&mut metadata.unlisted_snapshots));
         match metadata.snapshots.is_empty() || metadata.schemas.is_empty() {
             true => Err(MetadataError::Malformed("it has no snapshot or no schema".into())),
             false => Ok(metadata),

@@ -135,8 +135,10 @@ fn metadata_stays_small_and_reaches_back_for_the_whole_retention() {
             assert!((retention_ms.min(now_ms)..retention_ms + retention_ms / 20).contains(&floor_age_ms));
         }
         let json: Value = serde_json::from_slice(&metadata.encode()).unwrap();
-        let lengths = ["schemas", "metadata-log", "snapshot-log"].map(|name| json[name].as_array().unwrap().len());
-        assert!(matches!(lengths, [1, 5, 100 | 101]), "{lengths:?}");
+        let lengths =
+            ["schemas", "metadata-log", "snapshot-log", "snapshots"].map(|name| json[name].as_array().unwrap().len());
+        assert!(matches!(lengths, [1, 5, 100 | 101, listed] if listed == lengths[2]), "{lengths:?}");
+        assert_eq!(TableMetadata::decode(&metadata.encode(), metadata.last_sequence_number), Ok(metadata));
     }
 }
 

@@ -33,7 +33,7 @@ struct LaterAttempts(Arc<Mutex<BTreeMap<Origin, i64>>>);
 
 /// A volume is retired once it is below the floor, or once this many have followed it. Queries that have begun need no
 /// metadata file, so a long retention of snapshots need not keep one for each commit.
-const KEPT_VOLUMES: u64 = 20;
+const KEPT_VOLUMES: u64 = 2;
 /// A staging file of the hint or of a marker has no version in its name, so it is dead only at this age.
 const STAGING_TIMEOUT_MS: i64 = 24 * 3_600_000;
 
@@ -49,8 +49,11 @@ impl TableStore {
         let floor = if Guard::TableSweepsBelowFloor.is_on() { current.floor() } else { u64::MAX };
         let winners = winners(current);
         let last_with_files = current.stored.metadata.current_snapshot().sequence_number;
+        let deletes = current.files().filter_map(|file| Some(&file.deletes.as_ref()?.key));
+        let mut unseen = BTreeSet::from_iter(current.files().map(|file| &file.key).chain(deletes));
         for folder in [DATA_FOLDER, MANIFESTS_FOLDER, KEYS_FOLDER] {
             for object in self.store.list_objects(&self.key(folder)).await? {
+                unseen.remove(&object.key);
                 let Some(origin) = Origin::of(self.path(&object.key)) else { continue };
                 let has_lost = winners.get(&origin.version).is_some_and(|winner| *winner != origin.id);
                 if origin.version > version.max(floor) {
@@ -68,6 +71,12 @@ impl TableStore {
         // files. Otherwise a sweep by a later version has been here.
         if self.store.get(&self.key(&metadata_path(version))).await?.as_ref() != Some(&current.stored.json) {
             return Ok(SweepSummary::default());
+        }
+        // Nothing else would notice that every query of the table fails.
+        if let Some(key) = unseen.first()
+            && !self.has_newer(current).await?
+        {
+            return Err(TableError::Missing { key: self.url_of(self.path(key)) });
         }
         match self.keep_files_of_floor(current, &mut below_floor).await {
             Ok(()) => dead.extend(below_floor.into_values()),

@@ -117,8 +117,14 @@ impl FileTarget for TableTarget {
 
 /// Words an error of export's pipeline for the user of a table, who has other flags and other ways out.
 pub(crate) fn for_table(error: TableError, name: &str) -> TableError {
-    let TableError::Export(error) = error else { return error };
     let rebuild = format!("run `siltlog table rebuild {name}`");
+    let error = match error {
+        TableError::Export(error) => error,
+        TableError::Missing { .. } | TableError::Damaged { .. } => {
+            return TableError::Refused(format!("{error}, or {rebuild}"));
+        }
+        error => return error,
+    };
     TableError::Refused(match error {
         ExportError::HistoryDiverged { partition, offset } => format!(
             "it has rows that the topic no longer has at the same offsets, such as offset {offset} of partition \

@@ -42,6 +42,8 @@ pub(crate) struct TableCache {
     max_step_offsets: Option<u64>,
     pub upsert: UpsertCache,
     pub summary: SyncSummary,
+    /// The warnings that the table had when the process first read it.
+    pub first_warnings: Option<Vec<String>>,
 }
 
 /// One version of a table, with its properties parsed.
@@ -176,6 +178,8 @@ impl TableSyncer {
                 Some(Arc::new(CurrentVersion { version, identity, contents }))
             }
         };
+        let warnings = || cache.current.iter().flat_map(|current| current.contents.warnings()).collect();
+        cache.first_warnings.get_or_insert_with(warnings);
         (cache.reported_version, cache.is_verified) = (table.progress.version, false);
         Ok(true)
     }

@@ -91,7 +91,7 @@ async fn a_pin_that_is_added_later_rewrites_the_rows_and_what_does_not_fit_is_na
     world.alter(|settings| settings.pins = r#"{"at":"timestamp"}"#.into()).await;
     let summary = world.sync().await;
     assert_eq!(world.columns().await, "at timestamptz");
-    assert_eq!(summary.warnings, [r#"values that fit no column are only in _rest, for "at""#]);
+    assert_eq!(summary.warnings, [r#"some values fit no column, and are only in _rest: 1 of "at""#]);
     assert_eq!(world.values().await, json!([{"at": "2026-01-05T09:00:00Z"}, {"at": "soon"}]));
 }
 
@@ -135,4 +135,13 @@ async fn a_new_schema_widens_the_earlier_rows_but_another_registry_stops_the_tab
     *world.schemas.lock() = vec![INT, LONG];
     world.sync().await;
     assert_eq!((world.rows().await.len(), world.state().await.problem), (3, None));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_row_group_with_a_nan_has_no_bounds_by_which_an_engine_would_skip_it() {
+    let world = World::new(1, |_| {}).await;
+    world.add(&[r#"{"a":1.5,"s":{"b":[1.5],"c":1.5}}"#, r#"{"a":NaN,"s":{"b":[NaN],"c":2.5}}"#]).await;
+    let stored = StoredFile::open_immutable(world.manifest.store(), &world.files().await[0].key).await.unwrap();
+    let doubles = &stored.metadata().row_group(0).columns()[4..7];
+    assert_eq!(Vec::from_iter(doubles.iter().map(|chunk| chunk.statistics().is_some())), [false, false, true]);
 }

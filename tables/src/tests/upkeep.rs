@@ -91,3 +91,13 @@ async fn a_rebuild_is_one_snapshot_and_mends_a_table_that_has_lost_its_manifests
     world.submit(Request::RebuildTable(RebuildTable { table: world.table })).await;
     assert_eq!((world.sync().await.commits, world.rows().await, world.state().await.problem), (1, written, None));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_data_file_that_has_gone_is_the_tables_problem() {
+    let world = World::new(1, |_| {}).await;
+    world.add(&["{}"]).await;
+    let key = world.files().await.remove(0).key;
+    world.manifest.store().delete(std::slice::from_ref(&key)).await.unwrap();
+    world.try_sync().await.unwrap_err();
+    assert!(world.state().await.problem.is_some_and(|problem| problem.contains(&key) && problem.contains("rebuild t")));
+}
