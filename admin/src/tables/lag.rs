@@ -2,7 +2,7 @@
 
 use futures_util::{StreamExt, TryStreamExt};
 use siltlog_metadata::tables::Table;
-use siltlog_metadata::{Offset, Partition, State};
+use siltlog_metadata::{Partition, State};
 use siltlog_reader::{ReadError, Reader};
 
 use super::TablePartitionReport;

@@ -37,7 +37,7 @@ async fn a_query_of_a_snapshot_that_was_thinned_out_keeps_its_files() {
     assert!(!owner.current().stored.metadata.snapshots.contains(queried.metadata.current_snapshot()));
     let files = owner.table.files_of(&queried, queried.metadata.current_snapshot()).await.unwrap();
     assert!(owner.list("data").await.contains(&files[0].key));
-    // two volumes are kept beside the newest, which has one version, and there is the hint.
+    // Two volumes are kept beside the newest, which has one version, and there is the hint.
     assert_eq!(owner.list("metadata").await.len(), 2 * 4 + 2);
 }
 
