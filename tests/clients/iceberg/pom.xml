@@ -28,17 +28,5 @@
       <artifactId>spark-sql-kafka-0-10_2.13</artifactId>
       <version>${spark.version}</version>
     </dependency>
-    <!-- Spark needs this to find a table in a bucket by its path. Iceberg's bundle has the AWS SDK that it calls. -->
-    <dependency>
-      <groupId>org.apache.hadoop</groupId>
-      <artifactId>hadoop-aws</artifactId>
-      <version>3.4.2</version>
-      <exclusions>
-        <exclusion>
-          <groupId>*</groupId>
-          <artifactId>*</artifactId>
-        </exclusion>
-      </exclusions>
-    </dependency>
   </dependencies>
 </project>

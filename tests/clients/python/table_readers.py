@@ -233,14 +233,7 @@ class Spark:
     def __init__(self) -> None:
         from spark_session import iceberg_session
 
-        settings = {"spark.sql.session.timeZone": "UTC", "spark.sql.shuffle.partitions": "2"}
-        if ENDPOINT:
-            s3a = {"endpoint": ENDPOINT, "endpoint.region": REGION, "path.style.access": "true"}
-            s3a |= {"access.key": KEY, "secret.key": SECRET}
-            s3a["aws.credentials.provider"] = "org.apache.hadoop.fs.s3a.SimpleAWSCredentialsProvider"
-            settings |= {f"spark.hadoop.fs.s3a.{name}": value for name, value in s3a.items()}
-            settings["spark.hadoop.fs.s3.impl"] = "org.apache.hadoop.fs.s3a.S3AFileSystem"
-        self.spark = iceberg_session(settings)
+        self.spark = iceberg_session({"spark.sql.session.timeZone": "UTC", "spark.sql.shuffle.partitions": "2"})
 
     def open(self, target: Target) -> None:
         reader = self.spark.read.format("iceberg")

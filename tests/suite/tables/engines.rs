@@ -139,7 +139,10 @@ fn the_flights_agree(store: Store, count: usize, engine_sets: &[&[&str]]) {
         checks.extend([lake.by_catalog(table, &then), lake.by_path(table, &then)]);
     }
     for names in engine_sets {
-        lake.assert_agree(names, &checks);
+        // By path, Spark reaches a bucket only through hadoop-aws, which needs another AWS SDK than Iceberg's.
+        let needs_catalog = *names == SPARK && lake.store.s3_address().is_some();
+        let checks = checks.iter().filter(|check| !needs_catalog || check["catalog"].is_string());
+        lake.assert_agree(names, &Vec::from_iter(checks.cloned()));
     }
 }
 
