@@ -14,13 +14,13 @@
 mod columns;
 mod contents;
 mod error;
-pub mod iceberg;
+mod iceberg;
 mod identity;
 mod lanes;
 mod options;
 mod report;
 mod schedule;
-pub mod storage;
+mod storage;
 mod sync;
 mod syncer;
 #[cfg(test)]

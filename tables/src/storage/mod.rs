@@ -28,7 +28,8 @@ pub use self::commit::TableChange;
 pub use self::files::{DataFile, DeleteFile};
 pub use self::load::TableVersion;
 pub use self::names::Attempt;
-pub use self::sweep::SweepSummary;
+#[cfg(test)]
+use self::sweep::SweepSummary;
 pub use self::versions::{DROPPED_PROPERTY, StoredMetadata};
 use crate::TableError;
 
