@@ -115,3 +115,9 @@ pub(crate) fn foreign_table(store: &TableStore, definition: &TableDefinition) ->
         definition.name
     ))
 }
+
+/// The error for a location that lacks the versions which the log has been told of.
+pub(crate) fn lost_files(store: &TableStore, definition: &TableDefinition) -> TableError {
+    let (url, name) = (store.url(), &definition.name);
+    TableError::Refused(format!("its files at {url} are gone. Put them back, or run `siltlog table rebuild {name}`"))
+}

@@ -5,7 +5,7 @@ use siltlog_metadata::{Offset, TableId};
 use siltlog_store::{Access, Store};
 
 use crate::contents::TableContents;
-use crate::identity::{Ownership, TableIdentity, TableKind, foreign_table, open_location};
+use crate::identity::{Ownership, TableIdentity, TableKind, foreign_table, lost_files, open_location};
 use crate::{StoredMetadata, TableError, TableStore};
 
 /// What a table's newest metadata says.
@@ -85,10 +85,12 @@ pub async fn check_location(
 }
 
 async fn newest_of(store: &TableStore, table: &Table) -> Result<Option<StoredMetadata>, TableError> {
-    let Some(stored) = store.newest(table.progress.version).await? else { return Ok(None) };
-    match TableIdentity::of(&stored)?.ownership(&table.definition) {
-        Ownership::Own | Ownership::Predecessor => Ok(Some(stored)),
-        Ownership::Dropped => Ok(None),
-        Ownership::Foreign => Err(foreign_table(store, &table.definition)),
+    let stored = store.newest(table.progress.version).await?;
+    match stored.as_ref().map(TableIdentity::of).transpose()?.map(|identity| identity.ownership(&table.definition)) {
+        Some(Ownership::Own | Ownership::Predecessor) => Ok(stored),
+        Some(Ownership::Foreign) => Err(foreign_table(store, &table.definition)),
+        // A preview would otherwise say that a rebuild loses nothing, on a host where the table's volume is not mounted.
+        Some(Ownership::Dropped) | None if table.progress.version > 0 => Err(lost_files(store, &table.definition)),
+        Some(Ownership::Dropped) | None => Ok(None),
     }
 }

@@ -97,6 +97,12 @@ impl Admin {
             )));
         }
         definition.predecessor = siltlog_tables::check_location(log, &definition, self.instance_credentials).await?;
+        if definition.predecessor.is_some() && definition.settings.retention_ms.is_some() {
+            return Err(TableAdminError::Conflict(format!(
+                "the table would adopt files that were kept, and a retention could remove their rows. Create it without \
+                 one, and then run `siltlog table alter {name} --retention`, which shows what goes"
+            )));
+        }
         self.run_on_table(&head, name, Request::CreateTable(CreateTable { definition })).await?;
         // Any other error would say that nothing was changed.
         self.describe_table(reader, name).await.map_err(|error| {

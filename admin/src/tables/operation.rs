@@ -40,7 +40,8 @@ impl TableOperation {
             Self::Delete { .. } => return Err(no_such_table()),
             _ if table.is_deleted => return Err(no_such_table()),
             Self::Alter { ref change, .. } => {
-                Request::AlterTable(AlterTable { table: id, settings: change.apply_to(&definition.settings)? })
+                let based_on = definition.settings.clone();
+                Request::AlterTable(AlterTable { table: id, settings: change.apply_to(&based_on)?, based_on })
             }
             Self::Rebuild { .. } if state.topic(definition.topic).is_none() => {
                 return Err(TableAdminError::Conflict(format!(
@@ -72,6 +73,7 @@ impl Admin {
             )),
             Refusal::TableLocationTaken => TableAdminError::Conflict("another table has taken the location".into()),
             Refusal::NoSuchTopic => TableAdminError::Conflict("the table's topic has been deleted".into()),
+            Refusal::Changed => TableAdminError::Conflict("the table was altered meanwhile; try again".into()),
             Refusal::NeedsUpgrade => AdminError::NeedsUpgrade.into(),
             _ => AdminError::outcome_unknown().into(),
         };

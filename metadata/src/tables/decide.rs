@@ -28,6 +28,10 @@ pub(crate) fn decide_alter(state: &State, alter: &AlterTable) -> Result<Vec<Fact
     if *old == alter.settings {
         return Ok(Vec::new());
     }
+    // A change of one setting would otherwise undo another's change of the retention.
+    if *old != alter.based_on {
+        return Err(Refusal::Changed);
+    }
     if alter.settings.pins.len() > old.pins.len() {
         check_room(state, (alter.settings.pins.len() - old.pins.len()) as u64)?;
     }

@@ -7,7 +7,7 @@ use siltlog_export::analysis::{self, Analysis};
 use siltlog_export::coverage::Area;
 use siltlog_export::scan::{PartitionScope, TopicScanner};
 use siltlog_export::stored::StoredFile;
-use siltlog_export::table::{PinCheck, REST, RowDecoding};
+use siltlog_export::table::{PinCheck, REST, RowCounts, RowDecoding};
 use siltlog_export::{ExportError, Period};
 use siltlog_reader::Progress;
 
@@ -106,7 +106,10 @@ impl Turn<'_> {
         };
         let stale_files = Vec::from_iter(files.iter().copied().filter(is_stale));
         self.lane.admit_files(stale_files.iter().map(|file| file.size_bytes).sum())?;
-        self.rewrite_stale(scanner, &stale_files, &changes, plain, draft).await?;
+        let mut counts = self.rewrite_stale(scanner, &stale_files, &changes, plain, draft).await?;
+        // Unless the columns have changed, these values have been counted before.
+        counts.rest_counts.0.retain(|_, _| stale != StaleFiles::None);
+        draft.contents.columns.add_counts(counts);
         self.write_deletes(&files, &changes.deleted, draft).await?;
         if !scope.is_empty() {
             let writer = self.file_writer(draft, changes.decoding.clone())?;
@@ -179,19 +182,18 @@ impl Turn<'_> {
         changes: &UpsertChanges,
         decoding: RowDecoding,
         draft: &mut Draft,
-    ) -> Result<(), TableError> {
+    ) -> Result<RowCounts, TableError> {
         if files.is_empty() {
-            return Ok(());
+            return Ok(RowCounts::default());
         }
         (scanner.on_progress)(Progress::Began { job: "rewriting the earlier files", total_bytes: None });
         let job = |file: &&DataFile| RewriteJob { files: vec![DataFile::clone(file)], edit: changes.edit.clone() };
         let writer = self.file_writer(draft, decoding)?;
         let counts = writer.rewrite(&Vec::from_iter(files.iter().map(job)), &changes.deleted, false).await?;
-        draft.contents.columns.add_counts(counts);
         draft.added.extend(writer.finish());
         draft.removed.extend(files.iter().map(|file| file.key.clone()));
         draft.rewritten_files += files.len() as u64;
-        Ok(())
+        Ok(counts)
     }
 }
 

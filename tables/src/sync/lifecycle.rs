@@ -9,7 +9,7 @@ use super::{Draft, Turn};
 use crate::columns::TableColumns;
 use crate::contents::TableContents;
 use crate::iceberg::Operation;
-use crate::identity::{Ownership, TableIdentity, foreign_table};
+use crate::identity::{Ownership, TableIdentity, foreign_table, lost_files};
 use crate::upsert::UpsertContents;
 use crate::{TableError, TableSyncer};
 
@@ -25,11 +25,7 @@ impl Turn<'_> {
             Ownership::Foreign => return Err(foreign_table(&self.store, definition)),
             // Beginning again would hide the loss of the rows whose records have left the topic.
             Ownership::Dropped if self.cache.reported_version > 0 && !self.table.progress.offsets.is_empty() => {
-                return Err(TableError::Refused(format!(
-                    "its files at {} are gone. Put them back, or run `siltlog table rebuild {}`",
-                    self.store.url(),
-                    definition.name
-                )));
+                return Err(lost_files(&self.store, definition));
             }
             Ownership::Dropped => {
                 draft.identity = TableIdentity::new(definition, generation);

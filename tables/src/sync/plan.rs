@@ -54,7 +54,9 @@ impl Turn<'_> {
         }
         // What could not be decoded may have been a delete or another row's key, which no rewrite can make up for.
         if has_new_schema && self.table.definition.is_upsert {
-            is_rebuild = topic.is_some_and(|topic| has_whole_history(topic, &draft.contents));
+            // Nothing holds the topic's records for such a rebuild, so it must not be cut into steps.
+            is_rebuild = self.cache.max_step_offsets.is_none()
+                && topic.is_some_and(|topic| has_whole_history(topic, &draft.contents));
             draft.contents.upsert.has_late_schema = true;
             self.cache.upsert.clear();
         }
@@ -144,6 +146,6 @@ impl Turn<'_> {
 fn has_whole_history(topic: &Topic, contents: &TableContents) -> bool {
     topic.partitions().all(|(index, partition)| {
         let first_offset = contents.first_offsets.get(index as usize).copied().unwrap_or(Offset::ZERO);
-        partition.start_offset() <= first_offset && partition.compacted_ms().is_none()
+        partition.start_offset().max(partition.gaps_until()) <= first_offset && partition.compacted_ms().is_none()
     })
 }

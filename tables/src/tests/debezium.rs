@@ -202,3 +202,16 @@ async fn an_event_that_is_read_late_gets_the_default_of_a_column_that_was_added_
     }
     assert_eq!(world.values().await, json!([{"id": 0, "rank": 7}, {"id": 1, "rank": 1}]));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_large_value_of_a_renamed_column_is_not_taken_for_null() {
+    let (mut source, world) = (Source::new(), World::new(3, upsert).await);
+    source.send("c", Some(0), json!({"id": 0, "note": "large"}), None);
+    source.deliver(&world, 0).await;
+    world.sync().await;
+    source.columns[1]["field"] = "text".into();
+    source.send("u", Some(0), json!({"id": 0, "text": PLACEHOLDER}), None);
+    source.deliver(&world, 0).await;
+    assert_eq!(world.sync().await.warnings.len(), 1);
+    assert_eq!(world.values().await, json!([{"id": 0, "text": PLACEHOLDER}]));
+}

@@ -117,9 +117,10 @@ impl World {
     }
 
     async fn alter(&self, change: impl FnOnce(&mut TableSettings)) {
-        let mut settings = self.state().await.definition.settings;
+        let based_on = self.state().await.definition.settings;
+        let mut settings = based_on.clone();
         change(&mut settings);
-        self.submit(Request::AlterTable(AlterTable { table: self.table, settings })).await;
+        self.submit(Request::AlterTable(AlterTable { table: self.table, settings, based_on })).await;
     }
 
     async fn trim(&self, partition: u32, offset: i64) {

@@ -1,5 +1,6 @@
 //! Tests merges, retention and the expiry of snapshots.
 
+use siltlog_metadata::Refusal;
 use siltlog_metadata::tables::RebuildTable;
 
 use super::*;
@@ -100,4 +101,31 @@ async fn a_data_file_that_has_gone_is_the_tables_problem() {
     world.manifest.store().delete(std::slice::from_ref(&key)).await.unwrap();
     world.try_sync().await.unwrap_err();
     assert!(world.state().await.problem.is_some_and(|problem| problem.contains(&key) && problem.contains("rebuild t")));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_table_whose_files_are_all_gone_is_neither_shown_as_new_nor_begun_again() {
+    let world = World::new(1, |_| {}).await;
+    world.add(&["{}"]).await;
+    let store = world.manifest.store();
+    store.delete(&store.list("tables", "").await.unwrap()).await.unwrap();
+    let error = report(store, &world.state().await, false).await.unwrap_err().to_string();
+    assert!(error.contains("are gone") && world.try_sync().await.unwrap_err().to_string() == error);
+    world.submit(Request::RebuildTable(RebuildTable { table: world.table })).await;
+    world.sync().await;
+    assert_eq!((world.rows().await.len(), world.state().await.progress.offsets), (1, vec![1]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_late_change_of_another_setting_does_not_bring_a_retention_back() {
+    let world = World::new(1, |definition| definition.settings.retention_ms = Some(DAY_MS)).await;
+    let based_on = world.state().await.definition.settings;
+    world.alter(|settings| settings.retention_ms = None).await;
+    let late =
+        AlterTable { table: world.table, settings: TableSettings { every_ms: 5000, ..based_on.clone() }, based_on };
+    let outcome = world.manifest.submit(Request::AlterTable(late)).await.unwrap();
+    assert_eq!(
+        (outcome.refusal(), world.state().await.definition.settings.retention_ms),
+        (Some(Refusal::Changed), None)
+    );
 }

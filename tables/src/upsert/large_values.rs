@@ -120,10 +120,10 @@ impl RowSearch {
     }
 }
 
-/// A column of a stored row as JSON, or `None` if the row has only a placeholder too.
+/// A column of a stored row as JSON, or `None` if the row lacks it too. A placeholder never stands for a null, so a
+/// null there means that the column has been renamed.
 fn column_of<'a>(row: Row<'a>, name: &str, parser: &'a mut Parser) -> Option<&'a [u8]> {
     let mut members = parser.parse(row.record.value?)?.children();
-    let json =
-        members.find(|member| member.name().as_deref() == Some(name)).map_or(&b"null"[..], |member| member.text());
-    (!change::mentions_unavailable(json)).then_some(json)
+    let json = members.find(|member| member.name().as_deref() == Some(name))?.text();
+    (json != b"null" && !change::mentions_unavailable(json)).then_some(json)
 }

@@ -353,7 +353,8 @@ impl Process<'_> {
             syncer.sync(id.into()).await.unwrap();
         }
         let settings = TableSettings { every_ms: 5000, ..settings };
-        self.submit(Request::AlterTable(AlterTable { table: 1.into(), settings })).await;
+        let based_on = self.manifest.snapshot().any_table(1.into()).unwrap().definition.settings.clone();
+        self.submit(Request::AlterTable(AlterTable { table: 1.into(), settings, based_on })).await;
         self.submit(Request::RebuildTable(RebuildTable { table: 1.into() })).await;
         self.submit(Request::DeleteTable(DeleteTable { table: 3.into(), keep_files: false })).await;
         self.send(topic_partition(ACCOUNTS, 0), self.world.batch(1, "b").finish(Codec::None, None), None).await;

@@ -200,6 +200,7 @@ fn kept_files_stay_readable_and_are_adopted_only_by_the_same_definition() {
     for flags in ["orders --upsert", "orders --partition-by hour", "other --name orders"] {
         shop.run(&format!("table create {flags}")).assert_fails(1, "tables/orders");
     }
+    shop.run("table create orders --retention 1s").assert_fails(1, "table alter orders --retention");
     assert_eq!(shop.files_at(ORDERS), files);
 
     assert_says(&shop.told("table create orders"), "from the files that were kept");
