@@ -47,7 +47,10 @@ const OTHER_COMMANDS: [&str; 8] = [
     "transaction list",
     "transaction abort",
 ];
-const OTHER_ROUTES: [&str; 5] = [
+const OTHER_ROUTES: [&str; 7] = [
+    // These remove none of a topic's records. `tables.rs` tests the preview of a table's deletion.
+    "DELETE /v1/tables/{table}",
+    "POST /v1/tables",
     "POST /v1/topics",
     "POST /v1/topics/t/preview",
     "POST /v1/topics/t/records",
