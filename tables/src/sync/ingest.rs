@@ -83,14 +83,11 @@ impl Turn<'_> {
 
         let mut changes = UpsertChanges { decoding: plain.clone(), ..UpsertChanges::default() };
         let mut scope = plan.scope();
-        match draft.identity.kind.order {
-            Some(order) if !scope.is_empty() => {
-                let step = UpsertStep { turn: self, scanner, files: &files, areas: &plan.areas, order };
-                changes = step.run(&mut scope, &plain, draft).await?;
-            }
-            Some(_) => {}
-            None => self.skip_expired(&mut scope),
+        if let Some(order) = draft.identity.kind.order.filter(|_| !scope.is_empty()) {
+            let step = UpsertStep { turn: self, scanner, files: &files, areas: &plan.areas, order };
+            changes = step.run(&mut scope, &plain, draft).await?;
         }
+        self.skip_expired(&mut scope);
         let scope: Arc<[PartitionScope]> = scope.into();
         let outdated = match plan.has_new_schema {
             true => self.decode_again(scanner, &files, &plain, &mut draft.contents).await?,
@@ -128,7 +125,8 @@ impl Turn<'_> {
         advance(scanner, plan, &base, &mut draft.contents).await
     }
 
-    /// Leaves out the records that the table's own retention would remove at once.
+    /// Leaves out the records that the table's own retention would remove at once. In an upsert table, such a
+    /// record may only seem to be its key's latest, because a later one has expired.
     fn skip_expired(&self, scope: &mut [PartitionScope]) {
         let Some(cutoff_ms) = self.retention_cutoff_ms().filter(|cutoff_ms| *cutoff_ms > 0) else { return };
         for wanted in scope {

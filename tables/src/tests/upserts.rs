@@ -123,3 +123,15 @@ async fn a_tombstone_whose_schema_comes_late_deletes_its_row_then() {
     world.schemas.lock().push(r#""long""#);
     assert_eq!((world.sync().await.warnings, world.rows().await), (Vec::new(), Vec::new()));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_record_that_has_already_expired_replaces_its_keys_row_but_never_makes_one() {
+    let world = World::new(1, |definition| {
+        (definition.is_upsert, definition.settings.retention_ms) = (true, Some(DAY_MS));
+    })
+    .await;
+    for (timestamp_ms, row_count) in [(START_MS, 1), (PAST_MS, 0)] {
+        world.write(0, &[row(timestamp_ms, "k", Some("{}"))]).await;
+        assert_eq!((world.sync().await.records, world.rows().await.len() as u64), (row_count, row_count));
+    }
+}

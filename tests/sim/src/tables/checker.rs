@@ -279,7 +279,9 @@ impl TableChecker {
             let possible = &group[..required.map_or(group.len(), |index| index + 1)];
             let deletes = |record: &TrueRecord| definition.is_upsert && record.value.is_none();
             if let Some(row) = found.first() {
-                let is_latest = possible.iter().any(|(place, record)| place == row && !deletes(record));
+                let is_latest = possible.iter().any(|(place, record)| place == row && !deletes(record))
+                    // The key's later row may have expired, and a slow clock then lets an older one in for a while.
+                    || group.iter().any(|(place, record)| place == row && is_expired(definition, record));
                 assert!(is_latest, "{name} has a row that is not its key's latest: {row:?} of {group:?}");
             } else if required.is_some() {
                 let is_gone = possible.iter().any(|(_, record)| deletes(record) || is_expired(definition, record));
