@@ -32,8 +32,9 @@ fn main() -> Result<(), Box<dyn Error>> {
     config.bytes(["siltlog.submission.StoredSubmission.records"]);
     // Few extents have aborts, and a checkpoint has many extents.
     config.boxed("siltlog.extents.StoredExtent.aborts");
-    // A definition is larger than any other fact, and would make every fact as large.
+    // These are larger than any other fact, and would make every fact as large.
     config.boxed("siltlog.commit.StoredFact.fact.table_created");
+    config.boxed("siltlog.commit.StoredFact.fact.claims_updated");
     configure_traits(&mut config, &pool);
     configure_json(&mut config, &pool);
     for file in &mut files.file {

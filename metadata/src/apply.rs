@@ -5,7 +5,7 @@ use siltlog_guards::Guard;
 pub use crate::proto::commit::stored_fact::Fact;
 pub use crate::proto::commit::{Commit, StoredFact};
 use crate::{Epoch, FormatLevel, SchemaId, Slot, State};
-use crate::{groups, log, producers, tables, topics, transactions};
+use crate::{claims, groups, log, producers, tables, topics, transactions};
 
 /// A commit or a checkpoint says something that cannot be true. The state that it was applied to must be thrown away.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
@@ -102,6 +102,9 @@ impl State {
             Fact::TableReported(reported) => self.tables.record_report(reported)?,
             Fact::TableDeleted(id) => self.tables.delete(*id)?,
             Fact::TablePurged(id) => self.tables.purge(*id)?,
+            Fact::TableAssigned(assigned) => self.tables.assign(assigned)?,
+
+            Fact::ClaimsUpdated(updated) => claims::apply_updated(self, updated, commit),
 
             Fact::FormatLevelRaised(level) => self.format_level.raise_to(FormatLevel(*level))?,
             Fact::TimesClamped(now_ms) => self.clamp_times(*now_ms),

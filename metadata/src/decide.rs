@@ -10,7 +10,7 @@ use crate::{
     Epoch, Fact, FormatLevel, MAX_PRODUCERS, Refusal, Request, SequencerClaim, SessionId, State, StoredFact,
     Submission, SubmissionOutcome,
 };
-use crate::{access, clamp, cluster, groups, level, log, schemas, sessions, tables, topics, transactions};
+use crate::{access, claims, clamp, cluster, groups, level, log, schemas, sessions, tables, topics, transactions};
 
 /// What the committer brings to a decision, since `decide` reads no clock and no configuration.
 #[derive(Debug, Clone, Copy)]
@@ -153,6 +153,9 @@ impl State {
             Request::DeleteTable(delete) => tables::decide_delete(self, delete),
             Request::PurgeTable(purge) => tables::decide_purge(self, purge),
             Request::ReportTable(report) => tables::decide_report(self, report),
+            Request::AssignTable(assign) => Ok(tables::decide_assign(self, assign)),
+
+            Request::UpdateClaims(update) => Ok(claims::decide(self, update)),
 
             Request::RaiseFormatLevel(level) => level::decide_raise(self, FormatLevel(*level)),
         }

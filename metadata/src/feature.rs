@@ -4,7 +4,8 @@ use crate::apply::CommitInfo;
 use crate::checkpoint::CheckpointSize;
 use crate::{Checkpoint, Contradiction, Fact, FormatLevel, Request, Salvage, State, TopicId};
 use crate::{
-    access, cluster, groups, idempotency_keys, level, log, producers, schemas, sessions, tables, topics, transactions,
+    access, claims, cluster, groups, idempotency_keys, level, log, producers, schemas, sessions, tables, topics,
+    transactions,
 };
 
 /// Every feature. Hooks are called in this order.
@@ -21,6 +22,7 @@ pub(crate) const FEATURES: &[&dyn Feature] = &[
     &producers::Hooks,
     &sessions::Hooks,
     &cluster::Hooks,
+    &claims::Hooks,
 ];
 
 /// What a feature does beside deciding its requests and applying its facts. It must say how it is checkpointed; the

@@ -11,6 +11,7 @@
 
 // The features.
 pub mod access;
+pub mod claims;
 mod cluster;
 pub mod groups;
 mod idempotency_keys;

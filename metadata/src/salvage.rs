@@ -53,8 +53,8 @@ impl Salvage {
             }
             match (self.try_apply(&fact, info), &fact) {
                 (Ok(()), Fact::Swapped(swapped)) => log::close_gaps(self, swapped),
-                // The list of writers corrects itself once nodes run, so the operator need not hear of it.
-                (Ok(()), _) | (Err(_), Fact::WriterLeft(_) | Fact::SequencerChanged(_)) => {}
+                // The list of writers and tables' owners correct themselves, so the operator need not hear of them.
+                (Ok(()), _) | (Err(_), Fact::WriterLeft(_) | Fact::SequencerChanged(_) | Fact::TableAssigned(_)) => {}
                 (Err(why), _) => self.notes.push(format!("a change in a later commit is left out, because {why}")),
             }
         }

@@ -3,6 +3,7 @@
 use imbl::Vector;
 
 use crate::access::Access;
+use crate::claims::Claims;
 use crate::cluster::Cluster;
 use crate::groups::Groups;
 use crate::idempotency_keys::IdempotencyRecords;
@@ -27,6 +28,7 @@ pub struct State {
     pub(crate) recent_commits: Vector<(Slot, CommitId)>,
 
     pub(crate) access: Access,
+    pub(crate) claims: Claims,
     pub(crate) cluster: Cluster,
     pub(crate) format_level: FormatLevel,
     pub(crate) groups: Groups,

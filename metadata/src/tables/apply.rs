@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use super::{Table, TableAltered, TableDefinition, TablePartitioning, TableRebuilt, TableReported, Tables};
+use super::{
+    AssignTable, Table, TableAltered, TableDefinition, TablePartitioning, TableRebuilt, TableReported, Tables,
+};
 use crate::apply::{require, require_known};
 use crate::{Contradiction, State, TableId, TopicRestored};
 
@@ -40,6 +42,13 @@ impl Tables {
             }
             table.problem = reported.problem.clone();
             require(table.generation == reported.generation, "it reports on another generation of a table")
+        })
+    }
+
+    pub fn assign(&mut self, assigned: &AssignTable) -> Result<(), Contradiction> {
+        self.edit(assigned.table, |table| {
+            table.owner = Some(assigned.owner);
+            Ok(())
         })
     }
 

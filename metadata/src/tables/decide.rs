@@ -1,8 +1,9 @@
 //! Decides requests about tables.
 
 use super::{
-    AlterTable, CreateTable, DeleteTable, MAX_PROBLEM_BYTES, MAX_TABLES, MAX_TABLES_BYTES, PurgeTable, RebuildTable,
-    ReportTable, Table, TableAltered, TableProgress, TableRebuilt, TableReported, all_tables_bytes, table_bytes,
+    AlterTable, AssignTable, CreateTable, DeleteTable, MAX_PROBLEM_BYTES, MAX_TABLES, MAX_TABLES_BYTES, PurgeTable,
+    RebuildTable, ReportTable, Table, TableAltered, TableProgress, TableRebuilt, TableReported, all_tables_bytes,
+    table_bytes,
 };
 use crate::{Fact, MAX_PARTITIONS_PER_TOPIC, Refusal, State, TableId};
 
@@ -81,6 +82,11 @@ pub(crate) fn decide_report(state: &State, report: &ReportTable) -> Result<Vec<F
     }
     let reported = TableReported { table: report.table, generation: table.generation, progress, problem };
     Ok(vec![Fact::TableReported(reported)])
+}
+
+pub(crate) fn decide_assign(state: &State, assign: &AssignTable) -> Vec<Fact> {
+    let is_unchanged = state.any_table(assign.table).is_some_and(|table| table.owner == assign.previous_owner);
+    Vec::from_iter(is_unchanged.then_some(Fact::TableAssigned(*assign)))
 }
 
 fn live_table(state: &State, id: TableId) -> Result<&Table, Refusal> {

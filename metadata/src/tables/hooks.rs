@@ -32,6 +32,7 @@ impl Feature for Hooks {
             | Request::RebuildTable(_)
             | Request::DeleteTable(_)
             | Request::PurgeTable(_)
+            | Request::AssignTable(_)
             | Request::ReportTable(_) => FormatLevel::SECOND,
             _ => FormatLevel::FIRST,
         }

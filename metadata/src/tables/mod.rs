@@ -13,7 +13,7 @@ use siltlog_guards::Guard;
 
 pub(crate) use self::apply::apply_created;
 pub(crate) use self::decide::{
-    decide_alter, decide_create, decide_delete, decide_purge, decide_rebuild, decide_report,
+    decide_alter, decide_assign, decide_create, decide_delete, decide_purge, decide_rebuild, decide_report,
 };
 pub use self::definition::{MAX_PINS_BYTES, MAX_URL_BYTES, MIN_EVERY_MS, TABLES_FOLDER};
 pub(crate) use self::hooks::Hooks;

@@ -1,6 +1,7 @@
 //! A chain in memory for the tests of every feature, and the tests of sessions, topics, the log and the cluster.
 
 mod access;
+mod claims;
 mod format;
 mod groups;
 mod growth;
