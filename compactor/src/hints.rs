@@ -37,6 +37,9 @@ pub(crate) struct Hints {
     damaged: BTreeSet<Object>,
     /// The storage classes that the store has turned out not to have.
     pub refused_classes: BTreeSet<StorageClass>,
+    /// How many stored bytes the repack job has read in this pass, and the time before which its rate allows no more.
+    pub repack_read_bytes: u64,
+    pub repack_paused_until: Option<Instant>,
     /// The faults that a pass reports in its summary.
     pub problems: BTreeSet<String>,
     /// For each partition, the time before which its dirty ratio need not be worked out again while its settings stay
@@ -62,7 +65,8 @@ const HINTS_LIFETIME: Duration = Duration::from_secs(3600);
 
 impl Hints {
     /// Clears the hints once they are old, so that whatever has been repaired or left behind meanwhile is noticed.
-    pub fn expire(&mut self) {
+    pub fn begin_pass(&mut self) {
+        self.repack_read_bytes = 0;
         if self.since.is_none_or(|since| since.elapsed() >= HINTS_LIFETIME) {
             *self = Self { since: Some(Instant::now()), ..Self::default() };
         }

@@ -9,12 +9,14 @@
 //! 2. `seal.rs` rewrites the writers' many fresh segments into a few that are sorted and compressed.
 //! 3. `clean/` keeps the latest record of each key, as Kafka's log cleaner does.
 //! 4. `merge.rs` merges small segments, and `reclaim.rs` rewrites those that hold dead records.
-//! 5. `page.rs` moves the extents of finished segments out of the state.
-//! 6. `collect.rs` and `sweep.rs` delete the objects that nothing refers to.
+//! 5. `repack/` rewrites finished segments in a smaller form.
+//! 6. `page.rs` moves the extents of finished segments out of the state.
+//! 7. `collect.rs` and `sweep.rs` delete the objects that nothing refers to.
 //!
-//! Sealing, merging and reclaiming share one copy loop (`rewrite.rs`). It reads through `prefetch.rs`, writes through
-//! `segment_writer.rs`, and commits through `swap.rs`. `verify/` finds and repairs damage.
+//! Sealing, merging, reclaiming and repacking share one copy loop (`rewrite.rs`). It reads through `prefetch.rs`, writes
+//! through `segment_writer.rs`, and commits through `swap.rs`. `verify/` finds and repairs damage.
 
+mod block_encoder;
 mod clean;
 mod collect;
 mod disk_full;
@@ -28,6 +30,7 @@ mod pass;
 mod prefetch;
 mod reclaim;
 mod references;
+mod repack;
 mod retain;
 mod rewrite;
 mod seal;

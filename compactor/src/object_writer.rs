@@ -10,10 +10,11 @@ use siltlog_metadata::{
     Block, BlockLocation, BlockTableBuilder, Contents, Extent, OwnedExtent, SegmentId, StorageClass,
 };
 use siltlog_reader::encode_contents;
-use siltlog_segment::{checksum, compress_block};
+use siltlog_segment::BLOCK_BYTES;
 use siltlog_store::{MIN_PART_BYTES, StoreError, StoreErrorKind, UPLOADS, Upload};
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::block_encoder::EncodedBlock;
 use crate::{Compactor, PartitionId};
 
 /// An object that is being written. Its blocks are compressed in the background, and uploaded in parts as they come.
@@ -21,9 +22,10 @@ pub(crate) struct ObjectWriter<'a> {
     compactor: &'a Compactor,
     /// A placeholder for the open block, for extents that are made before it has a position and a checksum.
     open_block: Arc<Block>,
-    /// The uncompressed bytes of the open block.
-    pub open_bytes: Vec<u8>,
-    compressing: VecDeque<AbortOnDropHandle<CompressedBlock>>,
+    /// The lists in the open block, if that is a block of lists.
+    open_lists: Vec<u8>,
+    /// The blocks that are being compressed, each with its size before that.
+    compressing: VecDeque<(AbortOnDropHandle<EncodedBlock>, usize)>,
     /// The blocks that have been compressed and given their positions.
     blocks: Vec<Arc<Block>>,
     size_bytes: u64,
@@ -36,12 +38,12 @@ pub(crate) struct ObjectWriter<'a> {
     class: (StorageClass, u64),
 }
 
-/// A block as it will be stored.
-struct CompressedBlock {
-    bytes: Bytes,
-    /// The size before compression, or `None` if the block is stored uncompressed.
-    plain_bytes: Option<u32>,
-    crc32c: u32,
+/// An extent for the table of contents.
+pub(crate) struct ListedExtent<'a> {
+    pub partition_id: PartitionId,
+    pub extent: &'a Extent,
+    /// The size of its batches in their blocks, after decompression.
+    pub plain_bytes: u64,
 }
 
 /// An object that has been uploaded.
@@ -62,8 +64,16 @@ impl<'a> ObjectWriter<'a> {
         let segment = SegmentId::from_random(compactor.manifest.host().random());
         Self {
             compactor,
-            open_block: Arc::new(Block { segment, position: 0, size_bytes: 0, plain_bytes: None, crc32c: 0, location }),
-            open_bytes: Vec::new(),
+            open_block: Arc::new(Block {
+                segment,
+                position: 0,
+                size_bytes: 0,
+                plain_bytes: None,
+                is_repacked: false,
+                crc32c: 0,
+                location,
+            }),
+            open_lists: Vec::new(),
             compressing: VecDeque::new(),
             blocks: Vec::new(),
             size_bytes: 0,
@@ -81,7 +91,7 @@ impl<'a> ObjectWriter<'a> {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.open_bytes.is_empty() && self.open_block.position == 0
+        self.open_lists.is_empty() && self.open_block.position == 0
     }
 
     /// The size of the blocks that have been compressed so far.
@@ -93,33 +103,47 @@ impl<'a> ObjectWriter<'a> {
     pub async fn list(&mut self, children: &mut [Extent], height: u8) -> Result<Extent, StoreError> {
         self.resolve(children).await?;
         assert!(children.is_sorted_by(|a, b| a.offsets.end <= b.offsets.start), "about to list extents out of order");
-        if self.open_bytes.len() >= LIST_BLOCK_BYTES {
-            self.end_block().await?;
+        if self.open_lists.len() >= LIST_BLOCK_BYTES {
+            self.end_lists().await?;
         }
-        let start = self.open_bytes.len() as u32;
-        self.open_bytes.extend(Extent::encode_list(children, self.open_block.segment));
-        Ok(Extent::parent_of(children, height, self.open_block.clone(), start..self.open_bytes.len() as u32))
+        let start = self.open_lists.len() as u32;
+        self.open_lists.extend(Extent::encode_list(children, self.open_block.segment));
+        Ok(Extent::parent_of(children, height, self.open_block.clone(), start..self.open_lists.len() as u32))
     }
 
-    /// Ends the open block, and starts to compress it.
-    pub async fn end_block(&mut self) -> Result<(), StoreError> {
-        if self.open_bytes.is_empty() {
-            return Ok(());
-        }
-        let (mut plain, host) = (std::mem::take(&mut self.open_bytes), self.compactor.manifest.host().clone());
-        let compress = move || {
-            let compressed = compress_block(&plain);
-            let plain_bytes = compressed.as_ref().map(|_| plain.len() as u32);
-            plain = compressed.unwrap_or(plain);
-            plain.shrink_to_fit();
-            CompressedBlock { crc32c: checksum(&plain), bytes: plain.into(), plain_bytes }
-        };
-        self.compressing.push_back(AbortOnDropHandle::new(tokio::spawn(async move { host.offload(compress).await })));
+    /// Ends the open block, which has `size_bytes`, and starts `encode` on it in the background.
+    pub async fn add_block(
+        &mut self,
+        size_bytes: usize,
+        encode: impl FnOnce() -> EncodedBlock + Send + 'static,
+    ) -> Result<(), StoreError> {
+        let host = self.compactor.manifest.host().clone();
+        let encoding = AbortOnDropHandle::new(tokio::spawn(async move { host.offload(encode).await }));
+        self.compressing.push_back((encoding, size_bytes));
         self.open_block = Arc::new(Block { position: self.open_block.position + 1, ..Block::clone(&self.open_block) });
-        if self.compressing.len() >= PARALLEL_BLOCKS {
+        // A block that is one large batch counts as several, since encoding takes a multiple of its size.
+        while self.compressing.iter().map(|(_, size_bytes)| BLOCK_BYTES.max(*size_bytes)).sum::<usize>()
+            >= PARALLEL_BLOCKS * BLOCK_BYTES
+        {
             self.place_next().await?;
         }
         Ok(())
+    }
+
+    /// Waits until every block has been compressed, and returns them all. A placeholder's position is an index into
+    /// the result.
+    pub async fn place_all(&mut self) -> Result<&[Arc<Block>], StoreError> {
+        self.end_lists().await?;
+        while !self.compressing.is_empty() {
+            self.place_next().await?;
+        }
+        Ok(&self.blocks)
+    }
+
+    /// Ends the open block, if it holds any list.
+    async fn end_lists(&mut self) -> Result<(), StoreError> {
+        let lists = std::mem::take(&mut self.open_lists);
+        if lists.is_empty() { Ok(()) } else { self.add_block(lists.len(), || EncodedBlock::compressed(lists)).await }
     }
 
     /// Replaces the placeholders in `extents` with the real blocks, and gives each leaf its share of the stored bytes.
@@ -130,7 +154,7 @@ impl<'a> ObjectWriter<'a> {
             }
             let number = extent.block.position;
             if number == self.open_block.position {
-                self.end_block().await?;
+                self.end_lists().await?;
             }
             while self.blocks.len() as u64 <= number {
                 self.place_next().await?;
@@ -144,15 +168,16 @@ impl<'a> ObjectWriter<'a> {
     }
 
     /// Writes the table of contents and completes the upload. `extents` go in that table, and must have been resolved.
-    pub async fn finish(mut self, extents: &[(PartitionId, &Extent)]) -> Result<WrittenObject, StoreError> {
-        self.end_block().await?;
-        while !self.compressing.is_empty() {
-            self.place_next().await?;
-        }
+    pub async fn finish(mut self, extents: &[ListedExtent<'_>]) -> Result<WrittenObject, StoreError> {
+        self.place_all().await?;
         let mut block_table = BlockTableBuilder::inside(self.open_block.segment);
         self.blocks.iter().for_each(|block| _ = block_table.block(block));
-        let owned =
-            |&((topic, partition), extent)| OwnedExtent { topic, partition, extent: block_table.extent(extent) };
+        let owned = |&ListedExtent { partition_id: (topic, partition), extent, plain_bytes }| OwnedExtent {
+            topic,
+            partition,
+            extent: block_table.extent(extent),
+            plain_bytes: Some(plain_bytes).filter(|size_bytes| *size_bytes != extent.totals.batch_bytes),
+        };
         let extents = extents.iter().map(owned).collect();
         self.append(encode_contents(&Contents { extents, block_table: block_table.finish() }).into()).await?;
 
@@ -174,13 +199,14 @@ impl<'a> ObjectWriter<'a> {
 
     /// Waits for the oldest block that is being compressed, and appends it to the object.
     async fn place_next(&mut self) -> Result<(), StoreError> {
-        let next = self.compressing.pop_front().expect("a block is being compressed");
-        let CompressedBlock { bytes, plain_bytes, crc32c } = next.await.expect("compressing does not panic");
+        let (next, _) = self.compressing.pop_front().expect("a block is being compressed");
+        let EncodedBlock { bytes, plain_bytes, is_repacked, crc32c } = next.await.expect("compressing does not panic");
         let (position, size_bytes) = (self.size_bytes, bytes.len() as u32);
         self.blocks.push(Arc::new(Block {
             position,
             size_bytes,
             plain_bytes,
+            is_repacked,
             crc32c,
             ..Block::clone(&self.open_block)
         }));

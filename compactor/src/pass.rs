@@ -60,7 +60,7 @@ impl Compactor {
 
     /// Runs rounds until the work that `mode` calls for is done.
     pub(crate) async fn pass(&self, mode: PassMode) -> Result<PassSummary, CompactError> {
-        self.hints.lock().expire();
+        self.hints.lock().begin_pass();
         *self.summary.lock() = PassSummary::default();
         let mut last_room_bytes = None::<u64>;
         let (mut retries, mut rounds) = (Backoff::default(), 0);
@@ -136,6 +136,7 @@ impl Compactor {
         if wants_full_scan {
             self.reclaim(mode).await?;
         }
+        self.repack(mode).await?;
         self.page().await?;
         // Raising the floor undoes another compactor's uploads. Two compactors that did so after each refused swap
         // could undo each other forever.

@@ -1,9 +1,9 @@
-//! Copies extents into new segments, leaving out only the records before their partition's start. Sealing, merging and
-//! reclaiming differ only in which extents they choose.
+//! Copies extents into new segments, leaving out only the records before their partition's start. Sealing, merging,
+//! reclaiming and repacking differ only in which extents they choose.
 
 use std::collections::BTreeMap;
 
-use siltlog_metadata::{Extent, Offset, Topic, TopicId};
+use siltlog_metadata::{Extent, Offset, Sealed, Topic, TopicId, Totals};
 use siltlog_reader::{PartitionExtent, ReadError};
 use siltlog_segment::{FilterOutcome, PlacedBatch};
 
@@ -80,7 +80,7 @@ impl Compactor {
     async fn copy(&self, rewrite: &mut Rewrite<'_>, segment_options: SegmentOptions) -> Result<(), CompactError> {
         let mut swap = Swap::new(self);
         for inputs in rewrite.inputs.chunk_by(|a, b| a.0 == b.0) {
-            let mut output = swap.output(inputs[0].0, segment_options);
+            let mut output = swap.output(inputs[0].0, segment_options, self.wants_repacking(inputs, segment_options));
             let mut next_ordinal = 0;
             for (_, input, leaf_count) in inputs {
                 output
@@ -93,15 +93,29 @@ impl Compactor {
                     if leaf.offsets.start < start_offset {
                         batches = self.drop_records_before(start_offset, &leaf, batches).await?;
                     }
-                    for placed in &batches {
-                        output.push(placed, &leaf, start_offset).await?;
-                    }
+                    output.push(batches, &leaf, start_offset).await?;
                     self.report_progress(Progress::Advanced { bytes: leaf.totals.batch_bytes });
                 }
             }
             swap.add_output(output).await?;
         }
         swap.commit().await.map(drop)
+    }
+
+    /// Whether the segment that is made of `inputs` should be repacked: because some of them are already, or because it
+    /// will be finished, so that the repack job would only have to copy it again. Sealing leaves that to the job all
+    /// the same, since its speed limits how fast producers can write.
+    fn wants_repacking(
+        &self,
+        inputs: &[(SegmentAffinity, PartitionExtent<'_>, usize)],
+        options: SegmentOptions,
+    ) -> bool {
+        let extents = || inputs.iter().map(|(_, input, _)| &input.extent);
+        let Some(born_ms) = extents().filter_map(|extent| Some(extent.sealed()?.born_ms)).min() else { return false };
+        let Totals { batch_bytes, repacked_bytes, stored_bytes: size_bytes, .. } = extents().sum();
+        let expected = Sealed { size_bytes, batch_bytes, born_ms, merges: options.merges, ..Sealed::default() };
+        repacked_bytes > 0
+            || !self.options.size_targets.is_mergeable(&expected, &inputs[0].1.topic.config, self.now_ms())
     }
 
     /// Removes the records before `offset` from a leaf's batches.

@@ -1,14 +1,15 @@
 //! Writes a sealed segment. Each run of adjacent extents that goes in comes out as one extent.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
-use siltlog_metadata::{Block, BlockLocation, Epoch, Extent, Offset, Sealed, StorageClass, Totals};
-use siltlog_segment::PlacedBatch;
+use siltlog_metadata::{Block, BlockLocation, Epoch, Extent, FormatLevel, Offset, Sealed, StorageClass, Totals};
+use siltlog_segment::{BatchDecompressor, Codec, PlacedBatch};
 use siltlog_store::StoreError;
 
-use crate::object_writer::ObjectWriter;
+use crate::block_encoder::{InputBatch, OpenBlock};
+use crate::object_writer::{ListedExtent, ObjectWriter};
 use crate::sizing::{MIN_CLASS_BYTES, SegmentAffinity};
 use crate::{Compactor, PartitionId};
 
@@ -19,6 +20,10 @@ pub(crate) struct SegmentWriter<'a> {
     sealed: Sealed,
     /// One edit for each run of adjacent input extents.
     edits: Vec<ExtentEdit>,
+    /// For each new leaf of `edits` in turn, where it lies in its block if that turns out to be repacked.
+    repacked_ranges: Vec<Range<u32>>,
+    open: OpenBlock,
+    decompressor: Option<BatchDecompressor>,
 }
 
 /// Extents that follow one another in a partition, and those that take their place.
@@ -33,7 +38,7 @@ pub(crate) struct ExtentEdit {
 pub(crate) struct SegmentOptions {
     /// How often its records have been merged, which limits how often they may be again.
     pub merges: u32,
-    /// Whether it gets its topic's storage class even if it is small enough to be merged again.
+    /// Whether it is repacked, and gets its topic's storage class, even if it is small enough to be merged again.
     pub is_final: bool,
 }
 
@@ -43,27 +48,40 @@ impl<'a> SegmentWriter<'a> {
         epoch: Epoch,
         affinity: SegmentAffinity,
         segment_options: SegmentOptions,
+        wants_repacking: bool,
     ) -> Self {
+        let may_repack = affinity.repacks && compactor.manifest.snapshot().format_level() >= FormatLevel::SECOND;
         let sealed = Sealed {
             epoch,
             born_ms: i64::MAX,
             made_ms: compactor.now_ms(),
             merges: segment_options.merges,
             is_exclusive: affinity.only_topic.is_some(),
+            is_repacked: may_repack && (wants_repacking || segment_options.is_final),
             ..Sealed::default()
         };
         let class_from_bytes =
             if segment_options.is_final { MIN_CLASS_BYTES } else { compactor.options.size_targets.exclusive_bytes };
-        let class = (compactor.usable_class(affinity.class), class_from_bytes);
+        // The cheaper classes charge for reading a segment and for deleting it early, so it is repacked first.
+        let class = if may_repack && !sealed.is_repacked { StorageClass::Standard } else { affinity.class };
+        let class = (compactor.usable_class(class), class_from_bytes);
         let object = ObjectWriter::new(compactor, BlockLocation::Sealed(Arc::new(sealed.clone())), class);
-        Self { compactor, object, sealed, edits: Vec::new() }
+        Self {
+            compactor,
+            object,
+            sealed,
+            edits: Vec::new(),
+            repacked_ranges: Vec::new(),
+            open: OpenBlock::default(),
+            decompressor: None,
+        }
     }
 
     /// Whether the segment could take all of `extent` too. An empty segment takes any extent.
     pub fn has_room_for(&self, extent: &Extent) -> bool {
         let Totals { stored_bytes, batch_bytes, .. } = extent.totals;
         let size_targets = &self.compactor.options.size_targets;
-        self.object.is_empty()
+        self.is_empty()
             || size_targets
                 .fits_in_segment(self.object.size_bytes() + stored_bytes, self.sealed.batch_bytes + batch_bytes)
     }
@@ -78,55 +96,102 @@ impl<'a> SegmentWriter<'a> {
             return Ok(());
         }
         // Ending a block where a run ends spares a reader of one partition the bytes of the others.
-        if self.object.open_bytes.len() >= self.compactor.options.size_targets.block_bytes / 2 {
-            self.object.end_block().await?;
+        if self.open.size_bytes() >= self.compactor.options.size_targets.block_bytes / 2 {
+            self.end_block().await?;
         }
         self.edits.push(ExtentEdit { partition_id, old: vec![old.clone()], new: Vec::new() });
         Ok(())
     }
 
-    /// Appends a batch from the leaf `source`. The batch must have no record before `start_offset`.
+    /// Appends batches from the leaf `source`. They must have no record before `start_offset`.
     pub async fn push(
         &mut self,
-        placed: &PlacedBatch,
+        batches: Vec<PlacedBatch>,
         source: &Extent,
         start_offset: Offset,
     ) -> Result<(), StoreError> {
-        let (size_bytes, block_bytes) = (placed.batch.bytes().len(), self.compactor.options.size_targets.block_bytes);
-        if self.object.open_bytes.len() + size_bytes > block_bytes {
-            self.object.end_block().await?;
+        let mut batches = VecDeque::from(batches);
+        while !batches.is_empty() {
+            for input in self.next_inputs(&mut batches, source).await {
+                self.push_input(&input, source, start_offset).await?;
+            }
         }
-        if self.object.open_bytes.is_empty() {
-            self.object.open_bytes.reserve_exact(block_bytes.max(size_bytes));
+        Ok(())
+    }
+
+    /// Takes at least one of `batches`, and decompresses what it takes if this segment is to be repacked.
+    async fn next_inputs(&mut self, batches: &mut VecDeque<PlacedBatch>, source: &Extent) -> Vec<InputBatch> {
+        if !self.sealed.is_repacked || source.block.is_repacked {
+            return batches.drain(..).map(|placed| InputBatch::unchanged(placed, source.block.is_repacked)).collect();
         }
-        let start = self.object.open_bytes.len() as u32;
-        match source.abort_at(placed.base_offset) {
-            Some(abort) => placed.seal_abort_into(abort.first_offset(), &mut self.object.open_bytes),
-            None => placed.seal_into(&mut self.object.open_bytes),
+        let is_compressed = batches.iter().any(|placed| placed.batch.codec() != Ok(Codec::None));
+        let (mut remaining, mut decompressor) = (std::mem::take(batches), self.decompressor.take().unwrap_or_default());
+        let decompress =
+            move || (InputBatch::decompress_next(&mut remaining, &mut decompressor), remaining, Some(decompressor));
+        let inputs;
+        (inputs, *batches, self.decompressor) =
+            if is_compressed { self.compactor.manifest.host().offload(decompress).await } else { decompress() };
+        inputs
+    }
+
+    async fn push_input(
+        &mut self,
+        input: &InputBatch,
+        source: &Extent,
+        start_offset: Offset,
+    ) -> Result<(), StoreError> {
+        let (placed, block_bytes) = (&input.placed, self.compactor.options.size_targets.block_bytes);
+        if !self.open.accepts(input, block_bytes) {
+            self.end_block().await?;
         }
-        self.sealed.batch_bytes += size_bytes as u64;
-        let mut leaf =
-            batch_leaf(placed, source, self.object.open_block().clone(), start..self.object.open_bytes.len() as u32);
+        let aborts_from = source.abort_at(placed.base_offset).map(|abort| abort.first_offset());
+        let position = self.open.push(input, aborts_from, block_bytes);
+        let mut leaf = batch_leaf(placed, source, self.object.open_block().clone(), position.as_produced);
         leaf.offsets.start = leaf.offsets.start.max(start_offset);
+        self.sealed.batch_bytes += leaf.totals.batch_bytes;
         let leaves = &mut self.edits.last_mut().expect("an extent has begun").new;
         match leaves.last_mut().filter(|last| Arc::ptr_eq(&last.block, &leaf.block)) {
             Some(last) => {
                 last.absorb(&leaf);
                 last.bytes.end = leaf.bytes.end;
+                self.repacked_ranges.last_mut().expect("each leaf has a range").end = position.repacked.end;
             }
-            None => leaves.push(leaf),
+            None => {
+                leaves.push(leaf);
+                self.repacked_ranges.push(position.repacked);
+            }
         }
         Ok(())
     }
 
+    fn is_empty(&self) -> bool {
+        self.repacked_ranges.is_empty()
+    }
+
+    /// Ends the open block of batches, and starts to encode it.
+    async fn end_block(&mut self) -> Result<(), StoreError> {
+        let open = std::mem::take(&mut self.open);
+        self.object.add_block(open.size_bytes(), || open.encode()).await
+    }
+
     /// Writes the footer and completes the upload. Returns the object's key, unless nothing was left to store, and the
     /// edits to swap in.
-    pub async fn finish(self) -> Result<(Option<String>, Vec<ExtentEdit>), StoreError> {
-        let Self { mut object, sealed, mut edits, .. } = self;
-        if object.is_empty() {
-            return Ok((None, edits));
+    pub async fn finish(mut self) -> Result<(Option<String>, Vec<ExtentEdit>), StoreError> {
+        if self.is_empty() {
+            return Ok((None, self.edits));
         }
-        object.end_block().await?;
+        if self.open.size_bytes() > 0 {
+            self.end_block().await?;
+        }
+        let Self { compactor, mut object, sealed, mut edits, repacked_ranges, .. } = self;
+        let blocks = object.place_all().await?;
+        for (leaf, range) in edits.iter_mut().flat_map(|edit| &mut edit.new).zip(repacked_ranges) {
+            if blocks[leaf.block.position as usize].is_repacked {
+                leaf.bytes = range;
+            }
+        }
+        let plain_sizes =
+            Vec::from_iter(edits.iter().map(|edit| edit.new.iter().map(|leaf| leaf.bytes.len() as u64).sum()));
         // An extent that lies in one block points straight at it, which spares its readers the footer.
         for edit in edits.iter_mut().filter(|edit| edit.new.len() > 1) {
             edit.new = vec![object.list(&mut edit.new, 1).await?];
@@ -134,8 +199,15 @@ impl<'a> SegmentWriter<'a> {
         for edit in &mut edits {
             object.resolve(&mut edit.new).await?;
         }
-        let extents: Vec<_> = edits.iter().filter_map(|edit| Some((edit.partition_id, edit.new.first()?))).collect();
-        let written = object.finish(&extents).await?;
+        let listed = edits.iter().zip(plain_sizes).filter_map(|(edit, plain_bytes)| {
+            Some(ListedExtent { partition_id: edit.partition_id, extent: edit.new.first()?, plain_bytes })
+        });
+        let written = object.finish(&Vec::from_iter(listed)).await?;
+        if sealed.is_repacked {
+            let mut summary = compactor.summary.lock();
+            summary.repacked_segments += 1;
+            summary.repacked_bytes += sealed.batch_bytes;
+        }
         let home =
             BlockLocation::Sealed(Arc::new(Sealed { size_bytes: written.size_bytes, class: written.class, ..sealed }));
         let mut blocks = BTreeMap::new();
@@ -149,12 +221,14 @@ impl<'a> SegmentWriter<'a> {
 
 /// The extent of one batch that comes from `source`. Its share of the stored bytes is left for the caller.
 pub(crate) fn batch_leaf(placed: &PlacedBatch, source: &Extent, block: Arc<Block>, bytes: Range<u32>) -> Extent {
+    let batch_bytes = placed.batch.produced_bytes() as u64;
     let mut leaf = Extent {
         offsets: placed.base_offset.max(source.offsets.start)..placed.records_end_offset(),
         height: 0,
         totals: Totals {
             records: placed.batch.record_count() as u64,
-            batch_bytes: bytes.len() as u64,
+            batch_bytes,
+            repacked_bytes: block.repacked_share(batch_bytes),
             ..Totals::default()
         },
         block,

@@ -35,6 +35,7 @@ pub(crate) struct SegmentAffinity {
     /// The topic that has the segment to itself, if one has.
     pub only_topic: Option<TopicId>,
     pub class: StorageClass,
+    pub repacks: bool,
     compacts: bool,
     is_limited_by_size: bool,
     /// The base-2 logarithm of `retention.ms`, so that topics with a similar retention go together.
@@ -48,6 +49,9 @@ pub(crate) const MIN_CLASS_BYTES: u64 = 128 << 10;
 const MAX_WRITTEN_PERCENT: u128 = 390;
 /// Records that compress better than this count as if they did not, so that a segment's lists stay small.
 const MAX_COMPRESSION_RATIO: u64 = 16;
+/// A segment that repacking has shrunk is finished at a size this many times smaller. Otherwise a finished segment would
+/// become small enough to be merged again, and its records would be repacked twice.
+const REPACKED_DIVISOR: u64 = 4;
 
 impl Default for SizeTargets {
     fn default() -> Self {
@@ -70,8 +74,10 @@ impl SizeTargets {
     pub(crate) fn is_mergeable(&self, segment: &Sealed, config: &TopicConfig, now_ms: i64) -> bool {
         let class_span_ms = (config.storage_class != StorageClass::Standard).then_some(DAY_MS);
         let span_ms = span_ms(config).into_iter().chain(class_span_ms).min();
+        let finished_bytes = self.finished_segment_bytes / if is_shrunk(segment) { REPACKED_DIVISOR } else { 1 };
         segment.class == StorageClass::Standard
-            && segment.size_bytes.max(segment.batch_bytes / MAX_COMPRESSION_RATIO) < self.finished_segment_bytes
+            && segment.size_bytes < finished_bytes
+            && segment.batch_bytes / MAX_COMPRESSION_RATIO < self.finished_segment_bytes
             && span_ms.is_none_or(|span_ms| now_ms.saturating_sub(segment.born_ms) < span_ms)
             && (segment.size_bytes < self.small_segment_bytes || affords_merges(segment, 1))
     }
@@ -97,6 +103,11 @@ pub(crate) fn span_ms(config: &TopicConfig) -> Option<i64> {
     config.retention_ms.map(|retention_ms| retention_ms / 8)
 }
 
+/// Whether the segment has been repacked, and takes clearly less room than its batches did.
+fn is_shrunk(segment: &Sealed) -> bool {
+    segment.is_repacked && segment.size_bytes <= segment.batch_bytes / 10 * 9
+}
+
 /// Whether `more` merges keep the segment within [`MAX_WRITTEN_PERCENT`]. Its records were written once as they came,
 /// once when they were sealed, and once for each merge.
 fn affords_merges(segment: &Sealed, more: u32) -> bool {
@@ -110,6 +121,7 @@ impl SegmentAffinity {
         Self {
             only_topic: is_exclusive.then_some(topic.id),
             class: config.storage_class,
+            repacks: config.repacks,
             compacts: config.compacts,
             is_limited_by_size: config.retention_bytes.is_some(),
             retention_magnitude: config.retention_ms.map(|retention_ms| retention_ms.max(1).ilog2()),

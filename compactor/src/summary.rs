@@ -10,6 +10,9 @@ pub struct PassSummary {
     pub merged_segments: u64,
     /// The segments that were rewritten to leave their dead bytes behind, or to change their storage class.
     pub rewritten_segments: u64,
+    /// The segments that were written in repacked form, and the size of their batches as produced.
+    pub repacked_segments: u64,
+    pub repacked_bytes: u64,
     pub expired_records: u64,
     /// The records that key compaction removed.
     pub compacted_records: u64,

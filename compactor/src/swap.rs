@@ -42,9 +42,14 @@ impl<'a> Swap<'a> {
         Self { compactor, epoch, pages, uploaded: Vec::new(), changes: BTreeMap::new(), abandoned: BTreeSet::new() }
     }
 
-    /// Starts a segment in this swap's epoch.
-    pub fn output(&self, affinity: SegmentAffinity, segment_options: SegmentOptions) -> SegmentWriter<'a> {
-        SegmentWriter::new(self.compactor, self.epoch, affinity, segment_options)
+    /// Starts a segment in this swap's epoch. It is repacked if it is final or `wants_repacking`, where that is allowed.
+    pub fn output(
+        &self,
+        affinity: SegmentAffinity,
+        options: SegmentOptions,
+        wants_repacking: bool,
+    ) -> SegmentWriter<'a> {
+        SegmentWriter::new(self.compactor, self.epoch, affinity, options, wants_repacking)
     }
 
     /// Finishes the segment, and adds its edits.

@@ -232,8 +232,12 @@ impl BlockLoader {
     async fn load(&self, block: &Arc<Block>, request: SharedGet) -> Result<Bytes, ReadError> {
         let stored = self.load_stored(block, request).await?;
         let Some(plain_bytes) = block.plain_bytes else { return Ok(stored) };
-        let plain = self.store.host().offload(move || decompress_block(&stored, plain_bytes as usize)).await;
-        plain.map(Bytes::from).map_err(|error| ReadError::damaged(block, error))
+        let is_repacked = block.is_repacked;
+        let decode = move || match is_repacked {
+            true => siltlog_repack::unpack(&stored, plain_bytes as usize).map_err(|error| error.to_string()),
+            false => decompress_block(&stored, plain_bytes as usize).map_err(|error| error.to_string()),
+        };
+        self.store.host().offload(decode).await.map(Bytes::from).map_err(|error| ReadError::damaged(block, error))
     }
 
     /// Loads a block as it is stored. A block from the bucket is checked against its checksum and then written to the

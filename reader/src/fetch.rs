@@ -5,16 +5,17 @@ use std::sync::Arc;
 use futures_util::StreamExt;
 use futures_util::future::join_all;
 use siltlog_metadata::{Abort, Extent, Offset, Partition, State, Topic, TopicRef};
-use siltlog_segment::{HEADER_BYTES, PlacedBatch, Rope};
+use siltlog_segment::HEADER_BYTES;
 use siltlog_store::Grant;
 use tokio::time::Instant;
 
+use crate::answer::AnswerLimits;
 use crate::block_key::BlockKey;
 use crate::load::PARALLEL_READS;
 use crate::plan::{FetchPlan, PartitionPlan, bytes_from};
 use crate::read_ahead::ServedRange;
 use crate::waiters::FetchWaiter;
-use crate::{AbortedTransactions, LoadedBlocks, ReadAhead, ReadError, Reader, batches, locate};
+use crate::{AbortedTransactions, FetchedPartition, LoadedBlocks, ReadAhead, ReadError, Reader, locate};
 
 /// A request for the batches of some partitions.
 #[derive(Debug, Clone)]
@@ -26,6 +27,9 @@ pub struct Fetch {
     /// The fetch stops waiting as soon as this many bytes are available.
     pub min_bytes: usize,
     pub isolation: Isolation,
+    /// Whether repacked batches are compressed again, in their producers' codecs. That is wasted on a caller in this
+    /// process which only reads their records.
+    pub compresses: bool,
 }
 
 /// Kafka's `isolation.level`.
@@ -54,22 +58,6 @@ pub struct Fetched {
     pub memory: Grant,
     /// When the wait for records ended, and the reading began.
     pub began_at: Instant,
-}
-
-/// The answer for one partition.
-#[derive(Debug)]
-pub struct FetchedPartition {
-    pub start_offset: Offset,
-    pub stable_offset: Offset,
-    pub end_offset: Offset,
-    /// Under [`Isolation::Committed`], the aborted transactions that overlap the batches.
-    pub aborted: AbortedTransactions,
-    /// Whole batches with their offsets stamped. The first may begin before the requested offset.
-    pub batches: Rope,
-    /// Where to fetch from next.
-    pub next_offset: Offset,
-    /// Whether `next_offset` lies beyond the batches, because the partition's last records have been removed.
-    pub ends_in_gap: bool,
 }
 
 /// Kafka's `fetch.max.bytes` on the broker.
@@ -163,7 +151,7 @@ impl Reader {
         // block.
         let max_cost = self.answer_budget.free_bytes() / 12;
         let mut bytes_left = fetch.max_bytes.min(MAX_ANSWER_BYTES);
-        let mut plan = FetchPlan::new(bytes_left, max_cost);
+        let mut plan = FetchPlan::new(bytes_left, max_cost, fetch.compresses);
         let planned = self.plan_partitions(state, fetch, &mut plan).await;
         let memory = self.answer_budget.take(plan.block_bytes).await;
         let wanted: Vec<_> = plan.blocks.values().map(|(block, _)| block.clone()).collect();
@@ -179,19 +167,26 @@ impl Reader {
         let abort_searches = futures_util::stream::iter(abort_searches.collect::<Vec<_>>()).buffered(PARALLEL_READS);
         let (blocks, aborted) = tokio::join!(biased; blocks, abort_searches.collect::<Vec<_>>());
 
-        let mut results = Vec::with_capacity(planned.len());
+        let (blocks, mut results) = (Arc::new(blocks), Vec::with_capacity(planned.len()));
         let (mut served, mut damaged) = (Vec::new(), Vec::new());
         let mut is_first = true;
         for ((request, planned), aborted) in fetch.partitions.iter().zip(planned).zip(aborted) {
-            results.push(planned.and_then(|(topic, partition, partition_plan)| {
+            let answer = async {
+                let (topic, partition, partition_plan) = planned?;
                 let aborted = aborted.inspect_err(|error| {
                     let tops = partition.extents_aborting(partition_plan.offsets(request.offset));
                     let tops = tops.filter(|_| matches!(error, ReadError::Damaged { .. }));
                     damaged.extend(tops.map(|extent| (request, extent.clone())));
                 })?;
-                let mut fetched = FetchedPartition::empty(partition, request.offset);
+                let limits = AnswerLimits {
+                    max_bytes: request.max_bytes.min(bytes_left),
+                    is_first,
+                    compresses: fetch.compresses,
+                };
+                let empty = FetchedPartition::empty(partition, request.offset);
+                let (outcome, mut fetched) = self.fill(empty, partition_plan, blocks.clone(), limits).await;
                 // The batches before a failure are served. The next fetch then starts at the failure, and reports it.
-                if let Err(error) = fetched.fill(partition_plan, &blocks, request.max_bytes.min(bytes_left), is_first)
+                if let Err(error) = outcome
                     && fetched.batches.is_empty()
                 {
                     let top = partition.extents_from(request.offset).next();
@@ -211,10 +206,24 @@ impl Reader {
                     offsets: request.offset..fetched.next_offset,
                 });
                 Ok(fetched)
-            }));
+            };
+            results.push(answer.await);
         }
         ahead.advance(self, &served);
         (Fetched { partitions: results, memory, began_at }, damaged)
+    }
+
+    /// Fills one partition's answer. Compressing takes milliseconds, so that is kept off the runtime's threads.
+    async fn fill(
+        &self,
+        mut fetched: FetchedPartition,
+        plan: PartitionPlan,
+        blocks: Arc<LoadedBlocks>,
+        limits: AnswerLimits,
+    ) -> (Result<(), ReadError>, FetchedPartition) {
+        let may_compress = limits.compresses && plan.leaves.iter().any(|leaf| leaf.block.is_repacked);
+        let fill = move || (fetched.fill(plan, &blocks, limits), fetched);
+        if may_compress { self.manifest.host().offload(fill).await } else { fill() }
     }
 
     /// Adds each requested partition to `plan`, and returns what was planned for it.
@@ -254,60 +263,6 @@ impl Isolation {
             Self::Uncommitted => partition.end_offset(),
             Self::Committed => partition.stable_offset(),
         }
-    }
-}
-
-impl FetchedPartition {
-    pub(crate) fn empty(partition: &Partition, next_offset: Offset) -> Self {
-        Self {
-            start_offset: partition.start_offset(),
-            stable_offset: partition.stable_offset(),
-            end_offset: partition.end_offset(),
-            aborted: AbortedTransactions::default(),
-            batches: Rope::default(),
-            next_offset,
-            ends_in_gap: false,
-        }
-    }
-
-    /// Appends the planned batches, as far as `max_bytes` allows. With `is_first`, the first batch is appended whatever
-    /// its size.
-    fn fill(
-        &mut self,
-        partition_plan: PartitionPlan,
-        blocks: &LoadedBlocks,
-        max_bytes: usize,
-        is_first: bool,
-    ) -> Result<(), ReadError> {
-        for leaf in &partition_plan.leaves {
-            let block = blocks[&BlockKey::from(&*leaf.block)].as_ref().map_err(Clone::clone)?;
-            for placed in
-                batches(leaf, block)?.into_iter().take_while(|placed| placed.base_offset < partition_plan.until_offset)
-            {
-                // A batch with no record at or after the offset is left out, because a consumer that got only earlier
-                // records would ask again forever.
-                if placed.records_end_offset() > self.next_offset && !self.push(&placed, max_bytes, is_first) {
-                    return Ok(());
-                }
-            }
-        }
-        // If the partition's last records have been removed, the position moves over the gap. Otherwise the consumer
-        // could never reach the end, and would ask again forever.
-        if partition_plan.is_complete? && self.next_offset < partition_plan.until_offset {
-            (self.next_offset, self.ends_in_gap) = (partition_plan.until_offset, true);
-        }
-        Ok(())
-    }
-
-    /// Appends a batch if it fits, and returns whether it did.
-    fn push(&mut self, placed: &PlacedBatch, max_bytes: usize, is_first: bool) -> bool {
-        let fits =
-            self.batches.len() + placed.batch.bytes().len() <= max_bytes || (is_first && self.batches.is_empty());
-        if fits {
-            placed.batch.stamp_into(placed.base_offset, &mut self.batches);
-            self.next_offset = placed.end_offset();
-        }
-        fits
     }
 }
 

@@ -4,6 +4,7 @@
 //! neither served nor cached.
 
 mod aborted;
+mod answer;
 mod block_key;
 mod cache;
 mod contents;
@@ -33,12 +34,13 @@ mod walk;
 use std::sync::Arc;
 
 pub use aborted::AbortedTransactions;
+pub use answer::FetchedPartition;
 pub use block_key::BlockKey;
 pub use cache::CacheCounts;
 pub use contents::{encode_contents, read_contents};
 pub use disk::{DiskCache, DiskError, MIN_DISK_BYTES};
 pub use error::ReadError;
-pub use fetch::{Fetch, FetchPartition, Fetched, FetchedPartition, Isolation};
+pub use fetch::{Fetch, FetchPartition, Fetched, Isolation};
 pub use load::LoadedBlocks;
 pub use measure::BatchTime;
 pub use offset_spec::OffsetSpec;

@@ -147,7 +147,7 @@ impl Reader {
 }
 
 fn batch_bytes_of(placed: &PlacedBatch) -> u64 {
-    placed.batch.bytes().len() as u64
+    placed.batch.produced_bytes() as u64
 }
 
 /// The time from which a batch ages: its greatest timestamp, or the time of its commit if it has none.

@@ -19,6 +19,8 @@ pub(crate) struct FetchPlan {
     /// the answer's size.
     cost_left: usize,
     answer_bytes_left: usize,
+    /// Whether repacked batches are compressed again, and so have about their produced size in the answer.
+    compresses: bool,
 }
 
 /// The leaf extents that a fetch will read from one partition.
@@ -54,8 +56,14 @@ pub(crate) fn bytes_from(extent: &Extent, offset: Offset) -> usize {
 }
 
 impl FetchPlan {
-    pub fn new(max_answer_bytes: usize, max_cost: usize) -> Self {
-        Self { blocks: BTreeMap::new(), block_bytes: 0, cost_left: max_cost, answer_bytes_left: max_answer_bytes }
+    pub fn new(max_answer_bytes: usize, max_cost: usize, compresses: bool) -> Self {
+        Self {
+            blocks: BTreeMap::new(),
+            block_bytes: 0,
+            cost_left: max_cost,
+            answer_bytes_left: max_answer_bytes,
+            compresses,
+        }
     }
 
     /// Plans consecutive leaves within `offsets`, up to about `max_bytes`. The first leaf of the whole plan is taken
@@ -96,7 +104,8 @@ impl FetchPlan {
                 self.block_bytes += extent.block.plain_bytes();
                 self.blocks.insert(key, (extent.block.clone(), CachePriority::History));
             }
-            size_bytes += bytes_from(&extent, offset);
+            let whole_bytes = if self.compresses { extent.totals.batch_bytes } else { extent.bytes.len() as u64 };
+            size_bytes += extent.share_from(offset, whole_bytes) as usize;
             leaves.push(extent);
         };
         if is_complete == Ok(true) {

@@ -122,6 +122,7 @@ impl Node {
             partitions: vec![request],
             min_bytes: 1,
             isolation: Isolation::Committed,
+            compresses: true,
         };
         self.reader.fetch(&fetch, ahead, sleep(wait)).await.partitions.remove(0)
     }
@@ -177,6 +178,7 @@ async fn whatever_the_limits_each_answer_is_an_unbroken_run_and_the_first_batch_
                 max_bytes: limit(&mut rng),
                 min_bytes: 1,
                 isolation: Isolation::Committed,
+                compresses: true,
             };
             let results: Vec<_> = node
                 .reader
@@ -269,7 +271,13 @@ async fn a_waiting_fetch_sleeps_through_other_partitions_commits_but_not_its_top
     let counted = polls.clone();
     let fetching = tokio::spawn(async move {
         let requests = vec![request(0, 0, 1)];
-        let fetch = Fetch { max_bytes: 1, partitions: requests, min_bytes: 1, isolation: Isolation::Committed };
+        let fetch = Fetch {
+            max_bytes: 1,
+            partitions: requests,
+            min_bytes: 1,
+            isolation: Isolation::Committed,
+            compresses: true,
+        };
         let never = std::future::poll_fn(|_| (counted.fetch_add(1, SeqCst), Poll::Pending).1);
         waiting.fetch(&fetch, &mut ReadAhead::default(), never).await.partitions.remove(0)
     });

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use foyer::{Cache, CacheBuilder};
 use siltlog_metadata::{Block, Extent, Offset, Partition};
-use siltlog_segment::{Batches, PlacedBatch};
+use siltlog_segment::{Batch, PlacedBatch};
 
 use crate::block_key::BlockKey;
 use crate::cache::CachePriority;
@@ -148,7 +148,7 @@ pub fn batches(leaf: &Extent, block: &Bytes) -> Result<Vec<PlacedBatch>, ReadErr
 pub fn batches_in(leaf: &Extent, bytes: Bytes) -> Result<Vec<PlacedBatch>, ReadError> {
     let mut end_offset = if leaf.is_fresh() { leaf.offsets.start } else { Offset::ZERO };
     let (mut batches, mut records, mut is_in_order) = (Vec::new(), 0, true);
-    for batch in Batches(bytes) {
+    for batch in Batch::all_in(bytes, leaf.block.is_repacked) {
         let batch = batch.map_err(|error| ReadError::damaged(&leaf.block, error))?;
         let base_offset = if leaf.is_fresh() { end_offset } else { batch.base_offset() };
         is_in_order &= base_offset >= end_offset;

@@ -5,6 +5,7 @@ use std::ops::ControlFlow;
 use bytes::Bytes;
 use siltlog_metadata::Offset;
 
+use crate::decompressed::Produced;
 use crate::record::{self, Record, RecordKey};
 use crate::{BatchError, Codec, Rope};
 
@@ -12,6 +13,8 @@ use crate::{BatchError, Codec, Rope};
 #[derive(Debug, Clone)]
 pub struct Batch {
     bytes: Bytes,
+    /// It is set if the producer compressed the batch, and repacking has decompressed it.
+    pub(crate) produced: Option<Produced>,
 }
 
 /// The header fields by which an idempotent producer's duplicate batches are detected.
@@ -68,7 +71,7 @@ impl Batch {
         if size < HEADER_BYTES || size > bytes.len() {
             return Err(BatchError::Truncated);
         }
-        Ok(Self { bytes: bytes.split_to(size) })
+        Ok(Self { bytes: bytes.split_to(size), produced: None })
     }
 
     pub fn bytes(&self) -> &Bytes {
@@ -202,6 +205,14 @@ impl Iterator for Batches {
 
     fn next(&mut self) -> Option<Self::Item> {
         (!self.0.is_empty()).then(|| Batch::split_from(&mut self.0).inspect_err(|_| self.0.clear()))
+    }
+}
+
+impl Batch {
+    /// Iterates over the batches in some bytes of a block, which `is_repacked` or not. It ends after the first error.
+    pub fn all_in(mut bytes: Bytes, is_repacked: bool) -> impl Iterator<Item = Result<Self, BatchError>> {
+        let split = if is_repacked { Self::split_from_repacked } else { Self::split_from };
+        std::iter::from_fn(move || (!bytes.is_empty()).then(|| split(&mut bytes).inspect_err(|_| bytes.clear())))
     }
 }
 

@@ -84,7 +84,10 @@ impl PlacedBatch {
         }
         let trailing_gap = (self.batch.offset_count() - 1 - i64::from(last_delta)) as u32;
         set(&mut bytes, at::LEADER_EPOCH, &trailing_gap.to_be_bytes());
-        Ok(FilterOutcome::Changed(Self { base_offset: self.base_offset, batch: finish(bytes, kept_count) }))
+        let mut batch = finish(bytes, kept_count);
+        batch.produced =
+            self.batch.produced.map(|produced| produced.scaled(self.batch.bytes().len(), batch.bytes().len()));
+        Ok(FilterOutcome::Changed(Self { base_offset: self.base_offset, batch }))
     }
 }
 

@@ -8,26 +8,30 @@ mod builder;
 mod check;
 mod codec;
 mod cursor;
+mod decompressed;
 mod error;
 mod filter;
 mod layout;
 mod marker;
 mod placed;
+mod recompress;
 mod record;
 mod rope;
 #[cfg(test)]
 mod tests;
 
 pub use batch::{Batch, BatchSequence, Batches, HEADER_BYTES, LEADER_EPOCH, NO_TIMESTAMP};
-pub use block::{compress_block, decompress_block};
+pub use block::{CompressionSample, compress_block, decompress_block, sample_compression};
 pub use builder::BatchBuilder;
 pub use check::{CheckedBatch, MAX_DECOMPRESSED_BYTES, MAX_HEADERS};
 pub use codec::Codec;
 pub use cursor::{RecordSummary, Records};
+pub use decompressed::{BatchDecompressor, PRODUCED_PREFIX_BYTES};
 pub use error::{BatchError, RefusedRecords};
 pub use filter::FilterOutcome;
 pub use layout::{BLOCK_BYTES, BlockLayout, FreshSegment};
 pub use placed::PlacedBatch;
+pub use recompress::Recompressor;
 pub use record::{Header, Record, RecordKey};
 pub use rope::Rope;
 

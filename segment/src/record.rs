@@ -129,6 +129,8 @@ pub(crate) struct RecordPrefix {
     pub offset_delta: i32,
     /// Where the offset delta begins. Nothing from there on depends on the batch's base timestamp.
     pub offset_delta_at: usize,
+    /// Where the prefix ends, and the key begins.
+    key_at: usize,
 }
 
 /// The longest that a prefix can be: a length, the attributes, a timestamp delta and an offset delta.
@@ -143,17 +145,17 @@ impl RecordPrefix {
         let timestamp_delta = zigzag(&mut remaining, 10)?;
         let offset_delta_at = encoded.len() - remaining.len();
         let offset_delta = varint(&mut remaining)?;
-        if size_bytes < encoded.len() - remaining.len() {
+        let key_at = encoded.len() - remaining.len();
+        if size_bytes < key_at {
             return Err(WRONG_LENGTH);
         }
-        Ok(Self { size_bytes, timestamp_delta, offset_delta, offset_delta_at })
+        Ok(Self { size_bytes, timestamp_delta, offset_delta, offset_delta_at, key_at })
     }
 
     /// Returns where the key lies in `encoded`, and whether the value is null. `encoded` may end after the value's
     /// length.
     pub fn find_key(&self, encoded: &[u8]) -> Result<(Option<Range<usize>>, bool), BatchError> {
-        let mut remaining = encoded.get(self.offset_delta_at..).ok_or(TRUNCATED_RECORD)?;
-        varint(&mut remaining)?;
+        let mut remaining = encoded.get(self.key_at..).ok_or(TRUNCATED_RECORD)?;
         let key = nullable(&mut remaining)?;
         let key_end = encoded.len() - remaining.len();
         Ok((key.map(|key| key_end - key.len()..key_end), varint(&mut remaining)? == -1))
@@ -171,6 +173,16 @@ impl RecordPrefix {
         out.push(0);
         put_zigzag(timestamp_delta, out);
         self.offset_delta_at
+    }
+
+    /// Appends `encoded`, the whole record, to a batch that begins `shift_ms` and `shift_offsets` before its own.
+    pub fn write_moved(&self, encoded: &[u8], shift_ms: i64, shift_offsets: i32, out: &mut Vec<u8>) {
+        let deltas = [self.timestamp_delta.wrapping_add(shift_ms), i64::from(self.offset_delta + shift_offsets)];
+        let rest = &encoded[self.key_at..];
+        put_zigzag((1 + zigzag_bytes(deltas[0]) + zigzag_bytes(deltas[1]) + rest.len()) as i64, out);
+        out.push(0);
+        deltas.into_iter().for_each(|delta| put_zigzag(delta, out));
+        out.extend_from_slice(rest);
     }
 }
 

@@ -100,7 +100,7 @@ impl RecordFilter {
                 savings.needs_rewrite |=
                     disposition == Disposition::Deleted && placed.records_end_offset() > self.start_offset;
                 savings.size_bytes +=
-                    if disposition == Disposition::Superseded { placed.batch.bytes().len() as u64 } else { 0 };
+                    if disposition == Disposition::Superseded { placed.batch.produced_bytes() as u64 } else { 0 };
                 transactions.observe(placed, disposition == Disposition::Kept);
                 continue;
             }
@@ -118,7 +118,7 @@ impl RecordFilter {
                 Disposition::Deleted => savings.needs_rewrite = true,
             })?;
             transactions.observe(placed, is_kept);
-            let (size_bytes, count) = (placed.batch.bytes().len() as u64, placed.batch.record_count().max(1) as u64);
+            let (size_bytes, count) = (placed.batch.produced_bytes() as u64, placed.batch.record_count().max(1) as u64);
             savings.size_bytes += (size_bytes * removed).div_ceil(count);
         }
         Ok(savings)

@@ -35,6 +35,8 @@ struct Cleaner<'a> {
     compactor: &'a Compactor,
     mode: PassMode,
     affinity: SegmentAffinity,
+    /// Whether some of the partitions' records are repacked, so that the output should be too.
+    has_repacked: bool,
     swap: Swap<'a>,
     output: SegmentWriter<'a>,
     /// When the open swap was begun.
@@ -62,7 +64,8 @@ impl Compactor {
         self.report_progress(Progress::Began { job: "compacting", total_bytes: Some(total_bytes) });
         partitions.sort_by_key(|dirty| dirty.affinity);
         for partitions in partitions.chunk_by(|a, b| a.affinity == b.affinity) {
-            let mut cleaner = Cleaner::new(self, mode, partitions[0].affinity);
+            let has_repacked = partitions.iter().any(|dirty| dirty.has_repacked);
+            let mut cleaner = Cleaner::new(self, mode, partitions[0].affinity, has_repacked);
             let mut remaining = partitions;
             while !remaining.is_empty() {
                 let (source, count) = BatchSource::new(self, remaining).await;
@@ -80,16 +83,26 @@ impl Compactor {
 }
 
 impl<'a> Cleaner<'a> {
-    fn new(compactor: &'a Compactor, mode: PassMode, affinity: SegmentAffinity) -> Self {
+    fn new(compactor: &'a Compactor, mode: PassMode, affinity: SegmentAffinity, has_repacked: bool) -> Self {
         let swap = Swap::new(compactor);
-        let output = swap.output(affinity, SegmentOptions { merges: 0, is_final: mode == PassMode::Thorough });
-        Self { compactor, mode, affinity, swap, output, opened_at: Instant::now(), removed_records: BTreeMap::new() }
+        let output =
+            swap.output(affinity, SegmentOptions { merges: 0, is_final: mode == PassMode::Thorough }, has_repacked);
+        Self {
+            compactor,
+            mode,
+            affinity,
+            has_repacked,
+            swap,
+            output,
+            opened_at: Instant::now(),
+            removed_records: BTreeMap::new(),
+        }
     }
 
     /// Commits the open swap and begins another. `continuing` is the partition that has more to come, and this fails if
     /// the swap leaves that one out.
     async fn commit(&mut self, continuing: Option<PartitionId>) -> Result<(), CompactError> {
-        let next = Self::new(self.compactor, self.mode, self.affinity);
+        let next = Self::new(self.compactor, self.mode, self.affinity, self.has_repacked);
         let Self { mut swap, output, removed_records, .. } = std::mem::replace(self, next);
         swap.add_output(output).await?;
         let left_out = swap.commit().await?;
@@ -297,11 +310,9 @@ impl<'a> Cleaner<'a> {
             let kept;
             (kept, *transactions) =
                 host.offload(move || (task_filter.filter(batches, &mut task_transactions), task_transactions)).await;
-            let mut kept_records = 0;
-            for placed in kept.map_err(|error| ReadError::damaged(&leaf.block, error))? {
-                kept_records += placed.batch.record_count() as u64;
-                self.output.push(&placed, &leaf, filter.start_offset).await?;
-            }
+            let kept = kept.map_err(|error| ReadError::damaged(&leaf.block, error))?;
+            let kept_records: u64 = kept.iter().map(|placed| placed.batch.record_count() as u64).sum();
+            self.output.push(kept, &leaf, filter.start_offset).await?;
             removed += leaf.share_from(filter.start_offset, leaf.totals.records).saturating_sub(kept_records);
             self.compactor.report_progress(Progress::Advanced { bytes: leaf.totals.batch_bytes });
         }

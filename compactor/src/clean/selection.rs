@@ -24,6 +24,7 @@ pub(crate) struct PartitionToClean {
     pub(super) is_exact: bool,
     /// About how much there is to read, for reports of progress.
     pub(super) size_bytes: u64,
+    pub(super) has_repacked: bool,
     /// Whether the partition has fresh extents, which must be sealed before they can be cleaned.
     pub has_fresh: bool,
 }
@@ -98,6 +99,7 @@ impl Compactor {
             partition_id,
             config: config.clone(),
             affinity,
+            has_repacked: totals.repacked_bytes > 0,
             has_fresh: offsets.is_some() && partition.has_fresh(),
             size_bytes: totals.batch_bytes + offsets.as_ref().map_or(0, |_| dirty_bytes(partition)),
             offsets: offsets.unwrap_or(Offset::ZERO..Offset::ZERO),

@@ -28,15 +28,20 @@ impl<'a> BatchSource<'a> {
         let (mut wanted, mut size_bytes, mut count) = (Vec::new(), 0, 0);
         for dirty in partitions {
             if let Some(partition) = state.any_partition(dirty.partition_id.0, dirty.partition_id.1) {
-                size_bytes +=
-                    partition.totals().batch_bytes as usize + EXTENT_OVERHEAD_BYTES / 2 * partition.extents().count();
-                if size_bytes > room_bytes {
+                if size_bytes + partition.totals().batch_bytes as usize > room_bytes {
                     break;
                 }
-                let mut walk = compactor.reader.walk(partition, Offset::ZERO);
+                let (mut walk, count_before) = (compactor.reader.walk(partition, Offset::ZERO), wanted.len());
                 // An error is ignored here, because the scan will meet the same list and report it.
-                while let Ok(Some(leaf)) = walk.next_where(0, |extent| !extent.is_fresh()).await {
-                    wanted.push(leaf);
+                while size_bytes <= room_bytes
+                    && let Ok(Some(leaf)) = walk.next_where(0, |extent| !extent.is_fresh()).await
+                {
+                    // Repacked batches take more memory than their produced size says.
+                    size_bytes += wanted.push_mut(leaf).bytes.len() + EXTENT_OVERHEAD_BYTES / 2;
+                }
+                if size_bytes > room_bytes {
+                    wanted.truncate(count_before);
+                    break;
                 }
             }
             count += 1;

@@ -50,7 +50,13 @@ async fn sealed_history_is_written_in_parts_and_replayed_in_a_few_large_reads() 
             vec![FetchPartition { topic: TopicRef::Id(topic(1)), partition: 0, offset: Offset(offset), max_bytes: 1 }];
         let fetched = reader
             .fetch(
-                &Fetch { partitions: wanted, max_bytes: 1, min_bytes: 1, isolation: Isolation::Committed },
+                &Fetch {
+                    partitions: wanted,
+                    max_bytes: 1,
+                    min_bytes: 1,
+                    isolation: Isolation::Committed,
+                    compresses: true,
+                },
                 &mut ahead,
                 sleep(PAUSE),
             )

@@ -287,7 +287,8 @@ impl Process {
     async fn fetch(&self, number: u128, partition: u32, offset: i64, max_bytes: usize) -> Result<Fetched, ReadError> {
         let wanted =
             vec![FetchPartition { topic: TopicRef::Id(topic(number)), partition, offset: Offset(offset), max_bytes }];
-        let fetch = Fetch { partitions: wanted, max_bytes, min_bytes: 1, isolation: Isolation::Committed };
+        let fetch =
+            Fetch { partitions: wanted, max_bytes, min_bytes: 1, isolation: Isolation::Committed, compresses: true };
         self.reader.fetch(&fetch, &mut ReadAhead::default(), sleep(PAUSE)).await.partitions.remove(0)
     }
 

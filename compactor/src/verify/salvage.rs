@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use futures_util::StreamExt;
 use siltlog_manifest::chain::keys::{self, Object};
-use siltlog_metadata::{Abort, Block, BlockLocation, Contents, Extent, Offset, Sealed, State};
+use siltlog_metadata::{Abort, Block, BlockLocation, Contents, Extent, Offset, OwnedExtent, Sealed, State};
 use siltlog_reader::{ReadError, read_contents};
-use siltlog_segment::{Batches, PlacedBatch};
+use siltlog_segment::{Batch, PRODUCED_PREFIX_BYTES, PlacedBatch};
 
 use super::Finding;
 use crate::object_writer::stored_share;
@@ -86,15 +86,17 @@ impl Compactor {
         else {
             return Ok(Vec::new());
         };
-        let before =
-            listed.iter().take_while(|(owner, extent)| (*owner, &extent.offsets) != (partition_id, &parent.offsets));
-        let start: u64 = before.map(|(_, extent)| extent.totals.batch_bytes).sum();
+        let is_parent = |(owner, extent): &(_, Extent)| (*owner, &extent.offsets) == (partition_id, &parent.offsets);
+        let Some(index) = listed.iter().position(is_parent) else { return Ok(Vec::new()) };
+        let plain_bytes = |owned: &OwnedExtent| owned.plain_bytes.unwrap_or(owned.extent.batch_bytes);
+        let start: u64 = contents.extents[..index].iter().map(plain_bytes).sum();
+        let end = start + plain_bytes(&contents.extents[index]);
         let (mut leaves, mut block_start) = (Vec::new(), 0);
         // How many records each producer has written since its last marker.
         let mut records_since_marker = BTreeMap::<i64, u64>::new();
         for block in blocks.0 {
             let within = |position: u64| position.saturating_sub(block_start).min(block.plain_bytes() as u64) as usize;
-            let bytes = within(start)..within(start + parent.totals.batch_bytes);
+            let bytes = within(start)..within(end);
             block_start += block.plain_bytes() as u64;
             if bytes.is_empty() {
                 continue;
@@ -103,8 +105,9 @@ impl Compactor {
                 self.reader.load_blocks(vec![block.clone()]).await.into_values().next().expect("one was asked for");
             let Some(read) = ignore_damage(read)? else { continue };
             let (mut batches, mut position) = (Vec::new(), bytes.start as u32);
-            for batch in Batches(read.slice(bytes)).map_while(Result::ok) {
-                let end = position + batch.bytes().len() as u32;
+            let prefix_bytes = if block.is_repacked { PRODUCED_PREFIX_BYTES } else { 0 };
+            for batch in Batch::all_in(read.slice(bytes), block.is_repacked).map_while(Result::ok) {
+                let end = position + (prefix_bytes + batch.bytes().len()) as u32;
                 let placed = PlacedBatch { base_offset: batch.base_offset(), batch };
                 let mut leaf = batch_leaf(&placed, parent, block.clone(), std::mem::replace(&mut position, end)..end);
                 match (placed.batch.transactional_producer_id(), placed.abort_reach()) {

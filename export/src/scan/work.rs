@@ -83,7 +83,7 @@ fn fill<P: Accumulator>(
         && let Some(JobBatch { index, from_offset, placed, block }) = job_batches.pop_front()
     {
         let wanted = &scope[index];
-        batch_bytes += placed.batch.bytes().len() as u64;
+        batch_bytes += placed.batch.produced_bytes() as u64;
         if !wanted.may_match_offsets(placed.base_offset..placed.end_offset()) {
             continue;
         }

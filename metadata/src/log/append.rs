@@ -213,7 +213,8 @@ pub(crate) fn apply_appended(state: &mut State, appended: &Appended, commit: Com
     };
     for &AppendedBlock { position, size_bytes, crc32c, ref extents } in &appended.blocks {
         let (segment, location) = (appended.segment, location.clone());
-        let block = Arc::new(Block { segment, position, size_bytes, plain_bytes: None, crc32c, location });
+        let block =
+            Arc::new(Block { segment, position, size_bytes, plain_bytes: None, is_repacked: false, crc32c, location });
         extents.iter().try_for_each(|extent| apply_extent(state, extent, block.clone(), commit))?;
     }
     Ok(())
@@ -261,7 +262,7 @@ impl Extent {
             written_ms,
             tombstones_since_ms: None,
             aborts: None,
-            totals: Totals { records, hidden: 0, batch_bytes: size_bytes, stored_bytes: size_bytes },
+            totals: Totals { records, batch_bytes: size_bytes, stored_bytes: size_bytes, ..Totals::default() },
         })
     }
 }

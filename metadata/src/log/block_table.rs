@@ -43,9 +43,9 @@ impl BlockTableBuilder {
                 objects.len() as u32
             })
         };
-        let Block { position, size_bytes, crc32c, plain_bytes, .. } = *block;
+        let Block { position, size_bytes, crc32c, plain_bytes, is_repacked, .. } = *block;
         *self.blocks.entry((object, position)).or_insert_with(|| {
-            blocks.push(StoredBlock { object, position, size_bytes, crc32c, plain_bytes });
+            blocks.push(StoredBlock { object, position, size_bytes, crc32c, plain_bytes, is_repacked });
             blocks.len() as u32 - 1
         })
     }
@@ -64,6 +64,7 @@ impl BlockTableBuilder {
             tombstones_since_ms: extent.tombstones_since_ms,
             records: extent.totals.records,
             batch_bytes: extent.totals.batch_bytes,
+            repacked_bytes: Some(extent.totals.repacked_bytes).filter(|bytes| extent.is_page() && *bytes > 0),
             stored_bytes: extent.totals.stored_bytes,
             hidden: extent.totals.hidden,
             aborts: extent.aborts.as_deref().cloned().map(Box::new),
@@ -86,12 +87,18 @@ impl BlockTable {
             }
             objects.push(Some((object.id, location.into())));
         }
-        let block = |&StoredBlock { object, position, size_bytes, crc32c, plain_bytes }: &StoredBlock| {
+        let block = |&StoredBlock { object, position, size_bytes, crc32c, plain_bytes, is_repacked }: &StoredBlock| {
             let object = objects.get(object as usize).and_then(Clone::clone);
             let (segment, location) = object.ok_or(Contradiction("it has a block in no known object"))?;
-            Ok(Arc::new(Block { segment, position, size_bytes, plain_bytes, crc32c, location }))
+            Ok(Arc::new(Block { segment, position, size_bytes, plain_bytes, is_repacked, crc32c, location }))
         };
         self.blocks.iter().map(block).collect::<Result<_, _>>().map(DecodedBlocks)
+    }
+
+    /// Whether it describes a block or a segment that a binary of format level 1 would misread.
+    pub(super) fn has_repacked(&self) -> bool {
+        let is_repacked = |object: &StoredObject| matches!(object.location, Some(StoredLocation::Sealed(sealed)) if sealed.is_repacked);
+        self.objects.iter().any(is_repacked) || self.blocks.iter().any(|block| block.is_repacked)
     }
 }
 
@@ -120,6 +127,7 @@ impl DecodedBlocks {
                 records: stored.records,
                 hidden: stored.hidden,
                 batch_bytes: stored.batch_bytes,
+                repacked_bytes: stored.repacked_bytes.unwrap_or(block.repacked_share(stored.batch_bytes)),
                 stored_bytes: stored.stored_bytes,
             },
         })
@@ -185,8 +193,7 @@ impl From<&BlockLocation> for StoredLocation {
             BlockLocation::Page { epoch } => Self::PageInEpoch(epoch.0),
             BlockLocation::Marker(marker) => Self::Marker(marker),
             BlockLocation::Sealed(ref sealed) => {
-                let Sealed { epoch, size_bytes, batch_bytes, born_ms, made_ms, merges, is_exclusive, class } = **sealed;
-                let class = class.into();
+                let Sealed { epoch, size_bytes, batch_bytes, born_ms, made_ms, merges, is_exclusive, .. } = **sealed;
                 Self::Sealed(StoredSealed {
                     epoch: epoch.0,
                     size_bytes,
@@ -195,7 +202,9 @@ impl From<&BlockLocation> for StoredLocation {
                     made_ms,
                     merges,
                     is_exclusive,
-                    class,
+                    class: sealed.class.into(),
+                    is_repacked: sealed.is_repacked,
+                    key_index: sealed.key_index,
                 })
             }
         }
@@ -212,7 +221,6 @@ impl From<&StoredLocation> for BlockLocation {
             StoredLocation::Sealed(sealed) => {
                 let StoredSealed { epoch, size_bytes, batch_bytes, born_ms, made_ms, merges, is_exclusive, .. } =
                     sealed;
-                let class = sealed.class();
                 Self::Sealed(Arc::new(Sealed {
                     epoch: Epoch(epoch),
                     size_bytes,
@@ -221,7 +229,9 @@ impl From<&StoredLocation> for BlockLocation {
                     made_ms,
                     merges,
                     is_exclusive,
-                    class,
+                    class: sealed.class(),
+                    is_repacked: sealed.is_repacked,
+                    key_index: sealed.key_index,
                 }))
             }
         }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::{Aborts, Epoch, Marker, Offset, SegmentId, Slot, StorageClass};
+use crate::{Aborts, Epoch, KeyIndexLocation, Marker, Offset, SegmentId, Slot, StorageClass};
 
 /// A range of one partition's offsets. It points at their batches, or at a list of smaller extents.
 #[derive(Debug, Clone, PartialEq)]
@@ -35,8 +35,10 @@ pub struct Totals {
     pub records: u64,
     /// The number of markers, plus the records that those markers abort, wherever those records lie.
     pub hidden: u64,
-    /// The size of the batches as consumers get them.
+    /// The size of the batches as they were produced. Repacking does not change it.
     pub batch_bytes: u64,
+    /// The part of `batch_bytes` that lies in repacked segments.
+    pub repacked_bytes: u64,
     /// The batches' share of the stored size of their blocks.
     pub stored_bytes: u64,
 }
@@ -50,6 +52,8 @@ pub struct Block {
     pub size_bytes: u32,
     /// Its size after decompression, if it is compressed.
     pub plain_bytes: Option<u32>,
+    /// Whether it holds uncompressed batches, each behind its producer's codec and size, and is stored as streams.
+    pub is_repacked: bool,
     /// The checksum of the bytes as they are stored.
     pub crc32c: u32,
     pub location: BlockLocation,
@@ -91,6 +95,10 @@ pub struct Sealed {
     /// The segment was made for one topic, and is merged only with other segments of that topic.
     pub is_exclusive: bool,
     pub class: StorageClass,
+    /// Each of its blocks has been repacked, or has nothing to gain from that.
+    pub is_repacked: bool,
+    /// Without an index, a look-up by key reads the whole segment.
+    pub key_index: Option<KeyIndexLocation>,
 }
 
 impl Extent {
@@ -149,6 +157,11 @@ impl Block {
         if let BlockLocation::Marker(marker) = self.location { Some(marker) } else { None }
     }
 
+    /// How much of `batch_bytes` in this block counts as repacked, which is all or nothing.
+    pub fn repacked_share(&self, batch_bytes: u64) -> u64 {
+        if matches!(&self.location, BlockLocation::Sealed(sealed) if sealed.is_repacked) { batch_bytes } else { 0 }
+    }
+
     /// The block's size in memory, after any decompression.
     pub fn plain_bytes(&self) -> usize {
         self.plain_bytes.unwrap_or(self.size_bytes) as usize
@@ -160,6 +173,7 @@ impl std::ops::AddAssign for Totals {
         self.records += other.records;
         self.hidden += other.hidden;
         self.batch_bytes += other.batch_bytes;
+        self.repacked_bytes += other.repacked_bytes;
         self.stored_bytes += other.stored_bytes;
     }
 }
@@ -169,6 +183,7 @@ impl std::ops::SubAssign for Totals {
         self.records -= other.records;
         self.hidden -= other.hidden;
         self.batch_bytes -= other.batch_bytes;
+        self.repacked_bytes -= other.repacked_bytes;
         self.stored_bytes -= other.stored_bytes;
     }
 }

@@ -88,8 +88,15 @@ mod tests {
 
     fn extent(end: i64, written_ms: i64) -> Extent {
         let location = BlockLocation::Object { epoch: Epoch::ZERO };
-        let block =
-            Arc::new(Block { segment: 0.into(), position: 0, size_bytes: 0, plain_bytes: None, crc32c: 0, location });
+        let block = Arc::new(Block {
+            segment: 0.into(),
+            position: 0,
+            size_bytes: 0,
+            plain_bytes: None,
+            is_repacked: false,
+            crc32c: 0,
+            location,
+        });
         let (min_timestamp_ms, max_timestamp_ms, tombstones_since_ms, totals) = (0, 0, None, Totals::default());
         let (offsets, height, bytes) = (Offset(end - 1)..Offset(end), 0, 0..0);
         Extent {

@@ -35,7 +35,15 @@ impl Marker {
         let [id, time, epoch] = [self.producer_id, self.time_ms, self.producer_epoch.into()].map(|field| field as u128);
         let segment = ((id << 64) ^ (time << 16) ^ (epoch << 1) ^ u128::from(self.commits)).into();
         let location = BlockLocation::Marker(self);
-        Arc::new(Block { segment, position: 0, size_bytes: MARKER_BYTES, plain_bytes: None, crc32c: 0, location })
+        Arc::new(Block {
+            segment,
+            position: 0,
+            size_bytes: MARKER_BYTES,
+            plain_bytes: None,
+            is_repacked: false,
+            crc32c: 0,
+            location,
+        })
     }
 }
 

@@ -27,7 +27,7 @@ use crate::checkpoint::CheckpointSize;
 use crate::feature::Feature;
 pub use crate::proto::extents::*;
 pub use crate::proto::log::*;
-use crate::{Checkpoint, Contradiction, Fact, Request, Salvage, State};
+use crate::{Checkpoint, Contradiction, Fact, FormatLevel, Request, Salvage, State, Topic};
 
 impl State {
     /// The number of extents that the state itself holds. Those in footers and pages do not count.
@@ -38,6 +38,11 @@ impl State {
     /// The number of extents that have not been sealed.
     pub fn fresh_count(&self) -> u64 {
         self.topics.counts.fresh_extents
+    }
+
+    /// Whether the topic's history is repacked, which takes both its setting and a store of format level 2.
+    pub fn repacks(&self, topic: &Topic) -> bool {
+        topic.config.repacks && self.format_level() >= FormatLevel::SECOND
     }
 }
 
@@ -60,6 +65,13 @@ impl Feature for Hooks {
             Request::AppendSegment(segment) => segment.blocks.iter().try_for_each(BlockInfo::check),
             Request::Swap(swap) => swap.open().map(drop),
             _ => Ok(()),
+        }
+    }
+
+    fn required_level(&self, request: &Request) -> FormatLevel {
+        match request {
+            Request::Swap(swap) if swap.block_table.has_repacked() => FormatLevel::SECOND,
+            _ => FormatLevel::FIRST,
         }
     }
 

@@ -20,6 +20,7 @@ pub struct TopicConfig {
     pub retention_ms: Option<i64>,
     pub retention_bytes: Option<u64>,
     pub storage_class: StorageClass,
+    pub repacks: bool,
     pub validates_keys: bool,
     pub validates_values: bool,
 }
@@ -108,6 +109,7 @@ pub const SETTINGS: &[Setting] = &[
     setting("segment.index.bytes", "10485760", SettingType::Int(4, i32::MAX), NO_MEANING),
     setting("segment.jitter.ms", "0", SettingType::Long(0), NO_MEANING),
     setting("segment.ms", "604800000", SettingType::Long(1), NO_MEANING),
+    setting("siltlog.repack", "true", SettingType::Bool, "Whether finished segments are repacked, which makes them smaller and lets a look-up by key skip most of them."),
     setting("siltlog.storage.class", "STANDARD", SettingType::OneOf(&StorageClass::NAMES), "The S3 storage class of segments that will not be merged again. Has no meaning on a directory."),
     setting("unclean.leader.election.enable", "false", SettingType::Bool, NO_MEANING),
 ];
@@ -190,6 +192,7 @@ impl TopicConfig {
             deletes: policy("delete"),
             max_past_ms: number(&overrides, "message.timestamp.before.max.ms"),
             max_future_ms: number(&overrides, "message.timestamp.after.max.ms"),
+            repacks: value("siltlog.repack") == "true",
             validates_keys: value(KEY_SCHEMA_VALIDATION) == "true",
             validates_values: value(VALUE_SCHEMA_VALIDATION) == "true",
             overrides,

@@ -100,7 +100,7 @@ impl RangeReader {
         // returned.
         self.rounds += 1;
         requests.rotate_left(self.rounds % open.len().max(1));
-        Fetch { partitions: requests, max_bytes, min_bytes: 1, isolation: Isolation::Committed }
+        Fetch { partitions: requests, max_bytes, min_bytes: 1, isolation: Isolation::Committed, compresses: false }
     }
 
     /// Gives `sink` the range's records from `results`, which answer `fetch`, and moves the cursors past them. Records

@@ -169,6 +169,7 @@ pub(super) async fn answer(node: &Node, message: Bytes, read_ahead: &mut ReadAhe
         max_bytes: request.max_bytes as usize,
         min_bytes: 0,
         isolation: if request.is_committed { Isolation::Committed } else { Isolation::Uncommitted },
+        compresses: true,
     };
     let Fetched { partitions, memory, .. } = node.reader.fetch(&fetch, read_ahead, async {}).await;
     let mut answer = Rope::default();

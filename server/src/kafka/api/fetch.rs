@@ -60,7 +60,8 @@ pub(in crate::kafka) async fn fetch(
     }
     let min_bytes = if partitions.is_empty() || wait.is_zero() { 0 } else { request.min_bytes.max(0) as usize };
     let isolation = isolation(request.isolation_level);
-    let fetch = Fetch { partitions, max_bytes: request.max_bytes.max(0) as usize, min_bytes, isolation };
+    let fetch =
+        Fetch { partitions, max_bytes: request.max_bytes.max(0) as usize, min_bytes, isolation, compresses: true };
     let mut history = context.client.fetch_history.lock().await;
     let deadline = Instant::now() + wait;
     let give_up = || async move { drop(timeout_at(deadline, context.client.closing.cancelled()).await) };

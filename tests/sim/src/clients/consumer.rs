@@ -57,6 +57,7 @@ async fn fetch_once(
         max_bytes,
         min_bytes: 1,
         isolation: Isolation::Committed,
+        compresses: true,
     };
     let fetched = process
         .reader

@@ -274,7 +274,7 @@ pub async fn read_all(world: &World, process: &Process) {
 async fn fetch_once(world: &World, process: &Process, partition: Partition, position: &mut i64) {
     let (topic, max_bytes) = (TopicRef::Id(partition.topic()), world.draw(1..5000));
     let partitions = vec![FetchPartition { topic, partition: partition.index, offset: Offset(*position), max_bytes }];
-    let fetch = Fetch { partitions, max_bytes, min_bytes: 1, isolation: Isolation::Committed };
+    let fetch = Fetch { partitions, max_bytes, min_bytes: 1, isolation: Isolation::Committed, compresses: true };
     let give_up = tokio::time::sleep(Duration::from_millis(200));
     let fetched = match process.reader.fetch(&fetch, &mut ReadAhead::default(), give_up).await.partitions.remove(0) {
         Ok(fetched) => fetched,

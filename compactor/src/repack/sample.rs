@@ -1,0 +1,55 @@
+//! Tries repacking on a few blocks of a segment, so that records which gain nothing are not copied in vain.
+
+use std::collections::VecDeque;
+
+use siltlog_reader::{PartitionExtent, ReadError};
+use siltlog_segment::{BLOCK_BYTES, BatchDecompressor, PlacedBatch};
+
+use crate::Compactor;
+use crate::block_encoder::{InputBatch, OpenBlock};
+use crate::prefetch::leaves;
+
+const SAMPLES: usize = 8;
+
+impl Compactor {
+    /// Whether a rewrite of these extents would neither shrink them nor give them a key index. It is false if they
+    /// cannot be read, since the rewrite then reports why.
+    pub(super) async fn gains_nothing(&self, inputs: &[PartitionExtent<'_>]) -> bool {
+        self.has_gain_in_samples(inputs).await == Ok(false)
+    }
+
+    async fn has_gain_in_samples(&self, inputs: &[PartitionExtent<'_>]) -> Result<bool, ReadError> {
+        let extents = inputs.iter().map(|input| (&input.extent, input.partition.start_offset()));
+        let leaves = leaves(&self.reader, extents).await?.concat();
+        // The samples are spread evenly over the bytes, since a large leaf says more than a small one.
+        let step_bytes = leaves.iter().map(|leaf| leaf.totals.stored_bytes).sum::<u64>() / SAMPLES as u64;
+        let mut passed_bytes = step_bytes;
+        for leaf in &leaves {
+            if passed_bytes >= step_bytes {
+                let batches = self.reader.batches(leaf).await?;
+                if self.manifest.host().offload(move || has_gain(batches)).await {
+                    return Ok(true);
+                }
+                passed_bytes = 0;
+            }
+            passed_bytes += leaf.totals.stored_bytes;
+        }
+        Ok(false)
+    }
+}
+
+/// Whether the first block's worth of these batches has a key, or would be repacked.
+fn has_gain(batches: Vec<PlacedBatch>) -> bool {
+    let mut block = OpenBlock::default();
+    for input in InputBatch::decompress_next(&mut VecDeque::from(batches), &mut BatchDecompressor::default()) {
+        let mut has_key = false;
+        let read = input.placed.for_each_key(|_, record| has_key |= record.key.is_some());
+        if read.is_err() || (has_key && !input.placed.batch.is_marker()) {
+            return true;
+        }
+        if block.accepts(&input, BLOCK_BYTES) {
+            block.push(&input, None, BLOCK_BYTES);
+        }
+    }
+    block.encode().is_repacked
+}

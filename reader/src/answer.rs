@@ -1,0 +1,92 @@
+//! Fills one partition's part of a fetch's answer from the blocks that were loaded for it.
+
+use siltlog_metadata::{Offset, Partition};
+use siltlog_segment::{PlacedBatch, Recompressor, Rope};
+
+use crate::plan::PartitionPlan;
+use crate::{AbortedTransactions, BlockKey, LoadedBlocks, ReadError, batches};
+
+/// The answer for one partition.
+#[derive(Debug)]
+pub struct FetchedPartition {
+    pub start_offset: Offset,
+    pub stable_offset: Offset,
+    pub end_offset: Offset,
+    /// Under [`Isolation::Committed`], the aborted transactions that overlap the batches.
+    pub aborted: AbortedTransactions,
+    /// Whole batches with their offsets stamped. The first may begin before the requested offset.
+    pub batches: Rope,
+    /// Where to fetch from next.
+    pub next_offset: Offset,
+    /// Whether `next_offset` lies beyond the batches, because the partition's last records have been removed.
+    pub ends_in_gap: bool,
+}
+
+/// What one partition's answer may hold.
+#[derive(Clone, Copy)]
+pub(crate) struct AnswerLimits {
+    pub max_bytes: usize,
+    /// No earlier partition has a batch in the answer, so this one's first batch is sent whatever its size.
+    pub is_first: bool,
+    /// Whether repacked batches are compressed again.
+    pub compresses: bool,
+}
+
+impl FetchedPartition {
+    pub(crate) fn empty(partition: &Partition, next_offset: Offset) -> Self {
+        Self {
+            start_offset: partition.start_offset(),
+            stable_offset: partition.stable_offset(),
+            end_offset: partition.end_offset(),
+            aborted: AbortedTransactions::default(),
+            batches: Rope::default(),
+            next_offset,
+            ends_in_gap: false,
+        }
+    }
+
+    /// Appends the planned batches, as far as `limits` allow.
+    pub(crate) fn fill(
+        &mut self,
+        plan: PartitionPlan,
+        blocks: &LoadedBlocks,
+        limits: AnswerLimits,
+    ) -> Result<(), ReadError> {
+        let mut recompressor = limits.compresses.then(Recompressor::default);
+        for leaf in &plan.leaves {
+            let block = blocks[&BlockKey::from(&*leaf.block)].as_ref().map_err(Clone::clone)?;
+            let from_offset = self.next_offset;
+            // A batch with no record at or after the offset is left out, because a consumer that got only earlier
+            // records would ask again forever.
+            let wanted = batches(leaf, block)?.into_iter().filter(|placed| placed.records_end_offset() > from_offset);
+            let mut wanted = wanted.take_while(|placed| placed.base_offset < plan.until_offset).peekable();
+            while let Some(placed) = match &mut recompressor {
+                Some(recompressor) => recompressor
+                    .next(&mut wanted, limits.max_bytes.saturating_sub(self.batches.len()))
+                    .map_err(|error| ReadError::damaged(&leaf.block, error))?,
+                None => wanted.next(),
+            } {
+                if !self.push(&placed, limits) {
+                    return Ok(());
+                }
+            }
+        }
+        // If the partition's last records have been removed, the position moves over the gap. Otherwise the consumer
+        // could never reach the end, and would ask again forever.
+        if plan.is_complete? && self.next_offset < plan.until_offset {
+            (self.next_offset, self.ends_in_gap) = (plan.until_offset, true);
+        }
+        Ok(())
+    }
+
+    /// Appends a batch if it fits, and returns whether it did.
+    fn push(&mut self, placed: &PlacedBatch, limits: AnswerLimits) -> bool {
+        let fits = self.batches.len() + placed.batch.bytes().len() <= limits.max_bytes
+            || (limits.is_first && self.batches.is_empty());
+        if fits {
+            placed.batch.stamp_into(placed.base_offset, &mut self.batches);
+            self.next_offset = placed.end_offset();
+        }
+        fits
+    }
+}
