@@ -11,7 +11,7 @@ use crate::sizing::{SegmentAffinity, SizeTargets};
 use crate::{CompactError, Compactor, PassMode, Progress};
 
 /// A segment that may be merged.
-type Candidate<'a> = (SegmentId, &'a Sealed);
+type Candidate = (SegmentId, Sealed);
 
 impl Compactor {
     /// Merges until no merge is worthwhile, or the round has to start again.
@@ -47,7 +47,7 @@ impl Compactor {
     }
 
     /// The segments that may be merged again, by affinity and oldest first.
-    fn mergeable_segments<'a>(&self, state: &'a State) -> BTreeMap<SegmentAffinity, Vec<Candidate<'a>>> {
+    fn mergeable_segments(&self, state: &State) -> BTreeMap<SegmentAffinity, Vec<Candidate>> {
         let (now_ms, mut seen, mut by_affinity) =
             (self.now_ms(), BTreeSet::new(), BTreeMap::<SegmentAffinity, Vec<_>>::new());
         for topic in state.all_topics() {
@@ -55,10 +55,10 @@ impl Compactor {
                 if let Some(segment) = extent.sealed()
                     && self.options.size_targets.is_mergeable(segment, &topic.config, now_ms)
                     && seen.insert(extent.block.segment)
-                    && !self.is_damaged(extent)
+                    && !self.is_damaged(&extent)
                 {
                     let affinity = SegmentAffinity::new(topic, segment.is_exclusive);
-                    by_affinity.entry(affinity).or_default().push((extent.block.segment, segment));
+                    by_affinity.entry(affinity).or_default().push((extent.block.segment, segment.clone()));
                 }
             }
         }
@@ -70,7 +70,7 @@ impl Compactor {
 }
 
 /// The extents of each job's segments.
-fn inputs<'a>(state: &'a State, jobs: &[Vec<Candidate<'_>>]) -> Vec<Vec<PartitionExtent<'a>>> {
+fn inputs<'a>(state: &'a State, jobs: &[Vec<Candidate>]) -> Vec<Vec<PartitionExtent<'a>>> {
     let owners =
         jobs.iter().enumerate().flat_map(|(job_index, segments)| segments.iter().map(move |(id, _)| (*id, job_index)));
     let (owners, mut inputs) = (owners.collect::<BTreeMap<_, _>>(), vec![Vec::new(); jobs.len()]);
@@ -83,7 +83,7 @@ fn inputs<'a>(state: &'a State, jobs: &[Vec<Candidate<'_>>]) -> Vec<Vec<Partitio
                         partition_index: index,
                         partition,
                         ordinal,
-                        extent: extent.clone(),
+                        extent,
                     });
                 }
             }
@@ -94,9 +94,9 @@ fn inputs<'a>(state: &'a State, jobs: &[Vec<Candidate<'_>>]) -> Vec<Vec<Partitio
 
 /// Chooses the segments to merge. If they do not all fit in one segment, it takes the oldest that do, and at least two.
 /// Otherwise it takes the longest run of the newest in which each would grow enough to be worth the rewrite.
-fn choose_segments<'a>(size_targets: &SizeTargets, segments: &[Candidate<'a>]) -> Option<Vec<Candidate<'a>>> {
+fn choose_segments(size_targets: &SizeTargets, segments: &[Candidate]) -> Option<Vec<Candidate>> {
     let (mut size_bytes, mut batch_bytes) = (0, 0);
-    let overflows = |(_, segment): &Candidate<'_>| {
+    let overflows = |(_, segment): &Candidate| {
         (size_bytes, batch_bytes) = (size_bytes + segment.size_bytes, batch_bytes + segment.batch_bytes);
         !size_targets.fits_in_segment(size_bytes, batch_bytes)
     };

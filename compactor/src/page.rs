@@ -20,7 +20,8 @@ impl Compactor {
             let (state, mut swap, mut paged) = (self.manifest.snapshot(), Swap::new(self), 0);
             let partitions = state.all_topics().flat_map(|topic| topic.partitions().map(move |entry| (topic, entry)));
             for (topic, (index, partition)) in partitions {
-                let extents: Vec<&Extent> = partition.extents().collect();
+                let extents: Vec<Extent> = partition.extents().collect();
+                let extents: Vec<&Extent> = extents.iter().collect();
                 for (height, run) in self.foldable_runs(topic, &extents) {
                     if paged == 0 {
                         self.report_progress(Progress::Began { job: "paging", total_bytes: None });

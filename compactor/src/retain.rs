@@ -133,7 +133,7 @@ impl Compactor {
         partition_id: PartitionId,
         partition: &Partition,
     ) -> Result<bool, ReadError> {
-        let may_begin = |first: &&Extent| first.min_timestamp_ms < time_ms || self.is_future(first.written_ms);
+        let may_begin = |first: &Extent| first.min_timestamp_ms < time_ms || self.is_future(first.written_ms);
         let Some(first) = partition.extents().next().filter(may_begin) else { return Ok(false) };
         if first.latest_ms() < time_ms {
             return Ok(true);

@@ -95,7 +95,7 @@ struct FreshExtent<'a> {
     topic: &'a siltlog_metadata::TopicId,
     index: u32,
     ordinal: u32,
-    extent: &'a Extent,
+    extent: Extent,
 }
 
 impl FreshExtent<'_> {

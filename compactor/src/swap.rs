@@ -137,8 +137,7 @@ impl<'a> Swap<'a> {
         let pruned = change.prunes.then_some(start_offset..start_offset + 1);
         let edited = change.edits.values().map(|(old, _)| old.offsets.clone()).chain(pruned);
         let offsets = edited.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end));
-        let top_level: Vec<Extent> =
-            offsets.into_iter().flat_map(|offsets| partition.extents_in(offsets)).cloned().collect();
+        let top_level: Vec<Extent> = offsets.into_iter().flat_map(|offsets| partition.extents_in(offsets)).collect();
         let new = self.apply_edits(&top_level, &mut change, start_offset).await?;
         // Inputs that have been trimmed away since are named all the same, since the output has their records.
         let first_offset = top_level.first().map_or(Offset::ZERO, |first| first.offsets.start);

@@ -51,6 +51,7 @@ impl State {
             Fact::Decided(decided) => self.sessions.record_outcome(decided)?,
             Fact::EpochAdvanced(epoch) => self.sessions.advance_epoch(Epoch(*epoch), commit)?,
             Fact::FloorRaised(floor) => self.sessions.raise_floor(Epoch(*floor))?,
+            Fact::Swept(sweep) => self.collection.record(sweep, commit),
 
             Fact::TopicCreated(created) => self.topics.create(created)?,
             Fact::TopicGrown(grown) => self.topics.grow(grown)?,

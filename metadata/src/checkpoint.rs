@@ -33,26 +33,21 @@ impl State {
         let large_entries = size.large_entries + size.other_bytes / LARGE_ENTRY_BYTES;
         size.small_entries / SMALL_ENTRIES_PER_COMMIT + large_entries / LARGE_ENTRIES_PER_COMMIT
     }
-}
 
-impl From<&State> for Checkpoint {
-    fn from(state: &State) -> Self {
-        let mut checkpoint = Self {
-            next_slot: state.next_slot,
-            last_commit: state.last_commit,
-            last_commit_ms: state.last_commit_ms,
-            recent_commits: state.recent_commits.iter().map(|&(slot, id)| RecentCommit { slot, id }).collect(),
-            ..Self::default()
+    /// The checkpoint of this state, less its extents and their block table.
+    pub(crate) fn store_without_extents(&self) -> Checkpoint {
+        let mut checkpoint = Checkpoint {
+            next_slot: self.next_slot,
+            last_commit: self.last_commit,
+            last_commit_ms: self.last_commit_ms,
+            recent_commits: self.recent_commits.iter().map(|&(slot, id)| RecentCommit { slot, id }).collect(),
+            ..Checkpoint::default()
         };
-        FEATURES.iter().for_each(|feature| feature.store(state, &mut checkpoint));
+        FEATURES.iter().for_each(|feature| feature.store(self, &mut checkpoint));
         checkpoint
     }
-}
 
-impl TryFrom<Checkpoint> for State {
-    type Error = Contradiction;
-
-    fn try_from(mut checkpoint: Checkpoint) -> Result<Self, Contradiction> {
+    pub(crate) fn restore_without_extents(mut checkpoint: Checkpoint) -> Result<Self, Contradiction> {
         let mut state = Self {
             next_slot: checkpoint.next_slot,
             last_commit: checkpoint.last_commit,

@@ -10,7 +10,9 @@ use crate::{
     Epoch, Fact, FormatLevel, MAX_PRODUCERS, Refusal, Request, SequencerClaim, SessionId, State, StoredFact,
     Submission, SubmissionOutcome,
 };
-use crate::{access, claims, clamp, cluster, groups, level, log, schemas, sessions, tables, topics, transactions};
+use crate::{
+    access, claims, clamp, cluster, collection, groups, level, log, schemas, sessions, tables, topics, transactions,
+};
 
 /// What the committer brings to a decision, since `decide` reads no clock and no configuration.
 #[derive(Debug, Clone, Copy)]
@@ -128,6 +130,7 @@ impl State {
 
             Request::AdvanceEpoch(()) => Ok(sessions::decide_advance_epoch(self)),
             Request::RaiseFloor(floor) => sessions::decide_raise_floor(self, Epoch(*floor)),
+            Request::RecordSweep(sweep) => collection::decide_sweep(self, sweep),
 
             Request::CreateTopic(create) => topics::decide_create(self, create),
             Request::AlterTopic(alter) => topics::decide_alter(self, alter),

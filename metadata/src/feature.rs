@@ -4,8 +4,8 @@ use crate::apply::CommitInfo;
 use crate::checkpoint::CheckpointSize;
 use crate::{Checkpoint, Contradiction, Fact, FormatLevel, Request, Salvage, State, TopicId};
 use crate::{
-    access, claims, cluster, groups, idempotency_keys, level, log, producers, schemas, sessions, tables, topics,
-    transactions,
+    access, claims, cluster, collection, groups, idempotency_keys, level, log, producers, schemas, sessions, tables,
+    topics, transactions,
 };
 
 /// Every feature. Hooks are called in this order.
@@ -21,6 +21,7 @@ pub(crate) const FEATURES: &[&dyn Feature] = &[
     &log::Hooks,
     &producers::Hooks,
     &sessions::Hooks,
+    &collection::Hooks,
     &cluster::Hooks,
     &claims::Hooks,
 ];

@@ -13,6 +13,7 @@
 pub mod access;
 pub mod claims;
 mod cluster;
+mod collection;
 pub mod groups;
 mod idempotency_keys;
 mod level;
@@ -27,6 +28,7 @@ pub mod transactions;
 // What they share.
 mod apply;
 mod checkpoint;
+mod checkpoint_codec;
 mod clamp;
 mod decide;
 mod feature;
@@ -44,6 +46,7 @@ mod tests;
 pub use apply::*;
 pub use checkpoint::*;
 pub use cluster::*;
+pub use collection::*;
 pub use decide::*;
 pub use idempotency_keys::*;
 pub use ids::*;

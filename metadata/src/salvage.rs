@@ -71,6 +71,8 @@ impl Salvage {
         self.state.cluster.id.get_or_insert(spare_cluster);
         self.state.next_slot = Slot { volume: volume + 1, index: 0 };
         self.state.sessions.end_all(volume, self.state.last_commit_ms);
+        // A rebuilt state need not follow from the collector's baseline, so the next sweep is a full scan.
+        self.state.collection = Default::default();
         self.notes.dedup();
         Salvaged { gaps: log::retained_gaps(&self), state: self.state, notes: self.notes }
     }

@@ -5,6 +5,7 @@ use imbl::Vector;
 use crate::access::Access;
 use crate::claims::Claims;
 use crate::cluster::Cluster;
+use crate::collection::Sweeps;
 use crate::groups::Groups;
 use crate::idempotency_keys::IdempotencyRecords;
 use crate::schemas::Schemas;
@@ -30,6 +31,7 @@ pub struct State {
     pub(crate) access: Access,
     pub(crate) claims: Claims,
     pub(crate) cluster: Cluster,
+    pub(crate) collection: Sweeps,
     pub(crate) format_level: FormatLevel,
     pub(crate) groups: Groups,
     pub(crate) idempotency: IdempotencyRecords,

@@ -49,7 +49,7 @@ impl Reader {
     ) -> Result<AbortedTransactions, ReadError> {
         let mut aborts = Vec::new();
         for top in partition.extents_aborting(offsets.clone()) {
-            let mut walk = self.walk_within(top, offsets.start.max(partition.start_offset()));
+            let mut walk = self.walk_within(&top, offsets.start.max(partition.start_offset()));
             while let Some(leaf) = walk.next_where(0, |extent| extent.aborts_before(offsets.end)).await? {
                 aborts.extend(leaf.abort_list().iter().filter(|abort| abort.overlaps(&offsets)));
             }

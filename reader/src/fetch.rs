@@ -176,7 +176,7 @@ impl Reader {
                 let aborted = aborted.inspect_err(|error| {
                     let tops = partition.extents_aborting(partition_plan.offsets(request.offset));
                     let tops = tops.filter(|_| matches!(error, ReadError::Damaged { .. }));
-                    damaged.extend(tops.map(|extent| (request, extent.clone())));
+                    damaged.extend(tops.map(|extent| (request, extent)));
                 })?;
                 let limits = AnswerLimits {
                     max_bytes: request.max_bytes.min(bytes_left),
@@ -191,7 +191,7 @@ impl Reader {
                 {
                     let top = partition.extents_from(request.offset).next();
                     let top = top.filter(|_| matches!(error, ReadError::Damaged { .. }));
-                    damaged.extend(top.map(|extent| (request, extent.clone())));
+                    damaged.extend(top.map(|extent| (request, extent)));
                     return Err(error);
                 }
                 let overlaps =
@@ -279,7 +279,8 @@ pub(crate) fn resolve<'a>(state: &'a State, request: &FetchPartition) -> Result<
 /// Whether `state` still refers to `extent`, in which case damage below that extent is real.
 fn still_references(state: &State, request: &FetchPartition, extent: &Extent) -> bool {
     let last_offset = extent.offsets.end - 1;
-    resolve(state, request).is_ok_and(|(_, partition)| partition.extents_from(last_offset).next() == Some(extent))
+    resolve(state, request)
+        .is_ok_and(|(_, partition)| partition.extents_from(last_offset).next().as_ref() == Some(extent))
 }
 
 /// Estimates how many bytes an answer would hold, counting no further than the fetch's minimum.
@@ -296,7 +297,7 @@ fn ready_bytes(state: &State, fetch: &Fetch) -> Result<usize, ReadError> {
             if size_bytes >= limit_bytes {
                 break;
             }
-            size_bytes += bytes_from(extent, request.offset) - bytes_from(extent, until_offset);
+            size_bytes += bytes_from(&extent, request.offset) - bytes_from(&extent, until_offset);
         }
         total_bytes += if size_bytes == 0 { HEADER_BYTES } else { size_bytes };
     }

@@ -17,7 +17,7 @@ use crate::{ReadError, Reader};
 /// the partition's start, whose objects may be gone.
 pub struct ExtentWalker<'a> {
     reader: &'a Reader,
-    top: Box<dyn Iterator<Item = &'a Extent> + Send + 'a>,
+    top: Box<dyn Iterator<Item = Extent> + Send + 'a>,
     /// The lists that have been entered, each with the part of it that is still to come.
     lists: Vec<(Arc<[Extent]>, Range<usize>)>,
     from_offset: Offset,
@@ -67,7 +67,7 @@ impl Reader {
 
     /// Walks through one extent, from `offset` on.
     pub fn walk_within<'a>(&'a self, extent: &'a Extent, offset: Offset) -> ExtentWalker<'a> {
-        let top = Box::new(std::iter::once(extent).filter(move |extent| extent.offsets.end > offset));
+        let top = Box::new(std::iter::once(extent).filter(move |extent| extent.offsets.end > offset).cloned());
         ExtentWalker { reader: self, top, lists: Vec::new(), from_offset: offset, is_backward: false }
     }
 
@@ -99,7 +99,7 @@ impl Iterator for ExtentWalker<'_> {
                 None => self.lists.pop(),
             };
         }
-        self.top.next().cloned()
+        self.top.next()
     }
 }
 

@@ -271,7 +271,7 @@ async fn aborted_records_stay_hidden_when_their_index_is_rebuilt_or_their_marker
         producer.end(&a, true).await;
         a.compact_thoroughly().await;
         let partition = a.partition(1, 0).await;
-        let list = partition.extents().last().unwrap().clone();
+        let list = partition.extents().last().unwrap();
         let hit =
             if is_footer { list } else { a.reader.walk(&partition, Offset(2)).next_leaf().await.unwrap().unwrap() };
         assert_eq!((hit.height, hit.offsets.contains(&Offset(2))), (u8::from(is_footer), true));

@@ -23,8 +23,13 @@ const HEADER_BYTES: usize = 24;
 
 /// Wraps `message` in an envelope.
 pub fn encode(magic: [u8; 4], version: u32, message: &impl prost::Message) -> Bytes {
+    encode_with(magic, version, |bytes| message.encode(bytes).expect("a Vec has room"))
+}
+
+/// Wraps the message that `append` adds to a buffer in an envelope.
+pub(crate) fn encode_with(magic: [u8; 4], version: u32, append: impl FnOnce(&mut Vec<u8>)) -> Bytes {
     let mut bytes = vec![0; HEADER_BYTES];
-    message.encode(&mut bytes).expect("a Vec has room");
+    append(&mut bytes);
     let (header, body) = bytes.split_at_mut(HEADER_BYTES);
     let (mut fields, _) = header.split_at_mut(HEADER_BYTES - 4);
     fields.put_slice(&magic);
@@ -61,12 +66,17 @@ pub fn version(bytes: &[u8]) -> u32 {
 
 /// Checks the envelope and reads its message. Bytes after the envelope are left alone.
 pub fn decode<M: prost::Message + Default>(key: &str, magic: [u8; 4], bytes: &[u8]) -> Result<M, ManifestError> {
+    M::decode(message_bytes(key, magic, bytes)?).map_err(|error| corrupt(key, error))
+}
+
+/// Checks the envelope, and returns its message as it is encoded.
+pub(crate) fn message_bytes<'a>(key: &str, magic: [u8; 4], bytes: &'a [u8]) -> Result<&'a [u8], ManifestError> {
     let end = size_bytes(key, magic, bytes)?;
     let body = bytes.get(HEADER_BYTES..end as usize).ok_or_else(|| corrupt(key, "it is cut short"))?;
     if crc32c(body) != u32_at(bytes, 16) {
         return Err(corrupt(key, "it fails its checksum"));
     }
-    M::decode(body).map_err(|error| corrupt(key, error))
+    Ok(body)
 }
 
 /// Flips one bit of the envelope, if that makes it pass its checksums. Returns whether it did.

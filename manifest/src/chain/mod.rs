@@ -6,6 +6,9 @@
 pub mod envelope;
 pub mod keys;
 
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
 use bytes::Bytes;
 use futures_util::StreamExt;
 use siltlog_guards::Guard;
@@ -47,6 +50,9 @@ pub(crate) enum RaceOutcome {
 /// The size of the first read of a commit, which is enough for the facts of most.
 const FIRST_READ_BYTES: u64 = 16 << 10;
 const PARALLEL_READS: usize = 64;
+/// No more reads of consecutive commits begin once their facts come to this much. A thousand commits of a backlog could
+/// otherwise take hundreds of megabytes.
+const MAX_CONSECUTIVE_BYTES: usize = 8 << 20;
 /// The search for a checkpoint is repeated, because a listing is no snapshot, and a checkpoint may be deleted between
 /// the listing and the read.
 const CHECKPOINT_ATTEMPTS: u32 = 5;
@@ -114,14 +120,18 @@ impl Chain {
         }
     }
 
-    /// Reads up to `count` slots in parallel, stopping at the head or at the end of the volume.
+    /// Reads up to `count` slots in parallel, stopping at the head or at the end of the volume. It may stop
+    /// sooner if the commits are large.
     pub async fn read_consecutive(&self, from: Slot, count: u64) -> ConsecutiveCommits {
-        let reads = (from.index..from.index + count).map(|index| self.read_commit(Slot { index, ..from }));
+        let read_bytes = AtomicUsize::new(0);
+        let indexes = (from.index..from.index + count).take_while(|_| read_bytes.load(Relaxed) < MAX_CONSECUTIVE_BYTES);
+        let reads = indexes.map(|index| self.read_commit(Slot { index, ..from }));
         let mut reads = futures_util::stream::iter(reads).buffered(PARALLEL_READS);
         let mut commits = Vec::new();
         let reached_head = loop {
             match reads.next().await {
                 Some(Ok(Some(stored))) => {
+                    read_bytes.fetch_add(stored.envelope.len(), Relaxed);
                     if commits.push_mut(stored).commit.closes_volume {
                         break Ok(false);
                     }
@@ -215,9 +225,8 @@ impl Chain {
         let Some(bytes) = self.store.get(key).await? else { return Ok(None) };
         let owned_key = key.to_owned();
         let decode = move || {
-            let checkpoint: Checkpoint = envelope::decode(&owned_key, CHECKPOINT_MAGIC, &bytes)?;
-            drop(bytes);
-            State::try_from(checkpoint).map_err(|why| rejected(&owned_key, why))
+            let checkpoint = envelope::message_bytes(&owned_key, CHECKPOINT_MAGIC, &bytes)?;
+            State::decode_checkpoint(checkpoint).map_err(|why| rejected(&owned_key, why))
         };
         let state = self.store.host().offload(decode).await?;
         if state.next_slot() != (Slot { volume: volume + 1, index: 0 }) {
@@ -271,7 +280,8 @@ impl Chain {
 
     /// Stores `state` at `key`, in the form of a checkpoint.
     pub async fn write_state(&self, key: &str, state: State) -> Result<(), StoreError> {
-        let encode = move || envelope::encode(CHECKPOINT_MAGIC, state.format_level().0, &Checkpoint::from(&state));
+        let level = state.format_level().0;
+        let encode = move || envelope::encode_with(CHECKPOINT_MAGIC, level, |out| state.encode_checkpoint(out));
         let bytes = self.store.host().offload(encode).await;
         self.store.upload(key, &[bytes]).await
     }

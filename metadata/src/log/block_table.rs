@@ -71,6 +71,11 @@ impl BlockTableBuilder {
         }
     }
 
+    /// The table with the blocks that have been added up to now.
+    pub(crate) fn so_far(&self) -> &BlockTable {
+        &self.block_table
+    }
+
     pub fn finish(self) -> BlockTable {
         self.block_table
     }

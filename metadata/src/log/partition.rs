@@ -8,8 +8,8 @@ use imbl::OrdMap;
 use super::extent_map::ExtentMap;
 use crate::apply::require;
 use crate::{
-    Abort, Block, BlockTableBuilder, Cleaning, Contradiction, DecodedBlocks, Extent, Marker, Offset, OpenTransaction,
-    ProducerState, StoredPartition, Totals,
+    Abort, Block, Cleaning, Contradiction, Extent, Marker, Offset, OpenTransaction, ProducerState, StoredPartition,
+    Totals,
 };
 
 /// One partition: its offsets, the top of its index, its producers and its open transactions.
@@ -110,9 +110,9 @@ impl Partition {
         let retained = |all: u64, in_first: u64| all - in_first + first.share_from(self.start_offset, in_first);
         // An abort's records are counted where its marker is, even those that lie before the start.
         let aborting = self.extents_aborting(self.start_offset..self.start_offset + 1);
-        let straddling =
-            aborting.filter(|extent| extent.offsets.start >= self.start_offset).flat_map(Extent::abort_list);
-        let trimmed: u64 = straddling.map(|abort| abort.share_of(abort.first_offset()..self.start_offset)).sum();
+        let straddling = aborting.filter(|extent| extent.offsets.start >= self.start_offset);
+        let before_start = |abort: &Abort| abort.share_of(abort.first_offset()..self.start_offset);
+        let trimmed: u64 = straddling.map(|extent| extent.abort_list().iter().map(before_start).sum::<u64>()).sum();
         let uncommitted = retained(self.totals.hidden, first.totals.hidden).saturating_sub(trimmed)
             + self.open.iter().map(|open| open.records).sum::<u64>();
         retained(self.totals.records, first.totals.records).saturating_sub(uncommitted)
@@ -125,13 +125,13 @@ impl Partition {
         let count = |whole: fn(Totals) -> u64| -> u64 {
             let from = |extent: &Extent, offset| extent.share_from(offset, whole(extent.totals));
             let extents = self.extents_in(offsets.start..plain_from);
-            extents.map(|extent| from(extent, offsets.start) - from(extent, plain_from)).sum()
+            extents.map(|extent| from(&extent, offsets.start) - from(&extent, plain_from)).sum()
         };
         count(|totals| totals.records).saturating_sub(count(|totals| totals.hidden)) + (offsets.end - plain_from) as u64
     }
 
     /// Those of the state's own extents whose markers may abort records in `offsets`.
-    pub fn extents_aborting(&self, offsets: Range<Offset>) -> impl Iterator<Item = &Extent> + Send {
+    pub fn extents_aborting(&self, offsets: Range<Offset>) -> impl Iterator<Item = Extent> + Send {
         let has_any = self.longest_abort > 0 && !offsets.is_empty() && offsets.start < self.markers_until;
         let reach = has_any.then(|| offsets.start..offsets.end.saturating_add(self.longest_abort));
         let near = reach.into_iter().flat_map(|reach| self.extents_in(reach));
@@ -144,24 +144,26 @@ impl Partition {
     }
 
     /// The extents that the state itself holds. Each may stand for a list of smaller ones.
-    pub fn extents(&self) -> impl DoubleEndedIterator<Item = &Extent> + Send {
+    pub fn extents(&self) -> impl DoubleEndedIterator<Item = Extent> + Send {
         self.extents.after(Offset::ZERO)
     }
 
     /// The extent that holds `offset` or follows it, and all later ones.
-    pub fn extents_from(&self, offset: Offset) -> impl DoubleEndedIterator<Item = &Extent> + Send {
+    pub fn extents_from(&self, offset: Offset) -> impl DoubleEndedIterator<Item = Extent> + Send {
         self.extents.after(offset)
     }
 
     /// The extents that overlap `offsets`.
-    pub fn extents_in(&self, offsets: Range<Offset>) -> impl Iterator<Item = &Extent> + Send {
+    pub fn extents_in(&self, offsets: Range<Offset>) -> impl Iterator<Item = Extent> + Send {
         self.extents_from(offsets.start).take_while(move |extent| extent.offsets.start < offsets.end)
     }
 
-    pub(super) fn insert(&mut self, extent: Extent) {
-        self.totals += extent.totals;
-        self.fresh_count += u64::from(extent.is_fresh());
-        self.extents.insert(extent);
+    /// Adds extents that are in order, and that overlap none of the partition's own.
+    pub(super) fn insert(&mut self, extents: impl Iterator<Item = Extent>) {
+        self.extents.insert(extents.inspect(|extent| {
+            self.totals += extent.totals;
+            self.fresh_count += u64::from(extent.is_fresh());
+        }));
     }
 
     /// Adds a fresh extent that begins at the end offset.
@@ -195,21 +197,23 @@ impl Partition {
 
     /// Drops the extents that end within `(after, until]`.
     pub(super) fn remove(&mut self, after: Offset, until: Offset) {
-        let ends = self.extents_from(after).map(|extent| extent.offsets.end).take_while(|end| *end <= until);
-        for end in ends.collect::<Vec<_>>() {
-            let extent = self.extents.remove(end).expect("it was seen just now");
+        self.extents.remove(after, until, |extent| {
             self.totals -= extent.totals;
             self.fresh_count -= u64::from(extent.is_fresh());
-        }
+        });
     }
 
     /// Whether `extents` lie in order within `offsets`, and leave out only offsets that may have no record.
     pub(super) fn is_covered<'a>(&self, offsets: Range<Offset>, extents: impl IntoIterator<Item = &'a Extent>) -> bool {
-        let vacant_until = self.gaps_until.max(self.start_offset);
-        let follows = |end: Offset, start: Offset| start == end || (end..=vacant_until).contains(&start);
-        let mut end = offsets.start;
+        let (follows, mut end) = (self.may_follow(), offsets.start);
         extents.into_iter().all(|extent| follows(std::mem::replace(&mut end, extent.offsets.end), extent.offsets.start))
             && follows(end, offsets.end)
+    }
+
+    /// A test of whether an extent may start at its second argument when the one before it ends at the first.
+    fn may_follow(&self) -> impl Fn(Offset, Offset) -> bool + use<> {
+        let vacant_until = self.gaps_until.max(self.start_offset);
+        move |end, start| start == end || (end..=vacant_until).contains(&start)
     }
 }
 
@@ -225,11 +229,12 @@ impl Partition {
         PartitionCounts { extents, fresh_extents: self.fresh_count, producers }
     }
 
-    pub(crate) fn store(&self, table: &mut BlockTableBuilder) -> StoredPartition {
+    /// The stored form, without the extents. `checkpoint_codec.rs` adds those.
+    pub(crate) fn store(&self) -> StoredPartition {
         StoredPartition {
             start_offset: self.start_offset.0,
             end_offset: self.end_offset.0,
-            extents: self.extents().map(|extent| table.extent(extent)).collect(),
+            extents: Vec::new(),
             producers: self.producers().cloned().collect(),
             gaps_until: self.gaps_until.0,
             produced_bytes: self.produced_bytes,
@@ -241,7 +246,8 @@ impl Partition {
         }
     }
 
-    pub(crate) fn restore(stored: StoredPartition, blocks: &DecodedBlocks) -> Result<Self, Contradiction> {
+    /// Restores all but the extents. [`Self::restore_extents`] must follow.
+    pub(crate) fn restore(stored: StoredPartition) -> Result<Self, Contradiction> {
         let mut partition = Self {
             start_offset: Offset(stored.start_offset),
             end_offset: Offset(stored.end_offset),
@@ -254,15 +260,26 @@ impl Partition {
             longest_abort: stored.longest_abort,
             ..Self::default()
         };
-        let extents = blocks.extents(&stored.extents)?;
-        let is_covered = partition.is_covered(Offset::ZERO..partition.end_offset, &extents);
-        require(is_covered, "a partition's extents do not cover its offsets")?;
-        extents.into_iter().for_each(|extent| partition.insert(extent));
         for producer in stored.producers {
             let id = producer.recent.first().ok_or(Contradiction("a producer has no batches"))?.producer_id;
             partition.producers.insert(id, Arc::new(producer));
         }
         Ok(partition)
+    }
+
+    pub(crate) fn restore_extents(
+        &mut self,
+        extents: impl Iterator<Item = Result<Extent, Contradiction>>,
+    ) -> Result<(), Contradiction> {
+        const UNCOVERED: &str = "a partition's extents do not cover its offsets";
+        let (follows, mut end, mut outcome) = (self.may_follow(), Offset::ZERO, Ok(()));
+        let checked = extents.map(|extent| {
+            let extent = extent?;
+            require(follows(std::mem::replace(&mut end, extent.offsets.end), extent.offsets.start), UNCOVERED)?;
+            Ok(extent)
+        });
+        self.insert(checked.map_while(|extent| extent.map_err(|why| outcome = Err(why)).ok()).fuse());
+        outcome.and(require(follows(end, self.end_offset), UNCOVERED))
     }
 }
 

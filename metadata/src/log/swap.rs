@@ -107,7 +107,7 @@ fn replaced_offsets(state: &State, replacement: &Replacement) -> Option<Range<Of
         .zip(old.last())
         .map_or(Offset::ZERO..Offset::ZERO, |(first, last)| first.offsets.start..last.offsets.end);
     let live = old.iter().filter(|extent| extent.offsets.end > partition.start_offset);
-    if !live.eq(partition.extents_in(offsets.clone())) && Guard::ChecksSwapInputs.is_on() {
+    if !live.cloned().eq(partition.extents_in(offsets.clone())) && Guard::ChecksSwapInputs.is_on() {
         return None;
     }
     let is_valid = match removal {
@@ -143,7 +143,7 @@ pub(crate) fn apply_swapped(state: &mut State, swapped: &Swapped) -> Result<(), 
 impl Partition {
     fn replace(&mut self, replaced: &Replaced, extents: Vec<Extent>) -> Result<(), Contradiction> {
         let offsets = replaced.from_offset()..replaced.until_offset();
-        let is_inside = |extent: &Extent| offsets.start <= extent.offsets.start && extent.offsets.end <= offsets.end;
+        let is_inside = |extent: Extent| offsets.start <= extent.offsets.start && extent.offsets.end <= offsets.end;
         require(
             offsets.end.max(replaced.gaps_until()) <= self.end_offset
                 && self.extents_in(offsets.clone()).all(is_inside),
@@ -154,7 +154,7 @@ impl Partition {
         require(self.is_covered(offsets.clone(), &extents), "it leaves a gap or an overlap in a partition's offsets")?;
         self.remove(offsets.start, offsets.end);
         let start_offset = self.start_offset;
-        extents.into_iter().filter(|extent| extent.offsets.end > start_offset).for_each(|extent| self.insert(extent));
+        self.insert(extents.into_iter().filter(|extent| extent.offsets.end > start_offset));
         self.cleaning = replaced.cleaning.unwrap_or(self.cleaning);
         Ok(())
     }

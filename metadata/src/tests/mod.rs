@@ -419,8 +419,10 @@ fn random_histories_match_a_plain_model_and_survive_a_checkpoint() {
                 .collect();
             assert_eq!(outcomes, expected);
 
-            let stored = Checkpoint::from(&log.state).encode_to_vec();
-            assert_eq!(State::try_from(Checkpoint::decode(&stored[..]).unwrap()).unwrap(), log.state);
+            let mut stored = Vec::new();
+            log.state.encode_checkpoint(&mut stored);
+            assert_eq!(Checkpoint::decode(&stored[..]).unwrap().encode_to_vec(), stored);
+            assert_eq!(State::decode_checkpoint(&stored).unwrap(), log.state);
         }
         assert_eq!(log.state.all_topics().count(), model.0.len());
         for (id, (name, is_deleted, partitions)) in &model.0 {
@@ -441,7 +443,7 @@ fn a_swap_is_taken_only_if_it_names_the_present_extents_and_covers_their_records
         log.run(append(segment, vec![batch(10, None)]));
     }
     let held = log.state.topic(topic(1)).unwrap().clone();
-    let old: Vec<Extent> = held.partition(0).unwrap().extents().take(2).cloned().collect();
+    let old: Vec<Extent> = held.partition(0).unwrap().extents().take(2).collect();
     let block = Arc::new(Block { location: BlockLocation::Sealed(Arc::default()), ..Block::clone(&old[0].block) });
     let whole = Extent::parent_of(&old, 0, block, 0..100);
     let swap = |old: &[Extent], new: Vec<Extent>, gaps_until: Option<i64>| {
@@ -476,7 +478,7 @@ fn node(id: u128) -> NodeInfo {
 fn every_kind_of_request_reaches_the_sequencer_as_it_left() {
     let mut log = Log::with_topic();
     log.send(batch(3, None)).unwrap();
-    let extents: Vec<_> = log.state.topic(topic(1)).unwrap().partition(0).unwrap().extents().cloned().collect();
+    let extents: Vec<_> = log.state.topic(topic(1)).unwrap().partition(0).unwrap().extents().collect();
     let settings = |value: &str| BTreeMap::from([("retention.ms".to_owned(), value.to_owned())]);
     let config = Arc::new(TopicConfig::new(settings("5")));
     let cleaning = Some([Cleaning::default(), Cleaning { until_offset: 3, ..Cleaning::default() }]);

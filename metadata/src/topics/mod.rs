@@ -22,9 +22,7 @@ use crate::feature::Feature;
 use crate::log::PartitionCounts;
 pub use crate::proto::topics::*;
 use crate::submission::require_pair;
-use crate::{
-    BlockTableBuilder, Checkpoint, Contradiction, Fact, FormatLevel, Partition, Request, Salvage, State, TopicId,
-};
+use crate::{Checkpoint, Contradiction, Fact, FormatLevel, Partition, Request, Salvage, State, TopicId};
 
 /// The limit on the name of a topic or a table.
 pub const MAX_NAME_CHARS: usize = 249;
@@ -200,24 +198,20 @@ impl Feature for Hooks {
     }
 
     fn store(&self, state: &State, checkpoint: &mut Checkpoint) {
-        let mut table = BlockTableBuilder::default();
         let store = |topic: &Topic| StoredTopic {
             id: topic.id,
             name: topic.name.to_string(),
             config: topic.config.overrides().clone(),
             deleted_at_ms: topic.deleted_at_ms,
-            partitions: topic.partitions.iter().map(|partition| partition.store(&mut table)).collect(),
+            partitions: topic.partitions.iter().map(|partition| partition.store()).collect(),
         };
         checkpoint.topics = state.all_topics().map(store).collect();
-        checkpoint.block_table = table.finish();
         checkpoint.topics_revision = state.topics.revision;
     }
 
     fn restore(&self, state: &mut State, checkpoint: &mut Checkpoint) -> Result<(), Contradiction> {
-        let blocks = checkpoint.block_table.open(None)?;
         for topic in checkpoint.topics.drain(..) {
-            let partitions =
-                topic.partitions.into_iter().map(|stored| Partition::restore(stored, &blocks).map(Arc::new));
+            let partitions = topic.partitions.into_iter().map(|stored| Partition::restore(stored).map(Arc::new));
             state.topics.insert(Topic {
                 id: topic.id,
                 name: topic.name.into(),

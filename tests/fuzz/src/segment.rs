@@ -70,7 +70,7 @@ fn block(bytes: Bytes) -> bool {
 /// Returns the extents of a partition that has been sealed.
 fn sealed_extents() -> Vec<Extent> {
     let partitions = HISTORY.last.topics().flat_map(|topic| topic.partitions());
-    let extents = partitions.map(|(_, partition)| Vec::from_iter(partition.extents().cloned()));
+    let extents = partitions.map(|(_, partition)| Vec::from_iter(partition.extents()));
     extents.into_iter().find(|extents| extents.first().is_some_and(|first| !first.is_fresh())).expect("some are sealed")
 }
 

@@ -74,7 +74,7 @@ fn batches_of_a_run(siltlog: &Siltlog, store: &Store) -> Vec<Batch> {
         let (state, reader, mut batches) =
             (manifest.snapshot(), Reader::new(manifest.clone(), 16 << 20, None), Vec::new());
         for (_, partition) in state.topic_named("model").unwrap().partitions() {
-            batches.push(reader.batches(partition.extents().next().unwrap()).await.unwrap().remove(0).batch);
+            batches.push(reader.batches(&partition.extents().next().unwrap()).await.unwrap().remove(0).batch);
         }
         batches
     })

@@ -37,7 +37,7 @@ impl TrueLog {
             let (key, range) = keys::block(&extent.block);
             let block = objects[&key].slice(range.start as usize..range.end as usize);
             for placed in
-                batches_in(extent, block.slice(extent.bytes.start as usize..extent.bytes.end as usize)).unwrap()
+                batches_in(&extent, block.slice(extent.bytes.start as usize..extent.bytes.end as usize)).unwrap()
             {
                 let add = |Offset(offset), record: &siltlog_segment::Record<'_>| {
                     let [key, value] = [record.key, record.value].map(|bytes| bytes.map(<[u8]>::to_vec));
