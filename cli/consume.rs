@@ -3,13 +3,13 @@
 use std::io::{self, BufWriter, IsTerminal, Stdout, Write};
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use indicatif::ProgressBar;
 use siltlog_metadata::Offset;
 use siltlog_reader::{Fetched, OffsetSpec, ReadAhead, ReadError, Reader, RecordSink, RoundOutcome, TrimmedPartition};
 use siltlog_records::decode::{DecodeError, Decoder, Part, ReadablePair, SchemaCatalog};
 use siltlog_records::follow::{Selection, StartWarning, TopicFollower};
-use siltlog_records::{parse, record};
+use siltlog_records::{Filter, RecordSelector, parse, record};
 use siltlog_segment::Record;
 use siltlog_store::{Access, Backoff};
 use tokio::time::Instant;
@@ -28,6 +28,7 @@ records whose timestamps lie in it.
 Examples:
   siltlog consume orders --from -2h --format json
   siltlog consume orders -p 3 --last 10 --follow
+  siltlog consume orders --key customer-42 --format json
   siltlog consume payments --decode"
 )]
 pub struct Args {
@@ -35,13 +36,19 @@ pub struct Args {
     /// Only this partition
     #[arg(short, long, value_name = "N", value_parser = parse::whole_number::<u32>)]
     partition: Option<u32>,
+    /// Only records with this key. A key that has a schema is also found by its JSON, such as '{"id":42}'
+    #[arg(long, value_name = "KEY", allow_hyphen_values = true)]
+    key: Option<String>,
+    /// Let a --key such as 'ff 00 41' also match those bytes in a binary key
+    #[arg(long, requires = "key")]
+    hex: bool,
     /// Where to begin, inclusive
     #[arg(long, value_name = "start|end|OFFSET|TIME", default_value = "start", allow_hyphen_values = true, value_parser = values::place)]
     from: OffsetSpec,
     /// Where to stop, exclusive
     #[arg(long, value_name = "OFFSET|TIME", allow_hyphen_values = true, value_parser = values::place)]
     until: Option<OffsetSpec>,
-    /// Begin this many records before the end of each partition
+    /// Begin this many records before the end of each partition. With --key, only records with that key count
     #[arg(long, value_name = "N", conflicts_with = "from", value_parser = parse::whole_number::<u64>)]
     last: Option<u64>,
     /// Stop after this many records in all
@@ -72,6 +79,8 @@ struct Printer {
     out: BufWriter<Stdout>,
     topic: String,
     format: Format,
+    /// Chooses the records that have the key of `--key`.
+    selector: Option<RecordSelector>,
     records_left: u64,
     /// The error from the last write or from the registry, which ends the command.
     failure: Option<io::Error>,
@@ -87,7 +96,10 @@ const FOLLOW_WAIT: Duration = Duration::from_secs(1);
 
 pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
     let other_registry = args.registry.catalog()?;
-    ensure!(args.decode || !args.registry.is_flag(), BadUsage("--registry has no effect without --decode".into()));
+    ensure!(
+        args.decode || args.key.is_some() || !args.registry.is_flag(),
+        BadUsage("--registry has no effect without --decode or --key".into())
+    );
     let manifest = store.manifest(Access::Read).await?;
     let reader = Reader::new(manifest.clone(), MEMORY_BYTES, None);
     let (state, now_ms) = (manifest.snapshot(), manifest.host().now_ms());
@@ -95,7 +107,15 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
     let chosen = choose_partitions(topic, args.partition)?;
     let Args { partition, from, until, last, follow, .. } = args;
     let selection = Selection { partition, from, last_records: last, until, follows: follow };
-    let mut follower = TopicFollower::start(&reader, &state, topic, selection, now_ms, warn_of_start).await?;
+    let catalog = other_registry.unwrap_or_else(|| {
+        let manifest = manifest.clone();
+        SchemaCatalog::of_state(move || manifest.snapshot())
+    });
+    let filter = args.key.map(|key| Filter::new(Some(key), None, args.hex));
+    let selector = filter.map(|filter| RecordSelector::new(filter, catalog.clone(), false));
+    let key = selector.as_ref().and_then(RecordSelector::key_lookup).cloned();
+    let mut follower =
+        TopicFollower::start(&reader, &state, topic, selection, selector.as_ref(), now_ms, warn_of_start).await?;
     if !follower.is_following() {
         transaction::warn_if_open(&state, topic.partitions().filter(|(index, _)| chosen.contains(index)), until);
     }
@@ -112,14 +132,16 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
         format: args.format,
         records_left: args.count.unwrap_or(u64::MAX),
         failure: None,
-        decoder: args.decode.then(|| {
-            let manifest = manifest.clone();
-            Decoder::new(other_registry.unwrap_or_else(|| SchemaCatalog::of_state(move || manifest.snapshot())))
-        }),
+        decoder: args.decode.then(|| Decoder::new(catalog.clone())),
+        selector,
         undecoded_count: 0,
     };
     let (mut read_ahead, mut outage) = (ReadAhead::default(), None::<(Instant, Backoff)>);
     loop {
+        // Keys that could not be decoded have been passed over, so the output may lack records.
+        if let Some(why) = catalog.failure() {
+            bail!("cannot read schemas from the registry: {why}");
+        }
         if follower.is_following() {
             let is_over = follower.has_reached_until(manifest.host().now_ms());
             let state = if is_over { manifest.sync().await? } else { manifest.snapshot() };
@@ -129,19 +151,25 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
             }
         }
         // The fetch is sized by the records that are still wanted, so that asking for a few reads only one block.
-        let fetch = follower.next_fetch(printer.records_left.saturating_mul(1 << 10).min(FETCH_BYTES as u64) as usize);
+        let wanted_bytes = if key.is_some() { u64::MAX } else { printer.records_left.saturating_mul(1 << 10) };
+        let fetch = follower.next_fetch(wanted_bytes.min(FETCH_BYTES as u64) as usize);
         if fetch.partitions.is_empty() || printer.is_full() {
             if printer.undecoded_count > 1 {
                 terminal::note(format_args!("warning: {} values could not be decoded", printer.undecoded_count));
             }
             return Ok(());
         }
-        let Fetched { partitions, memory: _blocks, .. } = tokio::select! {
-            biased;
-            error = manifest.failed() => return Err(error.into()),
-            fetched = reader.fetch(&fetch, &mut read_ahead, tokio::time::sleep(FOLLOW_WAIT)) => fetched,
+        let RoundOutcome { sink, failure, .. } = match key.as_ref().filter(|_| follower.is_in_sealed_history()) {
+            Some(key) => follower.read_by_key(key, printer).await,
+            None => {
+                let Fetched { partitions, memory: _blocks, .. } = tokio::select! {
+                    biased;
+                    error = manifest.failed() => return Err(error.into()),
+                    fetched = reader.fetch(&fetch, &mut read_ahead, tokio::time::sleep(FOLLOW_WAIT)) => fetched,
+                };
+                follower.read(&fetch, partitions, printer).await
+            }
         };
-        let RoundOutcome { sink, failure, .. } = follower.read(&fetch, partitions, printer).await;
         printer = sink;
         printer.failure.take().map_or_else(|| printer.out.flush(), Err)?;
         progress.set_position(progress.length().unwrap_or(0).saturating_sub(follower.offsets_left()));
@@ -199,6 +227,9 @@ impl Printer {
 
 impl RecordSink for Printer {
     fn take(&mut self, partition: u32, offset: Offset, record: &Record<'_>) {
+        if self.selector.as_mut().is_some_and(|selector| selector.select(record).is_none()) {
+            return;
+        }
         let printed = self.decode(partition, offset, record).and_then(|decoded| match (self.format, decoded.json()) {
             (Format::Value, [_, json]) => {
                 self.out.write_all(json.map(str::as_bytes).or(record.value).unwrap_or_default())

@@ -2,9 +2,12 @@
 
 use std::collections::VecDeque;
 use std::ops::Range;
+use std::sync::Arc;
 
 use bytes::Bytes;
-use siltlog_metadata::Offset;
+use siltlog_metadata::{Offset, State};
+use siltlog_reader::BlockKeys;
+use siltlog_records::key_index::block_keys;
 use siltlog_segment::{
     BLOCK_BYTES, Batch, BatchDecompressor, PRODUCED_PREFIX_BYTES, PlacedBatch, checksum, compress_block,
     sample_compression,
@@ -40,6 +43,8 @@ pub(crate) struct EncodedBlock {
     pub plain_bytes: Option<u32>,
     pub is_repacked: bool,
     pub crc32c: u32,
+    /// Its keys, if it is a block of batches in a segment that gets a key index.
+    pub keys: Option<BlockKeys>,
 }
 
 /// A batch that is larger than this when it is uncompressed is not repacked. This bounds the memory that repacking
@@ -118,6 +123,14 @@ impl OpenBlock {
         position
     }
 
+    /// Like [`Self::encode`], and also gathers the block's keys, which are decoded with the schemas of `state`.
+    pub fn encode_with_keys(self, state: Arc<State>) -> EncodedBlock {
+        let is_repacked = !self.repacked.is_empty();
+        let bytes = Bytes::copy_from_slice(if is_repacked { &self.repacked } else { &self.as_produced });
+        let keys = Some(block_keys(Batch::all_in(bytes, is_repacked), state));
+        EncodedBlock { keys, ..self.encode() }
+    }
+
     /// Repacks the block if that saves a tenth of what it would take otherwise, or if there is no other way to store it.
     pub fn encode(self) -> EncodedBlock {
         let Self { as_produced, repacked } = self;
@@ -160,6 +173,6 @@ impl EncodedBlock {
     fn new(mut bytes: Vec<u8>, plain_bytes: Option<usize>, is_repacked: bool) -> Self {
         bytes.shrink_to_fit();
         let plain_bytes = plain_bytes.map(|size_bytes| size_bytes as u32);
-        Self { crc32c: checksum(&bytes), bytes: bytes.into(), plain_bytes, is_repacked }
+        Self { crc32c: checksum(&bytes), bytes: bytes.into(), plain_bytes, is_repacked, keys: None }
     }
 }

@@ -7,10 +7,11 @@ use std::sync::Arc;
 use bytes::Bytes;
 use siltlog_manifest::chain::keys::Object;
 use siltlog_metadata::{
-    Block, BlockLocation, BlockTableBuilder, Contents, Extent, OwnedExtent, SegmentId, StorageClass,
+    Block, BlockLocation, BlockTableBuilder, Contents, Extent, KeyIndexLocation, OwnedExtent, SegmentId, StorageClass,
 };
-use siltlog_reader::encode_contents;
-use siltlog_segment::BLOCK_BYTES;
+use siltlog_reader::{KeyIndexBuilder, encode_contents};
+use siltlog_records::key_index::DECODER_VERSION;
+use siltlog_segment::{BLOCK_BYTES, checksum};
 use siltlog_store::{MIN_PART_BYTES, StoreError, StoreErrorKind, UPLOADS, Upload};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -28,6 +29,10 @@ pub(crate) struct ObjectWriter<'a> {
     compressing: VecDeque<(AbortOnDropHandle<EncodedBlock>, usize)>,
     /// The blocks that have been compressed and given their positions.
     blocks: Vec<Arc<Block>>,
+    /// The key index, once a block has come with its keys.
+    key_index: Option<KeyIndexBuilder>,
+    /// The key index's own blocks. They are kept apart, because a placeholder's position is an index into `blocks`.
+    key_index_blocks: Vec<Arc<Block>>,
     size_bytes: u64,
     /// The bytes that do not fill a part yet.
     unsent: VecDeque<Bytes>,
@@ -51,12 +56,15 @@ pub(crate) struct WrittenObject {
     pub key: String,
     pub size_bytes: u64,
     pub class: StorageClass,
+    pub key_index: Option<KeyIndexLocation>,
 }
 
 /// Larger parts would save few requests.
 const MAX_PART_BYTES: usize = 16 << 20;
 /// Lists are read one at a time, so their blocks are smaller than those of records.
 const LIST_BLOCK_BYTES: usize = 256 << 10;
+/// A key index is held in memory until it has the size of this many blocks. A look-up makes one read for each such group.
+const KEY_GROUP_BLOCKS: usize = 4;
 const PARALLEL_BLOCKS: usize = 3;
 
 impl<'a> ObjectWriter<'a> {
@@ -76,6 +84,8 @@ impl<'a> ObjectWriter<'a> {
             open_lists: Vec::new(),
             compressing: VecDeque::new(),
             blocks: Vec::new(),
+            key_index: None,
+            key_index_blocks: Vec::new(),
             size_bytes: 0,
             unsent: VecDeque::new(),
             upload: None,
@@ -170,8 +180,9 @@ impl<'a> ObjectWriter<'a> {
     /// Writes the table of contents and completes the upload. `extents` go in that table, and must have been resolved.
     pub async fn finish(mut self, extents: &[ListedExtent<'_>]) -> Result<WrittenObject, StoreError> {
         self.place_all().await?;
+        let key_index = self.finish_key_index().await?;
         let mut block_table = BlockTableBuilder::inside(self.open_block.segment);
-        self.blocks.iter().for_each(|block| _ = block_table.block(block));
+        self.blocks.iter().chain(&self.key_index_blocks).for_each(|block| _ = block_table.block(block));
         let owned = |&ListedExtent { partition_id: (topic, partition), extent, plain_bytes }| OwnedExtent {
             topic,
             partition,
@@ -194,13 +205,14 @@ impl<'a> ObjectWriter<'a> {
         let mut summary = self.compactor.summary.lock();
         summary.written_objects += 1;
         summary.written_bytes += self.size_bytes;
-        Ok(WrittenObject { key, size_bytes: self.size_bytes, class })
+        Ok(WrittenObject { key, size_bytes: self.size_bytes, class, key_index })
     }
 
     /// Waits for the oldest block that is being compressed, and appends it to the object.
     async fn place_next(&mut self) -> Result<(), StoreError> {
         let (next, _) = self.compressing.pop_front().expect("a block is being compressed");
-        let EncodedBlock { bytes, plain_bytes, is_repacked, crc32c } = next.await.expect("compressing does not panic");
+        let EncodedBlock { bytes, plain_bytes, is_repacked, crc32c, keys } =
+            next.await.expect("compressing does not panic");
         let (position, size_bytes) = (self.size_bytes, bytes.len() as u32);
         self.blocks.push(Arc::new(Block {
             position,
@@ -210,7 +222,31 @@ impl<'a> ObjectWriter<'a> {
             crc32c,
             ..Block::clone(&self.open_block)
         }));
-        self.append(bytes).await
+        self.append(bytes).await?;
+        let Some(keys) = keys else { return Ok(()) };
+        let key_index = self.key_index.get_or_insert_with(|| KeyIndexBuilder::new(DECODER_VERSION));
+        key_index.add(position, keys);
+        let group_bytes = KEY_GROUP_BLOCKS * self.compactor.options.size_targets.block_bytes;
+        for shard in key_index.take_full_group(group_bytes, self.size_bytes) {
+            self.append_to_key_index(shard).await?;
+        }
+        Ok(())
+    }
+
+    /// Writes the rest of the key index, if there is one, and returns where its directory is.
+    async fn finish_key_index(&mut self) -> Result<Option<KeyIndexLocation>, StoreError> {
+        let Some(key_index) = self.key_index.take() else { return Ok(None) };
+        let (shards, directory) = key_index.finish(self.size_bytes);
+        for shard in shards {
+            self.append_to_key_index(shard).await?;
+        }
+        self.append_to_key_index(directory).await.map(Some)
+    }
+
+    async fn append_to_key_index(&mut self, bytes: Bytes) -> Result<KeyIndexLocation, StoreError> {
+        let (position, size_bytes, crc32c) = (self.size_bytes, bytes.len() as u32, checksum(&bytes));
+        self.key_index_blocks.push(Arc::new(Block { position, size_bytes, crc32c, ..Block::clone(&self.open_block) }));
+        self.append(bytes).await.map(|()| KeyIndexLocation { position, size_bytes, crc32c })
     }
 
     /// Appends bytes to the object, and sends each part that is full. Some stores insist that parts are all of one

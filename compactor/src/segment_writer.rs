@@ -171,7 +171,10 @@ impl<'a> SegmentWriter<'a> {
     /// Ends the open block of batches, and starts to encode it.
     async fn end_block(&mut self) -> Result<(), StoreError> {
         let open = std::mem::take(&mut self.open);
-        self.object.add_block(open.size_bytes(), || open.encode()).await
+        let (size_bytes, state) =
+            (open.size_bytes(), self.sealed.is_repacked.then(|| self.compactor.manifest.snapshot()));
+        let encode = || if let Some(state) = state { open.encode_with_keys(state) } else { open.encode() };
+        self.object.add_block(size_bytes, encode).await
     }
 
     /// Writes the footer and completes the upload. Returns the object's key, unless nothing was left to store, and the
@@ -208,8 +211,12 @@ impl<'a> SegmentWriter<'a> {
             summary.repacked_segments += 1;
             summary.repacked_bytes += sealed.batch_bytes;
         }
-        let home =
-            BlockLocation::Sealed(Arc::new(Sealed { size_bytes: written.size_bytes, class: written.class, ..sealed }));
+        let home = BlockLocation::Sealed(Arc::new(Sealed {
+            size_bytes: written.size_bytes,
+            class: written.class,
+            key_index: written.key_index,
+            ..sealed
+        }));
         let mut blocks = BTreeMap::new();
         for extent in edits.iter_mut().flat_map(|edit| &mut edit.new) {
             let described = || Arc::new(Block { location: home.clone(), ..Block::clone(&extent.block) });

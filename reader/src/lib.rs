@@ -14,6 +14,7 @@ mod disk_sweep;
 mod error;
 mod fetch;
 mod forecast;
+mod key_index;
 mod load;
 mod measure;
 mod offset_spec;
@@ -41,6 +42,9 @@ pub use contents::{encode_contents, read_contents};
 pub use disk::{DiskCache, DiskError, MIN_DISK_BYTES};
 pub use error::ReadError;
 pub use fetch::{Fetch, FetchPartition, Fetched, Isolation};
+pub use key_index::{
+    BlockFilter, BlockKeys, IndexedSchema, KeyDecoding, KeyDirectory, KeyIndexBuilder, KeyIndexCheck, KeyLookup,
+};
 pub use load::LoadedBlocks;
 pub use measure::BatchTime;
 pub use offset_spec::OffsetSpec;

@@ -38,12 +38,25 @@ impl Filter {
         self.key.is_none() && self.text.is_none()
     }
 
+    /// The keys that match as they are stored.
+    pub(crate) fn stored_keys(&self) -> impl Iterator<Item = &[u8]> {
+        self.key.as_deref().map(str::as_bytes).into_iter().chain(self.hex_key.as_deref())
+    }
+
+    /// The JSON forms of the decoded keys that match.
+    pub(crate) fn json_keys(&self) -> impl Iterator<Item = &str> {
+        self.json_keys.iter().map(String::as_str)
+    }
+
+    /// Whether the record's key is one that matches. `decoded` is that key's JSON form.
+    pub(crate) fn matches_key(&self, record: &Record<'_>, decoded: Option<&str>) -> bool {
+        self.key.is_none()
+            || self.stored_keys().any(|key| Some(key) == record.key)
+            || self.json_keys().any(|key| Some(key) == decoded)
+    }
+
     /// `decoded` has the JSON forms of the record's key and value, which match as the stored bytes do.
     pub(crate) fn matches(&self, record: &Record<'_>, decoded: [Option<&str>; 2]) -> bool {
-        let has_key = |key: &String| {
-            record.key.is_some_and(|found| found == key.as_bytes() || Some(found) == self.hex_key.as_deref())
-                || decoded[0].is_some_and(|found| self.json_keys.iter().any(|key| key == found))
-        };
         let has_text = |text: &Finder<'_>| {
             let headers = record.headers.iter().flat_map(|header| [Some(header.key), header.value]);
             [record.key, record.value]
@@ -57,7 +70,7 @@ impl Filter {
                         || self.hex_text.as_ref().is_some_and(|bytes| bytes.find(field).is_some() && is_binary(field))
                 })
         };
-        self.key.as_ref().is_none_or(has_key) && self.text.as_ref().is_none_or(has_text)
+        self.matches_key(record, decoded[0]) && self.text.as_ref().is_none_or(has_text)
     }
 }
 

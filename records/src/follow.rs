@@ -7,13 +7,15 @@ use std::ops::Range;
 
 use siltlog_metadata::{Offset, Partition, State, Topic};
 use siltlog_reader::{
-    Fetch, FetchedPartition, OffsetSpec, PartitionCursor, RangeReader, ReadError, Reader, RecordSink, RoundOutcome,
-    TimeRange, TrimmedPartition,
+    Fetch, FetchedPartition, KeyLookup, OffsetSpec, PartitionCursor, RangeReader, ReadError, Reader, RecordSink,
+    RoundOutcome, TimeRange, TrimmedPartition,
 };
 
-use crate::Cursor;
+use crate::search::offsets_of_last_matches;
+use crate::{Cursor, RecordSelector};
 
 /// A read of neighbouring partitions in progress. The caller alternates [`Self::next_fetch`] and [`Self::read`].
+/// If it wants only one key, it calls [`Self::read_by_key`] instead for as long as [`Self::is_in_sealed_history`].
 pub struct TopicFollower {
     range: RangeReader,
     /// The read waits for new records at the ends of the partitions, and does not stop there.
@@ -55,12 +57,14 @@ pub struct BlockedPartition {
 }
 
 impl TopicFollower {
-    /// Starts a read of `selection`, and calls `warn` for each partition that cannot begin where it asks.
+    /// Starts a read of `selection`, and calls `warn` for each partition that cannot begin where it asks. With
+    /// `selector`, only the records that it selects count towards [`Selection::last_records`].
     pub async fn start(
         reader: &Reader,
         state: &State,
         topic: &Topic,
         selection: Selection,
+        selector: Option<&RecordSelector>,
         now_ms: i64,
         mut warn: impl FnMut(StartWarning),
     ) -> Result<Self, ReadError> {
@@ -72,10 +76,15 @@ impl TopicFollower {
             warn(StartWarning::Removed(removed));
         }
 
+        let last_matches = match selector.zip(selection.last_records) {
+            Some((selector, count)) => offsets_of_last_matches(reader, topic, chosen.clone(), selector, count).await?,
+            None => Vec::new(),
+        };
         let mut cursors = Vec::new();
         for (index, partition) in topic.partitions().filter(|(index, _)| chosen.contains(index)) {
             let (start_offset, end_offset) = (partition.start_offset(), partition.end_offset());
             let from_offset = match selection.last_records {
+                Some(_) if selector.is_some() => last_matches[cursors.len()],
                 Some(count) => reader.offset_of_last_records(partition, count).await?,
                 None => reader.offset_of(state, topic, index, from, now_ms).await?,
             };
@@ -175,6 +184,16 @@ impl TopicFollower {
         sink: S,
     ) -> RoundOutcome<S> {
         self.range.read(fetch, fetched, sink).await
+    }
+
+    /// Whether some partition's next records are sealed, and so may be skipped by [`Self::read_by_key`].
+    pub fn is_in_sealed_history(&self) -> bool {
+        self.range.is_in_sealed_history()
+    }
+
+    /// Gives `sink` the selected records in some of the blocks that can hold `key`, and moves past them.
+    pub async fn read_by_key<S: RecordSink>(&mut self, key: &KeyLookup, sink: S) -> RoundOutcome<S> {
+        self.range.read_by_key(key, sink).await
     }
 
     /// Moves `cursor`, from which the read was resumed, to where the read stands. It gains any new partitions.

@@ -10,6 +10,7 @@ pub mod encode;
 mod filter;
 pub mod follow;
 pub mod json;
+pub mod key_index;
 pub mod parse;
 pub mod record;
 pub mod search;

@@ -1,13 +1,16 @@
 //! Applies a filter to records both as they are stored and as their schemas decode them.
 
+use siltlog_reader::KeyLookup;
 use siltlog_segment::Record;
 
 use crate::Filter;
-use crate::decode::{Decoder, ReadablePair, SchemaCatalog};
+use crate::decode::{Decoder, Part, ReadablePair, SchemaCatalog};
+use crate::key_index::lookup_of;
 
-/// Chooses the records that a search or a tail returns.
+/// Chooses the records that a search, a tail or `consume --key` returns.
 pub struct RecordSelector {
     filter: Filter,
+    key_lookup: Option<KeyLookup>,
     catalog: SchemaCatalog,
     decoder: Decoder,
     /// The decoded key and value are returned with each record.
@@ -19,9 +22,12 @@ const MAX_VALUES: usize = 100_000;
 
 impl RecordSelector {
     pub fn new(filter: Filter, catalog: SchemaCatalog, shows_decoded: bool) -> Self {
-        let mut decoder = Decoder::new(catalog.clone());
-        decoder.set_max_values(MAX_VALUES);
-        Self { filter, decoder, catalog, shows_decoded }
+        Self { key_lookup: lookup_of(&filter, &catalog), filter, decoder: decoder_of(&catalog), catalog, shows_decoded }
+    }
+
+    /// The look-up that finds the blocks in which a selected record can be, if the filter has a key.
+    pub fn key_lookup(&self) -> Option<&KeyLookup> {
+        self.key_lookup.as_ref()
     }
 
     /// Whether every record is selected, and nothing is added to it.
@@ -38,7 +44,11 @@ impl RecordSelector {
         if self.filter.matches(record, [None, None]) {
             return Some(self.shown(record));
         }
-        let decoded = self.decoder.readable_pair(record);
+        let mut decoded = ReadablePair { key: self.decoder.readable(Part::Key, record), value: None };
+        if !self.filter.matches_key(record, decoded.json()[0]) {
+            return None;
+        }
+        decoded.value = self.decoder.readable(Part::Value, record);
         let is_match = decoded.json() != [None, None] && self.filter.matches(record, decoded.json());
         is_match.then(|| if self.shows_decoded { decoded } else { ReadablePair::default() })
     }
@@ -51,6 +61,14 @@ impl RecordSelector {
 
 impl Clone for RecordSelector {
     fn clone(&self) -> Self {
-        Self::new(self.filter.clone(), self.catalog.clone(), self.shows_decoded)
+        let (filter, key_lookup, catalog) = (self.filter.clone(), self.key_lookup.clone(), self.catalog.clone());
+        Self { filter, key_lookup, decoder: decoder_of(&catalog), catalog, shows_decoded: self.shows_decoded }
     }
+}
+
+/// The decoder with which records are selected, and with which their keys are indexed.
+pub(crate) fn decoder_of(catalog: &SchemaCatalog) -> Decoder {
+    let mut decoder = Decoder::new(catalog.clone());
+    decoder.set_max_values(MAX_VALUES);
+    decoder
 }

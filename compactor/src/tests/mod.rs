@@ -4,6 +4,7 @@ mod clocks;
 mod commits;
 mod guards;
 mod jobs;
+mod lookups;
 mod model;
 mod tables;
 mod transactions;

@@ -7,6 +7,7 @@
 mod chain;
 mod chain_repair;
 mod copy;
+pub(crate) mod key_index;
 mod objects;
 mod rebuild;
 mod repair;

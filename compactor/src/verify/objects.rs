@@ -8,6 +8,7 @@ use siltlog_manifest::chain::keys::{self, Object};
 use siltlog_metadata::{Block, Extent, Offset, State};
 use siltlog_reader::{BlockKey, PartitionExtent, ReadError, batches, read_contents};
 
+use super::key_index::KeyIndexVerifier;
 use super::{Finding, VerifyDepth, VerifyReport};
 use crate::prefetch::EXTENT_OVERHEAD_BYTES;
 use crate::{CompactError, Compactor, PartitionId, Progress};
@@ -135,6 +136,9 @@ impl Compactor {
                 }
             }
         }
+        let indexed =
+            extents.iter().find(|located| located.extent.sealed().is_some_and(|sealed| sealed.key_index.is_some()));
+        let mut keys = KeyIndexVerifier::open(self, &indexed.unwrap_or(first).extent).await;
         while !blocks.is_empty() {
             let (mut window, mut plain_bytes) = (Vec::new(), 0);
             while plain_bytes < self.window_bytes() / PARALLEL_OBJECTS
@@ -152,17 +156,26 @@ impl Compactor {
                     Err(error @ ReadError::Unavailable(_)) => return Err(error.clone()),
                     _ => {}
                 }
+                let mut intact = Vec::new();
                 for (located, leaf) in leaves {
                     let checked = bytes.clone().and_then(|bytes| batches(&leaf, &bytes)).and_then(|batches| {
                         let passes_crc = batches.iter().all(|placed| placed.batch.passes_crc());
-                        if passes_crc { Ok(()) } else { Err(ReadError::damaged(&block, "a batch fails its CRC")) }
+                        if passes_crc { Ok(batches) } else { Err(ReadError::damaged(&block, "a batch fails its CRC")) }
                     });
-                    if let Err(error) = checked {
-                        findings.push(Finding::new(located, &leaf, error)?);
+                    match checked {
+                        Ok(batches) => intact.extend(batches),
+                        Err(error) => findings.push(Finding::new(located, &leaf, error)?),
                     }
                 }
+                keys.check(&block, intact).await;
                 self.report_progress(Progress::Advanced { bytes: block.size_bytes.into() });
             }
+        }
+        match keys.finish() {
+            Err(error @ ReadError::Unavailable(_)) => return Err(error),
+            // An index that has a damaged block has already been reported.
+            Err(error) if findings.is_empty() => findings.extend(lossless_finding(first, error)),
+            _ => {}
         }
         Ok(findings)
     }

@@ -13,14 +13,16 @@ use crate::{Fetch, FetchPartition, FetchedPartition, Isolation, ReadError, Reade
 /// Reads the committed records of a range: call [`Self::next_fetch`], make that fetch, and give its answer to
 /// [`Self::read`].
 pub struct RangeReader {
-    reader: Reader,
-    topic: TopicId,
-    times: TimeRange,
+    pub(super) reader: Reader,
+    pub(super) topic: TopicId,
+    pub(super) times: TimeRange,
     /// One cursor for each partition. The partitions' numbers are consecutive.
-    cursors: Vec<PartitionCursor>,
+    pub(super) cursors: Vec<PartitionCursor>,
     /// The offsets to read from each partition that the topic gains. It is `None` if new partitions are ignored.
     new_partition_offsets: Option<Range<Offset>>,
     rounds: usize,
+    /// The damage that [`Self::read_by_key`] met before it last caught up with the chain.
+    pub(super) last_damage: Option<ReadError>,
 }
 
 /// Where a range stands in one partition.
@@ -61,7 +63,15 @@ impl PartitionCursor {
 impl RangeReader {
     pub fn new(reader: &Reader, topic: TopicId, times: TimeRange, cursors: Vec<PartitionCursor>) -> Self {
         assert!(cursors.is_sorted_by(|a, b| a.partition + 1 == b.partition), "the partitions are not neighbours");
-        Self { reader: reader.clone(), topic, times, cursors, new_partition_offsets: None, rounds: 0 }
+        Self {
+            reader: reader.clone(),
+            topic,
+            times,
+            cursors,
+            new_partition_offsets: None,
+            rounds: 0,
+            last_damage: None,
+        }
     }
 
     /// Also reads these offsets of each partition that the topic gains. There must already be a cursor for every
@@ -140,7 +150,7 @@ impl RangeReader {
         RoundOutcome { sink, memory, is_caught_up: round.is_caught_up, failure: outcome.err().or(round.failure) }
     }
 
-    fn cursor(&mut self, partition: u32) -> &mut PartitionCursor {
+    pub(super) fn cursor(&mut self, partition: u32) -> &mut PartitionCursor {
         let first = self.cursors[0].partition;
         &mut self.cursors[(partition - first) as usize]
     }

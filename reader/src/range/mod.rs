@@ -7,10 +7,13 @@
 //! batches compress.
 //!
 //! `scan.rs` keeps both promises. `follow.rs` gives it the answers to fetches, and `step.rs` the extents of one
-//! partition in either direction.
+//! partition in either direction. With a key, `by_key.rs` chooses those extents, and `history.rs` reads them in place
+//! of fetches.
 
 mod bounds;
+mod by_key;
 mod follow;
+mod history;
 mod memory;
 mod scan;
 mod step;

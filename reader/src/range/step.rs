@@ -4,12 +4,14 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
+use bytes::Bytes;
 use siltlog_metadata::{Extent, Offset, Partition};
 use siltlog_segment::BLOCK_BYTES;
+use siltlog_store::Grant;
 
 use super::scan::{Scan, ScanChunk};
 use super::{Direction, RecordSink, ScanGrant, TimeRange};
-use crate::{ReadError, Reader, batches_in};
+use crate::{ExtentWalker, KeyLookup, ReadError, Reader, batches_in};
 
 /// What one call of [`Reader::read_step`] should read.
 #[derive(Debug, Clone)]
@@ -36,43 +38,78 @@ pub struct StepOutcome<S> {
     pub read_bytes: usize,
 }
 
+/// The leaves that one step reads, in its order.
+pub(super) struct ChosenLeaves {
+    pub leaves: Vec<Extent>,
+    /// The offsets of the last extent that the step has dealt with, or `None` if that is the whole range.
+    pub passed: Option<Range<Offset>>,
+}
+
 /// One step reads at most this many leaves.
-const MAX_LEAVES: usize = 32;
+pub(super) const MAX_LEAVES: usize = 32;
+
+impl StepRequest {
+    /// Walks the partition in the step's direction, from the range or from before it.
+    pub(super) fn walk<'a>(&self, reader: &'a Reader, partition: &'a Partition) -> ExtentWalker<'a> {
+        match self.direction {
+            Direction::Forward => reader.walk(partition, self.offsets.start),
+            Direction::Backward => reader.walk_back(partition),
+        }
+    }
+
+    /// Whether that walk has left the range behind when it comes to the extent.
+    pub(super) fn ends_before(&self, extent: &Extent) -> bool {
+        match self.direction {
+            Direction::Forward => extent.offsets.start >= self.offsets.end,
+            Direction::Backward => extent.offsets.end <= self.offsets.start,
+        }
+    }
+
+    /// Whether the extent may hold a record of the range.
+    pub(super) fn may_be_in(&self, extent: &Extent) -> bool {
+        !self.offsets_in(extent).is_empty() && self.times.may_be_in(extent)
+    }
+
+    /// The offsets of the range that lie in the extent.
+    pub(super) fn offsets_in(&self, extent: &Extent) -> Range<Offset> {
+        extent.offsets.start.max(self.offsets.start)..extent.offsets.end.min(self.offsets.end)
+    }
+
+    /// Where the next step begins, given [`ChosenLeaves::passed`].
+    pub(super) fn far_edge(&self, passed: Option<Range<Offset>>) -> Offset {
+        let Range { start, end } = self.offsets;
+        match self.direction {
+            Direction::Forward => passed.map_or(end, |passed| passed.end.clamp(start, end)),
+            Direction::Backward => passed.map_or(start, |passed| passed.start.clamp(start, end)),
+        }
+    }
+}
 
 impl Reader {
-    /// Gives `sink` the next committed records of the range, within the step's limits.
+    /// Gives `sink` the next committed records of the range, within the step's limits. With `key`, it leaves out blocks
+    /// that cannot hold that key.
     pub async fn read_step<S: RecordSink>(
         &self,
         partition: &Partition,
         step: StepRequest,
+        key: Option<&KeyLookup>,
         mut sink: S,
     ) -> Result<StepOutcome<S>, ReadError> {
-        let (leaves, is_complete) = self.choose_leaves(partition, &step, &mut sink).await?;
-        let Range { start, end } = step.offsets;
+        let ChosenLeaves { leaves, passed } = match key {
+            Some(key) => self.choose_leaves_by_key(partition, &step, key).await?,
+            None => self.choose_leaves(partition, &step, &mut sink).await?,
+        };
+        let (Range { start, end }, far_edge) = (step.offsets.clone(), step.far_edge(passed));
         let is_forward = step.direction == Direction::Forward;
         let unread_beyond = |edge: Offset| if is_forward { edge..end } else { start..edge };
-        let far_edge = match leaves.last().filter(|_| !is_complete) {
-            Some(last) => if is_forward { last.offsets.end } else { last.offsets.start }.clamp(start, end),
-            None if is_forward => end,
-            None => start,
-        };
         if leaves.is_empty() {
             return Ok(StepOutcome { sink, memory: None, unread: unread_beyond(far_edge), read_bytes: 0 });
         }
         let read_bytes = leaves.iter().map(|leaf| leaf.bytes.len()).sum::<usize>();
-        let block_bytes = leaves.iter().map(|leaf| leaf.block.plain_bytes()).sum::<usize>();
-        let spare_bytes = step.max_bytes.max(2 * BLOCK_BYTES);
-        let _blocks = self.answer_budget.take(read_bytes + block_bytes.min(spare_bytes)).await;
+        let (loaded, _blocks) = self.load_step(&leaves, step.max_bytes).await;
         let mut chunks = Vec::with_capacity(leaves.len());
-        for (leaf, bytes) in leaves.iter().zip(self.load_leaves(&leaves, spare_bytes).await) {
-            let aborted = self.aborted(partition, leaf.offsets.clone()).await?;
-            let mut batches = batches_in(leaf, bytes?)?;
-            batches.retain(|placed| !aborted.hides(placed));
-            if !is_forward {
-                batches.reverse();
-            }
-            let (offsets, block) = (leaf.offsets.start.max(start)..leaf.offsets.end.min(end), Some(leaf.block.clone()));
-            chunks.push(ScanChunk { partition: step.partition, offsets, batches: VecDeque::from(batches), block });
+        for (leaf, bytes) in leaves.iter().zip(loaded) {
+            chunks.push(self.leaf_chunk(partition, &step, leaf, bytes).await?);
         }
         let scan = Scan::new(chunks, sink, step.times, step.direction, step.max_bytes);
         let (Scan { chunks, sink, .. }, memory, outcome) = self.run_scan(scan).await;
@@ -82,27 +119,53 @@ impl Reader {
         Ok(StepOutcome { sink, memory, unread: unread_beyond(edge), read_bytes })
     }
 
-    /// Chooses the leaves that this step reads. It also returns whether no other leaf could hold a record of the range.
+    /// Returns the bytes of each leaf, and the grant that covers them.
+    pub(super) async fn load_step(
+        &self,
+        leaves: &[Extent],
+        max_bytes: usize,
+    ) -> (Vec<Result<Bytes, ReadError>>, Grant) {
+        let read_bytes = leaves.iter().map(|leaf| leaf.bytes.len()).sum::<usize>();
+        let block_bytes = leaves.iter().map(|leaf| leaf.block.plain_bytes()).sum::<usize>();
+        let spare_bytes = max_bytes.max(2 * BLOCK_BYTES);
+        let grant = self.answer_budget.take(read_bytes + block_bytes.min(spare_bytes)).await;
+        (self.load_leaves(leaves, spare_bytes).await, grant)
+    }
+
+    /// The committed batches of one of the step's leaves, in the step's order.
+    pub(super) async fn leaf_chunk(
+        &self,
+        partition: &Partition,
+        step: &StepRequest,
+        leaf: &Extent,
+        bytes: Result<Bytes, ReadError>,
+    ) -> Result<ScanChunk, ReadError> {
+        let aborted = self.aborted(partition, leaf.offsets.clone()).await?;
+        let mut batches = batches_in(leaf, bytes?)?;
+        batches.retain(|placed| !aborted.hides(placed));
+        if step.direction == Direction::Backward {
+            batches.reverse();
+        }
+        let (offsets, block) = (step.offsets_in(leaf), Some(leaf.block.clone()));
+        Ok(ScanChunk { partition: step.partition, offsets, batches: VecDeque::from(batches), block })
+    }
+
+    /// Chooses the leaves that this step reads.
     async fn choose_leaves(
         &self,
         partition: &Partition,
         step: &StepRequest,
         sink: &mut impl RecordSink,
-    ) -> Result<(Vec<Extent>, bool), ReadError> {
-        let Range { start, end } = step.offsets;
-        let (mut walk, is_forward) = match step.direction {
-            Direction::Forward => (self.walk(partition, start), true),
-            Direction::Backward => (self.walk_back(partition), false),
-        };
-        let is_beyond =
-            |extent: &Extent| if is_forward { extent.offsets.start >= end } else { extent.offsets.end <= start };
+    ) -> Result<ChosenLeaves, ReadError> {
+        let mut walk = step.walk(self, partition);
         let (mut leaves, mut size_bytes, mut records) = (Vec::new(), 0, 0);
         while leaves.is_empty()
             || (size_bytes < step.max_bytes && records < step.max_records && leaves.len() < MAX_LEAVES)
         {
-            let Some(extent) = walk.next().filter(|extent| !is_beyond(extent)) else { return Ok((leaves, true)) };
-            let offsets = extent.offsets.start.max(start)..extent.offsets.end.min(end);
-            if offsets.is_empty() || !step.times.may_be_in(&extent) || !sink.wants(offsets) {
+            let Some(extent) = walk.next().filter(|extent| !step.ends_before(extent)) else {
+                return Ok(ChosenLeaves { leaves, passed: None });
+            };
+            if !step.may_be_in(&extent) || !sink.wants(step.offsets_in(&extent)) {
                 continue;
             }
             if extent.height > 0 {
@@ -112,6 +175,6 @@ impl Reader {
             (size_bytes, records) = (size_bytes + extent.bytes.len(), records + extent.totals.records);
             leaves.push(extent);
         }
-        Ok((leaves, false))
+        Ok(ChosenLeaves { passed: leaves.last().map(|last| last.offsets.clone()), leaves })
     }
 }

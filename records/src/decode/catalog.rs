@@ -36,6 +36,8 @@ type SchemaSource = dyn Fn(SchemaKey) -> Result<Option<FoundSchema>, String> + S
 
 struct Shared {
     source: Box<SchemaSource>,
+    /// Gives the newest state, if the registry is the built-in one.
+    newest_state: Option<Arc<dyn Fn() -> Arc<State> + Send + Sync>>,
     cache: Mutex<Cache>,
 }
 
@@ -67,13 +69,33 @@ const MAX_MISSING_FOR_LONGS: usize = 1000;
 
 impl SchemaCatalog {
     pub fn new(source: impl Fn(SchemaKey) -> Result<Option<FoundSchema>, String> + Send + Sync + 'static) -> Self {
-        Self(Arc::new(Shared { source: Box::new(source), cache: Mutex::default() }))
+        Self(Arc::new(Shared { source: Box::new(source), newest_state: None, cache: Mutex::default() }))
     }
 
     /// The built-in registry, as the state that `newest` gives has it when a schema is first asked for. A schema is
     /// committed before the records that name it, so any state that has a record has its schema too.
     pub fn of_state(newest: impl Fn() -> Arc<State> + Send + Sync + 'static) -> Self {
-        Self::new(move |key| Ok(FoundSchema::in_state(&newest(), key)))
+        Self::of_state_where(newest, |_, _| true)
+    }
+
+    /// Like [`Self::of_state`], with only the schemas that `is_visible` accepts.
+    pub fn of_state_where(
+        newest: impl Fn() -> Arc<State> + Send + Sync + 'static,
+        is_visible: impl Fn(&Arc<State>, SchemaId) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        let newest: Arc<dyn Fn() -> Arc<State> + Send + Sync> = Arc::new(newest);
+        let newest_state = Some(newest.clone());
+        let source = move |key| {
+            let state = newest();
+            let found = FoundSchema::in_state(&state, key);
+            Ok(found.filter(|found| found.id.is_some_and(|id| is_visible(&state, SchemaId(id)))))
+        };
+        Self(Arc::new(Shared { source: Box::new(source), newest_state, cache: Mutex::default() }))
+    }
+
+    /// The newest state, if the registry is the built-in one.
+    pub(crate) fn state(&self) -> Option<Arc<State>> {
+        self.0.newest_state.as_ref().map(|newest| newest())
     }
 
     /// Why the registry could not be asked, if that has happened. Records that were read since then may have been left

@@ -62,11 +62,19 @@ impl<'a> Frame<'a> {
 
 impl SchemaKey {
     /// Splits a magic byte and the id or GUID that it announces from the bytes that follow.
-    fn split(bytes: &[u8]) -> Option<(Self, &[u8])> {
+    pub(crate) fn split(bytes: &[u8]) -> Option<(Self, &[u8])> {
         match bytes.split_first()? {
             (0, rest) => rest.split_first_chunk().map(|(id, rest)| (Self::Id(i32::from_be_bytes(*id)), rest)),
             (1, rest) => rest.split_first_chunk().map(|(guid, rest)| (Self::Guid(*guid), rest)),
             _ => None,
+        }
+    }
+
+    /// The magic byte and the id or GUID, as [`Self::split`] reads them.
+    pub(crate) fn to_bytes(self) -> Vec<u8> {
+        match self {
+            Self::Id(id) => [&[0][..], &id.to_be_bytes()].concat(),
+            Self::Guid(guid) => [&[1][..], &guid].concat(),
         }
     }
 }

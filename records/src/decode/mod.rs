@@ -3,6 +3,9 @@
 //!
 //! Invariant: a value is decoded only if its schema accounts for every one of its bytes. Each record is decoded by
 //! itself, so a bad one affects no other.
+//!
+//! Segments' key indexes have the hashes of keys' JSON forms. So a change to what is decoded, or to how it is spelled,
+//! must raise [`crate::key_index::DECODER_VERSION`].
 
 pub(crate) mod avro;
 mod catalog;

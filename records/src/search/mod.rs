@@ -5,6 +5,7 @@
 //! only the positions and sizes of records; those that are chosen for the page are then read again and written out.
 
 mod hits;
+mod last;
 mod page;
 
 use std::collections::{BinaryHeap, VecDeque};
@@ -21,6 +22,7 @@ use tokio::time::Instant;
 use utoipa::ToSchema;
 
 use self::hits::{Hit, Hits};
+pub(crate) use self::last::offsets_of_last_matches;
 use crate::record::JsonBuffer;
 use crate::{Cursor, RecordSelector};
 
@@ -80,6 +82,8 @@ struct PartitionScan<'a> {
 const PARALLEL_PARTITIONS: usize = 16;
 /// How many bytes the partitions that are read in one round share between them.
 const ROUND_BYTES: usize = 8 << 20;
+/// The blocks that can hold a key are scattered, so each takes a read of its own, and more are read at once.
+const KEY_ROUND_BYTES: usize = 32 << 20;
 // When any of the next three limits is reached, a page ends with the records that it has.
 const MAX_SCAN_BYTES: usize = 256 << 20;
 const MAX_SCAN_TIME: Duration = Duration::from_secs(2);
@@ -161,6 +165,7 @@ impl Search {
             BinaryHeap::from_iter(scans.iter().enumerate().filter_map(|(position, scan)| self.rank(position, scan)));
         let (deadline, mut scanned_bytes, mut held_hits) = (Instant::now() + MAX_SCAN_TIME, 0, 0);
         let (mut chosen, mut page_bytes, mut keeps_order) = (Vec::new(), 0, true);
+        let round_bytes = if self.selector.key_lookup().is_some() { KEY_ROUND_BYTES } else { ROUND_BYTES };
         while chosen.len() < self.limit {
             let Some((_, _, position)) = queue.pop() else { break };
             if let Some(&Hit { offset, size_bytes, .. }) = scans[position].hits.front() {
@@ -186,7 +191,7 @@ impl Search {
             while round.len() < PARALLEL_PARTITIONS && queue.peek().is_some_and(|(_, has_hits, _)| !has_hits) {
                 round.extend(queue.pop().map(|(_, _, position)| position));
             }
-            let (share_bytes, mut steps) = (ROUND_BYTES / round.len(), Vec::new());
+            let (share_bytes, mut steps) = (round_bytes / round.len(), Vec::new());
             for position in &round {
                 steps.push(self.step(reader, &scans[*position], times, share_bytes));
             }
@@ -248,7 +253,8 @@ impl Search {
             max_records,
         };
         let sink = Hits::new(self.selector.clone(), direction, self.limit);
-        let StepOutcome { sink, unread, read_bytes, .. } = reader.read_step(scan.partition, step, sink).await?;
+        let StepOutcome { sink, unread, read_bytes, .. } =
+            reader.read_step(scan.partition, step, self.selector.key_lookup(), sink).await?;
         let (hits, unread) = sink.finish(unread);
         Ok((hits, unread, read_bytes))
     }

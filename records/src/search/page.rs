@@ -47,7 +47,7 @@ pub(super) async fn write(
         while !offsets.is_empty() && !chosen.is_full() {
             let (times, direction) = (TimeRange::default(), Direction::Forward);
             let step = StepRequest { partition: index, offsets, times, direction, max_bytes, max_records: u64::MAX };
-            let StepOutcome { sink, memory, unread, .. } = reader.read_step(partition, step, chosen).await?;
+            let StepOutcome { sink, memory, unread, .. } = reader.read_step(partition, step, None, chosen).await?;
             grant = memory.filter(|_| is_alone && sink.is_full());
             (chosen, offsets) = (sink, unread);
         }

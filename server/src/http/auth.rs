@@ -10,10 +10,9 @@ use axum::http::{HeaderMap, header};
 use axum::middleware::Next;
 use axum::response::Response;
 use base64_simd::STANDARD;
-use siltlog_metadata::SchemaId;
 use siltlog_metadata::access::{AclOperation, Authorizer, Denied, Login, Principal, Resource};
 use siltlog_metadata::tables::Table;
-use siltlog_records::decode::{FoundSchema, SchemaCatalog};
+use siltlog_records::decode::SchemaCatalog;
 
 use super::connection::Connection;
 use super::problem::{Code, Problem};
@@ -120,13 +119,11 @@ impl AuthContext {
     /// The schemas with which this request decodes records. Those that the principal may not read are left out, or a
     /// record that was made to name one would show its fields.
     pub fn schema_catalog(&self) -> SchemaCatalog {
-        let auth = self.clone();
-        SchemaCatalog::new(move |key| {
-            let state = auth.server.node.manifest.snapshot();
-            let authorizer = auth.authorizer_in(&state);
-            let is_readable = |id: i32| authorizer.may_read_schema(state.schemas(), SchemaId(id));
-            Ok(FoundSchema::in_state(&state, key).filter(|found| found.id.is_some_and(is_readable)))
-        })
+        let (manifest, auth) = (self.server.node.manifest.clone(), self.clone());
+        SchemaCatalog::of_state_where(
+            move || manifest.snapshot(),
+            move |state, id| auth.authorizer_in(state).may_read_schema(state.schemas(), id),
+        )
     }
 
     /// The user's name, or `None` at a node without logins.

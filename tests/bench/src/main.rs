@@ -20,6 +20,7 @@ mod deployment;
 mod estimate;
 mod export;
 mod failover;
+mod find;
 mod groups;
 mod history;
 mod http;
@@ -110,6 +111,7 @@ fn measure(workload: Workload, options: &Options, section: &Section) {
         Workload::Defaults => defaults::run(options, section),
         Workload::Warm => warm::run(options, section),
         Workload::Replay => replay::run(options, section),
+        Workload::Find => find::run(options, section),
         Workload::Backfill => backfill::run(options, section),
         Workload::Export => export::run(options, section),
         Workload::Decode => decode::run(options, section),

@@ -141,6 +141,8 @@ pub enum Workload {
     Warm,
     /// Sealed records read from a cold node, beside plain GETs
     Replay,
+    /// One key's history among a million keys
+    Find,
     /// Ten times the flights in from each format, and the memory that takes
     Backfill,
     /// The flights to typed Parquet beside DuckDB, and the memory that ten times as many take

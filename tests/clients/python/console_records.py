@@ -204,6 +204,8 @@ def find_what_is_shown(console: Console) -> None:
     records = [{"key_base64": base64.b64encode(key).decode(), "value": value} for value, key in keys.items()]
     escaped = r'{"name":"M\u00fcller"}'
     create(console, "keys", 1, [*records, {"value": escaped}])
+    # This gives the records a key index, which the searches by key then go through.
+    ask_test_to("compact --gc-grace 0s")
     console.open("topics/keys?view=oldest", "keys")
     expect(console.records()).to_have_count(5)
     shown = column(console, "Key").all_text_contents()
@@ -238,6 +240,7 @@ def find_decoded(console: Console) -> None:
     payloads = [b"\xfe" + b"\xff" * 8 + b"\x01\x06<b>", b"\x0e\x06Ann", b"\x0e"]
     encoded = [base64.b64encode(b"\0\0\0\0\1" + payload).decode() for payload in payloads]
     create(console, "users", 1, [{"key_base64": both, "value_base64": both} for both in encoded])
+    ask_test_to("compact --gc-grace 0s")
     console.open("topics/users?view=oldest", "users")
     large, small = '{"id":9223372036854775807,"name":"<b>"}', '{"id":7,"name":"Ann"}'
     expect_values(console, [large, small, "00 00 00 00 01 0e"])

@@ -12,6 +12,7 @@ mod console_tables;
 mod cross_origin;
 mod decoded;
 mod fetch;
+mod keys;
 mod operations;
 mod previews;
 mod produce;

@@ -193,23 +193,28 @@ impl Tail {
     async fn next(&mut self) -> Result<Option<BodyChunk>, Problem> {
         let server = self.server.clone();
         while !self.events.is_full() && !server.stop.is_cancelled() {
-            let fetch = self.follower.next_fetch(FETCH_BYTES);
-            let deadline = (Instant::now() + FETCH_WAIT).min(self.last_read_at + self.wait);
-            let give_up = async { drop(timeout_at(deadline, server.stop.cancelled()).await) };
-            let Fetched { partitions, memory: _blocks, .. } =
-                self.source.fetch(&server.frontend, &server.frontend.metrics.http, &fetch, give_up).await;
-            // The topic may have been deleted and restored under another name, to which other ACLs apply.
-            let name = server.node.manifest.snapshot().topic(self.topic).map(|topic| topic.name.clone());
-            self.auth.check(Read, Resource::Topic(&name.unwrap_or(self.events.topic.clone()))).await?;
-            self.follower.update_cursor(&mut self.events.cursor);
-            let RoundOutcome { sink, memory, is_caught_up, failure } =
-                self.follower.read(&fetch, partitions, self.events.clone()).await;
+            let key = self.events.selector.key_lookup().filter(|_| self.follower.is_in_sealed_history()).cloned();
+            let RoundOutcome { sink, memory, is_caught_up, failure } = match &key {
+                Some(key) => {
+                    self.prepare_round().await?;
+                    self.follower.read_by_key(key, self.events.clone()).await
+                }
+                None => {
+                    let fetch = self.follower.next_fetch(FETCH_BYTES);
+                    let deadline = (Instant::now() + FETCH_WAIT).min(self.last_read_at + self.wait);
+                    let give_up = async { drop(timeout_at(deadline, server.stop.cancelled()).await) };
+                    let Fetched { partitions, memory: _blocks, .. } =
+                        self.source.fetch(&server.frontend, &server.frontend.metrics.http, &fetch, give_up).await;
+                    self.prepare_round().await?;
+                    self.follower.read(&fetch, partitions, self.events.clone()).await
+                }
+            };
             if let Some((partition, error)) = failure {
                 return Err(Problem::from(error).of_partition(partition));
             }
             self.events = sink;
             self.follower.update_cursor(&mut self.events.cursor);
-            if memory.is_some() {
+            if memory.is_some() || key.is_some() {
                 self.last_read_at = Instant::now();
             } else if self.last_read_at.elapsed() >= self.wait {
                 break;
@@ -222,6 +227,15 @@ impl Tail {
             }
         }
         Ok(None)
+    }
+
+    /// Checks that the client may still read the topic, and gives the events' cursor any new partitions.
+    async fn prepare_round(&mut self) -> Result<(), Problem> {
+        // The topic may have been deleted and restored under another name, to which other ACLs apply.
+        let name = self.server.node.manifest.snapshot().topic(self.topic).map(|topic| topic.name.clone());
+        self.auth.check(Read, Resource::Topic(&name.unwrap_or(self.events.topic.clone()))).await?;
+        self.follower.update_cursor(&mut self.events.cursor);
+        Ok(())
     }
 }
 
