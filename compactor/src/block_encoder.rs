@@ -5,13 +5,16 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use siltlog_metadata::{Offset, State};
+use siltlog_metadata::schemas::Schemas;
+use siltlog_metadata::{Offset, SchemaId, State};
 use siltlog_reader::BlockKeys;
 use siltlog_records::key_index::block_keys;
 use siltlog_segment::{
     BLOCK_BYTES, Batch, BatchDecompressor, PRODUCED_PREFIX_BYTES, PlacedBatch, checksum, compress_block,
     sample_compression,
 };
+
+use crate::avro_layout::avro_layout;
 
 /// A block of batches that is being filled. Only encoding shows whether repacking gains anything, so until then the
 /// block is kept in each form in which it might be stored.
@@ -127,19 +130,20 @@ impl OpenBlock {
     pub fn encode_with_keys(self, state: Arc<State>) -> EncodedBlock {
         let is_repacked = !self.repacked.is_empty();
         let bytes = Bytes::copy_from_slice(if is_repacked { &self.repacked } else { &self.as_produced });
-        let keys = Some(block_keys(Batch::all_in(bytes, is_repacked), state));
-        EncodedBlock { keys, ..self.encode() }
+        let keys = Some(block_keys(Batch::all_in(bytes, is_repacked), state.clone()));
+        EncodedBlock { keys, ..self.encode(state.schemas()) }
     }
 
     /// Repacks the block if that saves a tenth of what it would take otherwise, or if there is no other way to store it.
-    pub fn encode(self) -> EncodedBlock {
+    pub fn encode(self, schemas: &Schemas) -> EncodedBlock {
         let Self { as_produced, repacked } = self;
         if as_produced.is_empty() {
-            return EncodedBlock::repacked(&repacked).unwrap_or_else(|| EncodedBlock::new(repacked, None, true));
+            return EncodedBlock::repacked(&repacked, schemas)
+                .unwrap_or_else(|| EncodedBlock::new(repacked, None, true));
         }
         let may_gain =
             !repacked.is_empty() && sample_compression(&repacked).is_none_or(|sample| sample.is_worthwhile());
-        let Some(packed) = may_gain.then(|| EncodedBlock::repacked(&repacked)).flatten() else {
+        let Some(packed) = may_gain.then(|| EncodedBlock::repacked(&repacked, schemas)).flatten() else {
             return EncodedBlock::compressed(as_produced);
         };
         // A whole block compresses better than a sample of it, so only a wide lead is believed.
@@ -161,8 +165,8 @@ impl EncodedBlock {
     }
 
     /// Packs the block and unpacks it again, because the result is about to become the only copy of these records.
-    fn repacked(plain: &[u8]) -> Option<Self> {
-        let packed = siltlog_repack::pack(plain)?;
+    fn repacked(plain: &[u8], schemas: &Schemas) -> Option<Self> {
+        let packed = siltlog_repack::pack_with_layouts(plain, &|id| avro_layout(schemas, SchemaId(id)))?;
         if !siltlog_repack::unpack(&packed, plain.len()).is_ok_and(|unpacked| unpacked == plain) {
             tracing::error!("a block did not unpack to its own bytes, and is stored unpacked; please report this");
             return None;

@@ -16,6 +16,7 @@
 //! Sealing, merging, reclaiming and repacking share one copy loop (`rewrite.rs`). It reads through `prefetch.rs`, writes
 //! through `segment_writer.rs`, and commits through `swap.rs`. `verify/` finds and repairs damage.
 
+mod avro_layout;
 mod block_encoder;
 mod clean;
 mod collect;

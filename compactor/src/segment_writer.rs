@@ -171,9 +171,9 @@ impl<'a> SegmentWriter<'a> {
     /// Ends the open block of batches, and starts to encode it.
     async fn end_block(&mut self) -> Result<(), StoreError> {
         let open = std::mem::take(&mut self.open);
-        let (size_bytes, state) =
-            (open.size_bytes(), self.sealed.is_repacked.then(|| self.compactor.manifest.snapshot()));
-        let encode = || if let Some(state) = state { open.encode_with_keys(state) } else { open.encode() };
+        let (size_bytes, indexes_keys, state) =
+            (open.size_bytes(), self.sealed.is_repacked, self.compactor.manifest.snapshot());
+        let encode = move || if indexes_keys { open.encode_with_keys(state) } else { open.encode(state.schemas()) };
         self.object.add_block(size_bytes, encode).await
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use siltlog_metadata::schemas::Schemas;
 use siltlog_reader::{PartitionExtent, ReadError};
 use siltlog_segment::{BLOCK_BYTES, BatchDecompressor, PlacedBatch};
 
@@ -26,8 +27,8 @@ impl Compactor {
         let mut passed_bytes = step_bytes;
         for leaf in &leaves {
             if passed_bytes >= step_bytes {
-                let batches = self.reader.batches(leaf).await?;
-                if self.manifest.host().offload(move || has_gain(batches)).await {
+                let (batches, state) = (self.reader.batches(leaf).await?, self.manifest.snapshot());
+                if self.manifest.host().offload(move || has_gain(batches, state.schemas())).await {
                     return Ok(true);
                 }
                 passed_bytes = 0;
@@ -39,7 +40,7 @@ impl Compactor {
 }
 
 /// Whether the first block's worth of these batches has a key, or would be repacked.
-fn has_gain(batches: Vec<PlacedBatch>) -> bool {
+fn has_gain(batches: Vec<PlacedBatch>, schemas: &Schemas) -> bool {
     let mut block = OpenBlock::default();
     for input in InputBatch::decompress_next(&mut VecDeque::from(batches), &mut BatchDecompressor::default()) {
         let mut has_key = false;
@@ -51,5 +52,5 @@ fn has_gain(batches: Vec<PlacedBatch>) -> bool {
             block.push(&input, None, BLOCK_BYTES);
         }
     }
-    block.encode().is_repacked
+    block.encode(schemas).is_repacked
 }

@@ -1,5 +1,6 @@
 //! The real writer, reader and compactor on a faulty bucket, in virtual time and under a clock that the test moves.
 
+mod avro;
 mod clocks;
 mod commits;
 mod guards;

@@ -24,6 +24,14 @@ pub struct Field<'a> {
     pub item: Item<'a>,
 }
 
+impl<'a> Field<'a> {
+    /// The only field of a value that `item` spells.
+    fn alone(value: &'a [u8], item: Item<'a>) -> Self {
+        // The literal points into the value, because `memcmp` is very slow on the dangling pointer of `&[]`.
+        Self { literal: &value[..0], label: Label::default(), item }
+    }
+}
+
 #[derive(Clone, Copy)]
 pub enum Item<'a> {
     None,
@@ -50,7 +58,7 @@ impl Label {
 
 /// Keeps a value in one piece.
 pub fn whole<'a>(value: &'a [u8], fields: &mut Vec<Field<'a>>) {
-    fields.push(Field { literal: &[], label: Label::default(), item: Item::Text(value) });
+    fields.push(Field::alone(value, Item::Text(value)));
 }
 
 /// Cuts a record's key or value, if it is Avro with a known layout, or looks like Protobuf, JSON or an integer.
@@ -63,7 +71,7 @@ pub fn of_value<'a>(value: &'a [u8], layouts: &mut AvroLayouts<'_>, fields: &mut
     {
         cutter.finish();
     } else if let Some(number) = json::integer(value) {
-        fields.push(Field { literal: &[], label: Label::default(), item: Item::Decimal(number) });
+        fields.push(Field::alone(value, Item::Decimal(number)));
     } else {
         whole(value, fields);
     }
@@ -132,7 +140,7 @@ impl<'a> Cutter<'a, '_> {
 
     fn finish(self) {
         match &self.value[self.end_of_last..] {
-            [] if self.fields.is_empty() => whole(&[], self.fields),
+            [] if self.fields.is_empty() => whole(self.value, self.fields),
             [] => {}
             literal => self.fields.push(Field { literal, label: Label::default(), item: Item::None }),
         }

@@ -11,6 +11,7 @@ mod kafka;
 mod key_index;
 mod manifest;
 mod node;
+mod repack;
 mod schemas;
 mod segment;
 
@@ -23,11 +24,12 @@ pub struct Target {
     pub seeds: fn() -> Vec<Vec<u8>>,
 }
 
-pub const TARGETS: [Target; 10] = [
+pub const TARGETS: [Target; 11] = [
     Target { name: "kafka-frames", run: kafka::run, seeds: kafka::seeds },
     Target { name: "record-batch", run: batch::run, seeds: batch::seeds },
     Target { name: "segment", run: segment::run, seeds: segment::seeds },
     Target { name: "key-index", run: key_index::run, seeds: key_index::seeds },
+    Target { name: "repacked-block", run: repack::run, seeds: repack::seeds },
     Target { name: "manifest-object", run: manifest::run, seeds: manifest::seeds },
     Target { name: "record-json", run: json::run, seeds: json::seeds },
     Target { name: "decoders", run: decode::run, seeds: decode::seeds },
