@@ -10,7 +10,7 @@ use crate::DAY_MS;
 pub struct SizeTargets {
     /// The size up to which a segment is filled.
     pub segment_bytes: u64,
-    /// A segment this large is not merged again.
+    /// A segment this large is not merged again. Once repacked, a smaller one is not either.
     pub finished_segment_bytes: u64,
     /// A topic with this much in one job gets a segment of its own.
     pub exclusive_bytes: u64,

@@ -12,7 +12,8 @@ use futures_util::future::{BoxFuture, Either, Shared, join_all, ready};
 use parking_lot::Mutex;
 use siltlog_guards::Guard;
 use siltlog_manifest::chain::keys::{self, Object};
-use siltlog_metadata::{Block, Marker};
+use siltlog_metadata::{Block, Contradiction, Marker};
+use siltlog_repack::{UnpackError, unpack};
 use siltlog_segment::{Batch, Rope, checksum, decompress_block};
 use siltlog_store::{RangeBytes, Store};
 
@@ -232,12 +233,8 @@ impl BlockLoader {
     async fn load(&self, block: &Arc<Block>, request: SharedGet) -> Result<Bytes, ReadError> {
         let stored = self.load_stored(block, request).await?;
         let Some(plain_bytes) = block.plain_bytes else { return Ok(stored) };
-        let is_repacked = block.is_repacked;
-        let decode = move || match is_repacked {
-            true => siltlog_repack::unpack(&stored, plain_bytes as usize).map_err(|error| error.to_string()),
-            false => decompress_block(&stored, plain_bytes as usize).map_err(|error| error.to_string()),
-        };
-        self.store.host().offload(decode).await.map(Bytes::from).map_err(|error| ReadError::damaged(block, error))
+        let block = block.clone();
+        self.store.host().offload(move || decode(&block, &stored, plain_bytes as usize).map(Bytes::from)).await
     }
 
     /// Loads a block as it is stored. A block from the bucket is checked against its checksum and then written to the
@@ -267,6 +264,16 @@ impl BlockLoader {
         }
         Ok(bytes)
     }
+}
+
+fn decode(block: &Block, stored: &[u8], plain_bytes: usize) -> Result<Vec<u8>, ReadError> {
+    if !block.is_repacked {
+        return decompress_block(stored, plain_bytes).map_err(|error| ReadError::damaged(block, error));
+    }
+    unpack(stored, plain_bytes).map_err(|error| match error {
+        UnpackError::UnknownVersion(_) => ReadError::rejected(block, Contradiction::UNKNOWN_KIND),
+        UnpackError::Damaged(_) => ReadError::damaged(block, error),
+    })
 }
 
 impl Drop for LoadClaim {

@@ -29,8 +29,8 @@ impl ReadError {
         Self::Damaged { key: keys::block(block).0, why: why.to_string() }
     }
 
-    /// The error for an extent list that passes its checksum but cannot be used. A list that a newer Siltlog wrote is
-    /// not reported as damage, because an operator could then drop it.
+    /// The error for a block that passes its checksum but cannot be used. A block that a newer Siltlog wrote is not
+    /// reported as damage, because an operator could then drop it.
     pub(crate) fn rejected(block: &Block, why: Contradiction) -> Self {
         match why {
             Contradiction::UNKNOWN_KIND => envelope::rejected(&keys::block(block).0, why).into(),

@@ -16,8 +16,9 @@ use crate::wire::{self, FETCH, LATEST, PRODUCE, Wire};
 const TOPIC: &str = "orders";
 const TRANSFERS: &str = "transfers";
 /// The timeouts are short, because a request to a paused node ends only when its client gives up on it.
-const JAVA: &[&str] = &["enable.idempotence=true", "request.timeout.ms=6000", "delivery.timeout.ms=280000"];
-const CONFLUENT: &[&str] = &["enable.idempotence=true", "socket.timeout.ms=6000"];
+const JAVA: &[&str] =
+    &["enable.idempotence=true", "compression.type=lz4", "request.timeout.ms=6000", "delivery.timeout.ms=280000"];
+const CONFLUENT: &[&str] = &["enable.idempotence=true", "compression.type=zstd", "socket.timeout.ms=6000"];
 
 fn addresses(nodes: &[Node]) -> String {
     nodes.iter().map(Node::address).collect::<Vec<_>>().join(",")

@@ -13,7 +13,8 @@ use crate::BINARY;
 use crate::compaction::{COMPACT_WITHOUT_GRACE, latest_of_each_key};
 use crate::wire::{self, Wire};
 
-const IDEMPOTENT: &[&str] = &["enable.idempotence=true"];
+/// The batches are compressed, so that repacking has to rebuild them.
+const IDEMPOTENT: &[&str] = &["enable.idempotence=true", "compression.type=lz4"];
 /// How many compactors each of two threads starts. Two in three are killed at a random moment.
 const RUNS_PER_THREAD: usize = 21;
 
@@ -89,6 +90,8 @@ fn compactors_lose_nothing(store: &Store) {
     drop(writer);
     siltlog.run(COMPACT_WITHOUT_GRACE).success();
     siltlog.run(&["verify", "--deep"]).success();
+    let inspect = |key: &String| siltlog.run(&["inspect", key]).success();
+    assert!(store.list("segments/").iter().map(inspect).any(|contents| contents.contains(r#""is_repacked": true"#)));
     let newcomer = siltlog.serve(&[]);
     assert_each_stored_once(&history, &Client::Confluent.consume(newcomer.address(), "history"));
     let mut left = Client::Confluent.consume(newcomer.address(), "table");

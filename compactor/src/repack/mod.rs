@@ -103,9 +103,18 @@ impl Compactor {
         sealed: &Sealed,
         now_ms: i64,
     ) -> bool {
-        (mode == PassMode::Thorough || !self.options.size_targets.is_mergeable(sealed, &topic.config, now_ms))
+        let size_targets = &self.options.size_targets;
+        // A segment gets its class only once it is repacked, and one of this size is not to wait for a merge.
+        let is_ready_for_class = self.lacks_class(topic, sealed) && sealed.size_bytes >= size_targets.exclusive_bytes;
+        (mode == PassMode::Thorough || is_ready_for_class || !size_targets.is_mergeable(sealed, &topic.config, now_ms))
+            // Records that a wrong clock has dated age from when their segment was made, and a copy would restart that.
+            && !self.is_future(extent.written_ms)
             && has_served_minimum(sealed, now_ms)
             && pays_back(extent, sealed.class, &topic.config, now_ms)
+    }
+
+    fn lacks_class(&self, topic: &Topic, sealed: &Sealed) -> bool {
+        sealed.class != self.usable_class(topic.config.storage_class)
     }
 
     /// Repacks what is live of the segment that `extent` points into.
@@ -117,7 +126,7 @@ impl Compactor {
         if inputs.is_empty() {
             return Ok(());
         }
-        if self.gains_nothing(&inputs).await {
+        if !self.lacks_class(inputs[0].topic, sealed) && self.gains_nothing(&inputs).await {
             return self.mark_repacked(&state, inputs, sealed).await;
         }
         let merges = sealed.merges + u32::from(sealed.size_bytes >= self.options.size_targets.small_segment_bytes);

@@ -13,7 +13,7 @@ fn dated(timestamp_ms: i64, value: &str) -> Row {
 
 #[tokio::test(start_paused = true)]
 async fn sealing_keeps_every_byte_that_consumers_get_and_stores_far_fewer() {
-    let (cluster, a) = Cluster::with_topic(SizeTargets::default(), &[]).await;
+    let (cluster, a) = Cluster::with_topic(SizeTargets::default(), &[("siltlog.repack", "false")]).await;
     let rows: Vec<Row> =
         (0..4000).map(|number| set(&format!("k{number}"), r#"{"carrier":"UA","origin":"EWR"}"#)).collect();
     for codec in [Codec::None; 20].into_iter().chain(Codec::ALL) {

@@ -7,6 +7,8 @@ mod guards;
 mod jobs;
 mod lookups;
 mod model;
+mod repack;
+mod repack_round_trip;
 mod tables;
 mod transactions;
 mod verify;
@@ -279,6 +281,13 @@ impl Process {
         let receipt = self.writer.stream().append(incoming.collect(), self.writer.budget().take(0).await).await;
         let outcomes = receipt.outcomes(std::future::pending::<()>()).await;
         outcomes.into_iter().map(|outcome| Ok(outcome?.base_offset.0)).collect()
+    }
+
+    /// Appends a batch that is already encoded to the first partition of a topic.
+    async fn send_batch(&self, number: u128, batch: bytes::Bytes) {
+        let incoming = vec![IncomingBatch { topic: TopicRef::Id(topic(number)), partition: 0, batch }];
+        let receipt = self.writer.stream().append(incoming, self.writer.budget().take(0).await).await;
+        receipt.outcomes(std::future::pending::<()>()).await.remove(0).unwrap();
     }
 
     /// Appends one batch to topic 1.

@@ -8,7 +8,8 @@ use siltlog_store::faulty::seeds;
 use super::*;
 
 const PARTITIONS: [(u128, u32); 3] = [(1, 0), (1, 1), (2, 0)];
-const SETTINGS: [(&str, &[&str]); 7] = [
+const SETTINGS: [(&str, &[&str]); 8] = [
+    ("siltlog.repack", &["true", "true", "false"]),
     ("cleanup.policy", &["compact", "compact", "compact,delete", "delete"]),
     ("retention.ms", &["-1", "-1", "20000", "200000"]),
     ("retention.bytes", &["-1", "-1", "-1", "0", "3000"]),
@@ -31,7 +32,7 @@ struct PartitionModel {
     tombstone_windows_ms: BTreeMap<i64, (i64, i64, bool)>,
 }
 
-/// A batch as a consumer has read it.
+/// A batch as it was produced, or as key compaction has left it. A consumer may get it joined with others.
 struct SeenBatch {
     rows: Vec<Row>,
     size_bytes: u64,
@@ -45,15 +46,20 @@ impl PartitionModel {
 
     async fn read(&mut self, process: &Process, (number, index): (u128, u32)) {
         self.start_offset = process.partition(number, index).await.start_offset().0;
-        let batches = process.batches(number, index).await;
+        let mut batches = Vec::new();
+        for leaf in super::repack::leaves(process, number, index).await {
+            batches.extend(process.reader.batches(&leaf).await.unwrap());
+        }
+        batches.retain(|placed| placed.records_end_offset().0 > self.start_offset);
         let seen = batches.iter().filter(|placed| placed.batch.record_count() > 0 && !placed.batch.is_marker()).map(
             |placed| SeenBatch {
                 rows: rows(placed),
-                size_bytes: placed.batch.bytes().len() as u64,
+                size_bytes: placed.batch.produced_bytes() as u64,
                 time_ms: placed.batch.max_timestamp_ms(),
             },
         );
         self.batches = seen.collect();
+        assert!(self.rows().eq(&process.read(number, index).await));
         assert!(self.rows().is_sorted_by(|a, b| a.offset < b.offset));
         assert!(self.rows().all(|row| *row == self.written[row.offset as usize]), "a record has changed or moved");
         assert!(
@@ -240,6 +246,7 @@ async fn random_history(seed: u64) -> PassSummary {
         sum.expired_records += summary.expired_records;
         sum.merged_segments += summary.merged_segments;
         sum.rewritten_segments += summary.rewritten_segments;
+        sum.repacked_segments += summary.repacked_segments;
         sum.paged_extents += summary.paged_extents;
         let new_process = cluster.start().await;
         for (log, partition_id) in logs.iter_mut().zip(PARTITIONS) {
@@ -269,11 +276,12 @@ async fn passes_remove_only_what_the_rules_allow_and_deleted_keys_never_return()
         println!("seed {seed}");
         sums.push(random_history(seed).await);
     }
-    let jobs: [fn(&PassSummary) -> u64; 5] = [
+    let jobs: [fn(&PassSummary) -> u64; 6] = [
         |sum| sum.compacted_records,
         |sum| sum.expired_records,
         |sum| sum.merged_segments,
         |sum| sum.rewritten_segments,
+        |sum| sum.repacked_segments,
         |sum| sum.paged_extents,
     ];
     assert!(jobs.iter().all(|job| sums.iter().map(job).sum::<u64>() > 0), "a job never ran: {sums:?}");

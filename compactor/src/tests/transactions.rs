@@ -47,13 +47,22 @@ impl Producer {
     }
 
     pub async fn send(&mut self, process: &Process, number: u128, rows: &[Row]) -> i64 {
+        self.send_batch(process, number, build(rows), Codec::Lz4).await
+    }
+
+    pub fn has_sent(&self) -> bool {
+        !self.open.is_empty()
+    }
+
+    pub async fn send_batch(&mut self, process: &Process, number: u128, builder: BatchBuilder, codec: Codec) -> i64 {
+        let count = builder.record_count() as usize;
         let sent = self.open.entry(number).or_default();
         let sequence = BatchSequence {
             producer_id: self.identity.producer_id,
             producer_epoch: self.identity.epoch().to_wire(),
             base_sequence: sent.len() as i32,
         };
-        let batch = build(rows).finish_transactional(Codec::Lz4, sequence);
+        let batch = builder.finish_transactional(codec, sequence);
         let incoming = vec![IncomingBatch { topic: TopicRef::Id(topic(number)), partition: 0, batch }];
         let txn = TxnContext {
             id: self.id,
@@ -63,7 +72,7 @@ impl Producer {
         let memory = process.writer.budget().take(0).await;
         let receipt = process.writer.stream().append_with_txn(Some(txn), incoming, memory).await;
         let base_offset = receipt.outcomes(std::future::pending::<()>()).await.remove(0).unwrap().base_offset;
-        sent.extend((base_offset.0..).take(rows.len()));
+        sent.extend((base_offset.0..).take(count));
         base_offset.0
     }
 

@@ -196,6 +196,7 @@ async fn audit(world: &Arc<World>) {
             let has_future_times = head.format_level() > FormatLevel::FIRST && head.has_future_times(now_ms);
             assert!(!has_future_times, "something is still dated in the future, and cannot expire");
         }
+        repack_and_read(&world, &process).await;
         transactional::read_all(&world, &process).await;
         let damage = process.compactor(Duration::ZERO).verify(VerifyDepth::Deep).await.unwrap().damage;
         assert!(damage.is_empty(), "verify finds damage: {damage:?}");
@@ -205,6 +206,21 @@ async fn audit(world: &Arc<World>) {
     finish_in_time("a new process reads and compacts everything", run_one_off(world, Access::Write, audit))
         .await
         .unwrap();
+}
+
+/// Repacks whatever the run has left, and checks that the records of a plain topic are all still there.
+async fn repack_and_read(world: &World, process: &Process) {
+    process.compact(Duration::ZERO).await.expect("a compactor fails after the faults");
+    let state = process.manifest.snapshot();
+    for partition in PLAIN {
+        let stored = consumer::read_to_end(world, process, partition, 0).await;
+        world.history.lock().assert_complete(partition, 0, &stored);
+        let topic = state.any_topic(partition.topic()).unwrap();
+        let sealed = topic.partition(partition.index).unwrap().extents().filter(|extent| !extent.is_fresh());
+        let sealed = sealed.filter(|extent| extent.written_ms <= process.manifest.host().now_ms());
+        let waiting_bytes: u64 = sealed.map(|extent| extent.totals.batch_bytes - extent.totals.repacked_bytes).sum();
+        assert!(waiting_bytes == 0 || !state.repacks(topic), "history is left that has not been repacked");
+    }
 }
 
 /// Checks that the idle cluster stops writing, and that its nodes agree on which nodes are in it.

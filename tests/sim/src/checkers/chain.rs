@@ -62,6 +62,11 @@ impl TrueChain {
                 Fact::TimesClamped(_) | Fact::SchemaAdded(_) => {
                     assert!(self.head.format_level() > FormatLevel::FIRST, "{key} is above level {level}")
                 }
+                Fact::Swapped(swapped) if level == FormatLevel::FIRST && self.head.format_level() == level => {
+                    let blocks = swapped.block_table.open(None).unwrap().0;
+                    let is_repacked = blocks.iter().any(|block| block.is_repacked || block.repacked_share(1) > 0);
+                    assert!(!is_repacked, "{key} is above level {level}")
+                }
                 // No run lasts as long as the plain topic's retention, or as long as a deleted topic is kept. So only a
                 // wrong clock could lead to a trim of that topic, or to a purge.
                 Fact::Trimmed(trimmed) if trimmed.topic != PLAIN[0].topic() => {}

@@ -7,12 +7,12 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::future::join_all;
 use siltlog_metadata::TopicRef;
-use siltlog_segment::{BatchBuilder, BatchSequence, Codec, Record};
+use siltlog_segment::{BatchBuilder, BatchSequence, Record};
 use siltlog_store::faulty::START_MS;
 use siltlog_writer::{AppendError, AppendStream, IncomingBatch};
 use tokio::sync::oneshot;
 
-use super::record_value;
+use super::{codec_of, record_value};
 use crate::checkers::history::SendAttempt;
 use crate::executor::OUTSIDE;
 use crate::process::Process;
@@ -43,7 +43,7 @@ pub fn encode(id: usize, attempt: &SendAttempt, sequence: Option<BatchSequence>)
             headers: Vec::new(),
         });
     }
-    builder.finish(Codec::None, sequence)
+    builder.finish(codec_of(id), sequence)
 }
 
 /// Queues a batch with the writer, and returns a receiver for its base offset or error. It must run in `process`.

@@ -11,7 +11,7 @@ use siltlog_metadata::transactions::{EndTxn, ProducerIdAndEpoch, TxnAction, TxnO
 use siltlog_metadata::{Offset, TopicRef};
 use siltlog_node::TransactionTracker;
 use siltlog_reader::{Fetch, FetchPartition, Isolation, ReadAhead, ReadError};
-use siltlog_segment::{BatchBuilder, BatchSequence, Batches, Codec, PlacedBatch, Record};
+use siltlog_segment::{BatchBuilder, BatchSequence, Batches, PlacedBatch, Record};
 use siltlog_store::faulty::START_MS;
 use siltlog_writer::{AppendError, IncomingBatch, TransactionError, TxnOperation};
 use tokio::time::timeout;
@@ -201,7 +201,7 @@ impl ProducerInstance {
         let incoming = IncomingBatch {
             topic: TopicRef::Id(partition.topic()),
             partition: partition.index,
-            batch: builder.finish_transactional(Codec::None, sequence),
+            batch: builder.finish_transactional(super::codec_of(number), sequence),
         };
         let (id, joins) = (self.id, self.bumps_epoch);
         loop {
