@@ -25,11 +25,11 @@ const CHECKPOINT_ATTEMPTS: u32 = 6;
 impl Compactor {
     /// The grace period, which is zero while the store is full. It only spares readers and uploads a second try, and
     /// that matters less than a store that takes no writes.
-    fn grace(&self) -> Duration {
+    pub(crate) fn grace(&self) -> Duration {
         if self.hints.lock().is_full { Duration::ZERO } else { self.options.gc_grace }
     }
 
-    /// Whether this round should go through the whole index and list the bucket.
+    /// Whether this round should look for dead bytes and orphans.
     pub(crate) fn wants_full_scan(&self, mode: PassMode) -> bool {
         let state = self.manifest.snapshot();
         !matches!(mode, PassMode::Background { .. })
@@ -51,12 +51,16 @@ impl Compactor {
         state.floor() < state.epoch() && age_ms >= millis(self.grace()) as u64
     }
 
+    pub(crate) fn is_in_grace_period(&self, state: &State) -> bool {
+        state.floor() < state.epoch() && !self.is_cycle_due(state)
+    }
+
     /// Ends the current cycle if it is due, and starts another if there is garbage. With no grace period it ends that
     /// one too.
     pub(crate) async fn collect(&self, wants_full_scan: bool) -> Result<(), CompactError> {
         let state = self.manifest.snapshot();
         let (has_no_grace, mut has_orphans) = (self.grace().is_zero(), false);
-        if state.floor() < state.epoch() && !self.is_cycle_due(&state) {
+        if self.is_in_grace_period(&state) {
             // The bucket is not listed now, because the end of the cycle lists it soon enough.
             self.hints.lock().has_scanned = true;
             return Ok(());
@@ -109,7 +113,7 @@ impl Compactor {
         let (bounds, base) = match state.epoch_info().closed_volume {
             None => (SweepBounds::default(), None),
             Some(volume) => match self.retire(volume).await? {
-                Some((bounds, base)) => (bounds, Some(base).filter(|_| !self.grace().is_zero())),
+                Some((bounds, base)) => (bounds, Some(base)),
                 // No checkpoint is intact, so nothing can be deleted. A new cycle writes a new checkpoint.
                 None => {
                     self.hints.lock().needs_another_round |= self.grace().is_zero();

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use siltlog_manifest::chain::keys::Object;
-use siltlog_metadata::{Extent, FormatLevel, Offset, Partition, StorageClass, TopicConfig};
+use siltlog_metadata::{Extent, FormatLevel, FullScan, Offset, Partition, StorageClass, TopicConfig};
 use siltlog_reader::{BatchTime, BlockKey, ReadError};
 use tokio::time::Instant;
 
@@ -18,8 +18,10 @@ use crate::{CompactError, Compactor, PartitionId};
 pub(crate) struct Hints {
     /// When the hints were last cleared.
     pub since: Option<Instant>,
-    /// Whether the index has been walked and the bucket listed since then, to find dead bytes and orphans.
+    /// Whether the compactor has looked for dead bytes and orphans since then.
     pub has_scanned: bool,
+    /// What the reclaim job has learnt, if it has just done its half of a full scan. The sweep does the other half.
+    pub full_scan: Option<FullScan>,
     /// Whether something was left for another round, which must begin at the head.
     pub needs_another_round: bool,
     /// The format level at which an attempt to clamp future times left some behind. None is made again at that level.
@@ -70,6 +72,10 @@ impl Hints {
         if self.since.is_none_or(|since| since.elapsed() >= HINTS_LIFETIME) {
             *self = Self { since: Some(Instant::now()), ..Self::default() };
         }
+    }
+
+    pub fn has_damaged_page(&self) -> bool {
+        self.damaged.iter().any(|object| matches!(object, Object::Page { .. }))
     }
 
     /// Records that the state has just been confirmed as the head, so a suspect that fails again is damaged.

@@ -11,12 +11,14 @@
 //! 4. `merge.rs` merges small segments, and `reclaim.rs` rewrites those that hold dead records.
 //! 5. `repack/` rewrites finished segments in a smaller form.
 //! 6. `page.rs` moves the extents of finished segments out of the state.
-//! 7. `collect.rs` and `sweep.rs` delete the objects that nothing refers to.
+//! 7. `collect.rs` and `sweep.rs` delete the objects that nothing refers to. Like `reclaim.rs`, they look only at what
+//!    has changed since the last sweep (`baseline.rs`), and `liveness.rs` has their proofs.
 //!
 //! Sealing, merging, reclaiming and repacking share one copy loop (`rewrite.rs`). It reads through `prefetch.rs`, writes
 //! through `segment_writer.rs`, and commits through `swap.rs`. `verify/` finds and repairs damage.
 
 mod avro_layout;
+mod baseline;
 mod block_encoder;
 mod clean;
 mod collect;
@@ -24,10 +26,13 @@ mod disk_full;
 mod error;
 mod expire;
 mod hints;
+mod index_diff;
+mod liveness;
 mod merge;
 mod object_writer;
 mod page;
 mod pass;
+mod placements;
 mod prefetch;
 mod reclaim;
 mod references;
@@ -35,6 +40,7 @@ mod repack;
 mod retain;
 mod rewrite;
 mod seal;
+mod segment_usage;
 mod segment_writer;
 mod sizing;
 mod summary;
@@ -105,6 +111,8 @@ enum PassMode {
 
 /// A compactor that is given less memory uses this much all the same.
 pub const MIN_MEMORY_BYTES: usize = 32 << 20;
+/// The memory that a fresh extent takes in the state, and in a checkpoint while one is being written.
+const FRESH_EXTENT_BYTES: usize = 96;
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(120);
 const DAY_MS: i64 = 24 * 60 * 60 * 1000;
 
@@ -131,7 +139,10 @@ impl Compactor {
 
     /// How much input is read at once, when nothing else needs the memory.
     fn window_bytes(&self) -> usize {
-        (self.options.memory_bytes / 4).min(self.options.size_targets.segment_bytes as usize)
+        // A backlog takes its share first. The windows grow again as it is worked off.
+        let (memory_bytes, fresh_count) = (self.options.memory_bytes, self.manifest.snapshot().fresh_count() as usize);
+        let free_bytes = memory_bytes.saturating_sub(fresh_count * FRESH_EXTENT_BYTES).max(memory_bytes / 4);
+        (free_bytes / 4).min(self.options.size_targets.segment_bytes as usize)
     }
 
     fn now_ms(&self) -> i64 {

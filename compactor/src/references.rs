@@ -1,16 +1,16 @@
-//! Walks the whole index, to find which objects a state refers to and how much of each sealed segment is still live.
+//! Walks the whole index, to find which objects a state refers to.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::collections::BTreeSet;
 
 use siltlog_guards::Guard;
 use siltlog_manifest::chain::keys::Object;
-use siltlog_metadata::{BlockLocation, Sealed, State};
+use siltlog_metadata::State;
 use siltlog_reader::{PartitionExtent, ReadError};
 
 use crate::Compactor;
 
 /// The objects that a state refers to.
+#[derive(Default)]
 pub(crate) struct ReferencedObjects {
     pub objects: BTreeSet<Object>,
     /// The errors from pages that could not be read. If there are any, `objects` is incomplete.
@@ -29,23 +29,6 @@ impl Compactor {
         };
         let unreadable = self.reader.visit_extents(state, visit).await;
         ReferencedObjects { objects, errors: unreadable.into_iter().map(|(_, error)| error).collect() }
-    }
-
-    /// Folds the extents of each sealed segment into a `T`. Also returns the errors of pages that could not be read.
-    pub(crate) async fn fold_sealed_segments<T: Default>(
-        &self,
-        state: &State,
-        mut add: impl FnMut(&mut T, &Sealed, &PartitionExtent<'_>),
-    ) -> (BTreeMap<Object, (Arc<Sealed>, T)>, Vec<ReadError>) {
-        let mut segments = BTreeMap::new();
-        let visit = |located: &PartitionExtent<'_>| {
-            if let BlockLocation::Sealed(sealed) = &located.extent.block.location {
-                let entry = segments.entry(Object::of(&located.extent.block));
-                add(&mut entry.or_insert_with(|| (sealed.clone(), T::default())).1, sealed, located);
-            }
-        };
-        let unreadable = self.reader.visit_extents(state, visit).await;
-        (segments, unreadable.into_iter().map(|(_, error)| error).collect())
     }
 
     /// Finds the extents, in the state or in a page, that lie in objects which `is_wanted` accepts. Also returns the

@@ -1,6 +1,6 @@
 //! The deleting half of collection: lists the bucket, and deletes what lies below the bounds and is not referred to.
 
-use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use siltlog_guards::Guard;
 use siltlog_manifest::chain::keys::Object;
@@ -8,6 +8,7 @@ use siltlog_manifest::chain::{Chain, keys};
 use siltlog_metadata::{Epoch, State};
 use siltlog_store::{ListedObject, PROBES, UPLOADS, is_probe};
 
+use crate::liveness::Liveness;
 use crate::{CompactError, Compactor};
 
 /// An object that lies below these bounds, and is not referred to, is dead.
@@ -26,29 +27,37 @@ const PROBE_LIFETIME_MS: i64 = 3_600_000;
 /// A paused writer can fill a slot of any retired volume, so now and then all of them are listed.
 const EPOCHS_PER_FULL_LISTING: u64 = 128;
 
+/// What a sweep decides by.
+struct Survey {
+    /// The objects under each of [`PREFIXES`].
+    listed: [Vec<ListedObject>; PREFIXES.len()],
+    /// The floor and the references come from this one state, in which nothing below the floor can gain a reference.
+    head: Arc<State>,
+    liveness: Liveness,
+}
+
+/// Objects are deleted in this order. `first_unswept_volume` needs the checkpoints to outlast the commits.
+const PREFIXES: [&str; 8] =
+    [keys::COMMITS, keys::SEGMENTS, keys::PAGES, keys::CHECKPOINTS, keys::SPARES, keys::INBOX, UPLOADS, PROBES];
+
 impl Compactor {
-    /// Deletes the dead objects, except those that `base`, the checkpoint at the start of the epoch, refers to. Returns
-    /// whether it met an orphan that the next cycle could delete.
+    /// Deletes the dead objects. `base` is the checkpoint at the start of the epoch. Returns whether it met an orphan
+    /// that the next cycle could delete.
     pub(crate) async fn sweep(&self, bounds: SweepBounds, base: Option<State>) -> Result<bool, CompactError> {
-        let store = self.manifest.store();
-        // Objects are deleted in this order. `first_unswept_volume` needs the checkpoints to outlast the commits.
-        let prefixes =
-            [keys::COMMITS, keys::SEGMENTS, keys::PAGES, keys::CHECKPOINTS, keys::SPARES, keys::INBOX, UPLOADS, PROBES];
-        let commits_after = self.first_unswept_volume().await?.map(keys::volume).unwrap_or_default();
-        let list = |prefix| store.list_objects_after(prefix, if prefix == keys::COMMITS { &commits_after } else { "" });
-        let listed = futures_util::future::try_join_all(prefixes.map(list)).await?;
-        // The floor and the references come from one state, in which nothing below the floor can gain a reference.
-        let head = self.manifest.sync().await?;
-        let bounds = SweepBounds { floor: head.floor(), ..bounds };
-        let referenced = self.referenced_objects(&head).await;
-        let is_complete = referenced.errors.is_empty();
-        referenced.errors.into_iter().try_for_each(|error| self.note_unreadable(error).map(drop))?;
-        // An object that has died since the epoch began has not had its grace period.
-        let in_grace = match base {
-            Some(base) => self.referenced_objects(&base).await.objects,
-            None => BTreeSet::new(),
+        let (store, has_grace) = (self.manifest.store(), !self.grace().is_zero());
+        let full_scan = self.hints.lock().full_scan.take();
+        let to_record = base.as_ref().filter(|base| self.should_record_sweep(base, full_scan.is_some()));
+        let survey = match base.as_ref().filter(|_| full_scan.is_none()) {
+            Some(base) => self.survey_changes(base).await?,
+            None => None,
         };
+        let Survey { listed, head, liveness } = match survey {
+            Some(survey) => survey,
+            None => self.survey_all(base.as_ref().filter(|_| has_grace).or(to_record)).await?,
+        };
+        let bounds = SweepBounds { floor: head.floor(), ..bounds };
         let store_now_ms = listed[0].iter().map(|commit| commit.modified_ms).max().unwrap_or(0);
+        let mut late_keys = Vec::new();
         let (mut dead, mut has_orphans) = (Vec::<ListedObject>::new(), false);
         for object in listed.into_iter().flatten() {
             if let Some(key) = object.key.strip_prefix(UPLOADS).and_then(|key| key.strip_prefix('/')) {
@@ -59,14 +68,17 @@ impl Compactor {
                 continue;
             }
             let target = Object::parse(&object.key);
-            // A page that cannot be read may refer to any segment or page.
-            let is_wanted = |target| {
-                referenced.objects.contains(&target)
-                    || in_grace.contains(&target)
-                    || !(is_complete || matches!(target, Object::Commit(_)))
-            };
-            if target.is_some_and(is_wanted) {
-                continue;
+            if let Some(target) = target {
+                // An object that has died since the epoch began has not had its grace period.
+                let is_in_base = liveness.in_base.contains(&target);
+                if !liveness.covers(target) || (is_in_base && has_grace) {
+                    continue;
+                }
+                if liveness.in_head.contains(&target) {
+                    let is_early = |base: &State| target.epoch().is_some_and(|epoch| epoch < base.epoch());
+                    late_keys.extend((!is_in_base && to_record.is_some_and(is_early)).then_some(object.key));
+                    continue;
+                }
             }
             if bounds.has_passed(&object.key) == Some(true)
                 || is_old_probe(&object.key, object.modified_ms, store_now_ms)
@@ -89,10 +101,48 @@ impl Compactor {
             has_orphans |= spared.iter().any(|key| next_cycle_passes(&head, key));
             staged_bytes += freed_bytes;
         }
-        let mut summary = self.summary.lock();
-        summary.deleted_objects += count;
-        summary.deleted_bytes += size_bytes + staged_bytes;
+        {
+            let mut summary = self.summary.lock();
+            summary.deleted_objects += count;
+            summary.deleted_bytes += size_bytes + staged_bytes;
+        }
+        if let Some(base) = to_record.filter(|_| liveness.is_complete()) {
+            self.record_sweep(base, late_keys, full_scan).await?;
+        }
         Ok(has_orphans)
+    }
+
+    /// Lists every object, and walks the whole index.
+    async fn survey_all(&self, base: Option<&State>) -> Result<Survey, CompactError> {
+        let (listed, head) = (self.list_from(Epoch::ZERO).await?, self.manifest.sync().await?);
+        Ok(Survey { liveness: self.full_liveness(&head, base).await?, listed, head })
+    }
+
+    /// Looks only at what has been written or has died since the baseline. Returns `None` if that is not enough.
+    async fn survey_changes(&self, base: &State) -> Result<Option<Survey>, CompactError> {
+        let Some(baseline) = self.read_baseline(Some(base)).await? else { return Ok(None) };
+        let Some(changes) = self.index_changes(&baseline, base).await? else { return Ok(None) };
+        let mut listed = self.list_from(changes.first_epoch(&baseline)).await?;
+        let head = self.manifest.sync().await?;
+        let [_, segments, pages, ..] = &mut listed;
+        segments.append(pages);
+        let liveness = self.liveness_since((baseline, changes), [&head, base], segments).await?;
+        Ok(liveness.map(|liveness| Survey { listed, head, liveness }))
+    }
+
+    /// Lists the objects under each of [`PREFIXES`], leaving out the segments and pages of epochs before `epoch`.
+    async fn list_from(&self, epoch: Epoch) -> Result<[Vec<ListedObject>; PREFIXES.len()], CompactError> {
+        let commits_after = self.first_unswept_volume().await?.map(keys::volume).unwrap_or_default();
+        let list = async |prefix| {
+            let after = match prefix {
+                keys::COMMITS => commits_after.clone(),
+                keys::SEGMENTS | keys::PAGES if epoch > Epoch::ZERO => keys::epoch_start(prefix, epoch),
+                _ => String::new(),
+            };
+            self.manifest.store().list_objects_after(prefix, &after).await
+        };
+        let listed = futures_util::future::try_join_all(PREFIXES.map(list)).await?;
+        Ok(listed.try_into().expect("there is a listing for each prefix"))
     }
 
     /// Where the listing of commits can begin, or `None` for the start. A bucket with versions keeps a marker for each

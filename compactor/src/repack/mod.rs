@@ -120,7 +120,7 @@ impl Compactor {
     /// Repacks what is live of the segment that `extent` points into.
     async fn repack_segment(&self, extent: &Extent, sealed: &Sealed) -> Result<(), CompactError> {
         let (state, object) = (self.manifest.snapshot(), Object::of(&extent.block));
-        let (mut inputs, _) = self.extents_in(&state, |found| found == object).await;
+        let mut inputs = self.extents_of(&state, [(object, Arc::new(sealed.clone()))].into()).await?;
         // Another compactor may have got there first.
         inputs.retain(|input| input.extent.sealed().is_some_and(|sealed| !sealed.is_repacked));
         if inputs.is_empty() {

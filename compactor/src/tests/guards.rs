@@ -117,7 +117,8 @@ async fn markers_are_written_in_order_and_before_any_commit_is_deleted() {
         assert!(commits.iter().all(|key| left.contains(key)));
         a.client.heal();
         a.compact_thoroughly().await;
-        assert_eq!(a.list(keys::COMMITS).await.len(), 1);
+        // One commit has raised the floor, and one has recorded the sweep.
+        assert_eq!(a.list(keys::COMMITS).await.len(), 2);
         assert_eq!(cluster.replay().await, "k=1 k=1 k=1");
     }
 }

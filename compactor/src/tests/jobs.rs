@@ -403,7 +403,7 @@ async fn an_idle_node_finishes_its_work_and_then_writes_nothing_and_reads_little
         () = compactor.run_forever(Duration::from_secs(60)) => unreachable!(),
         counts = async { (minutes(60).await, minutes(180).await) } => counts,
     };
-    assert_eq!((a.manifest.snapshot().fresh_count(), a.list(keys::COMMITS).await.len()), (0, 1));
+    assert_eq!((a.manifest.snapshot().fresh_count(), a.list(keys::COMMITS).await.len()), (0, 2));
     assert_eq!(after[0], before[0]);
     assert!(after[1] - before[1] <= 2 * 180 * 60 + 100 && after[2] - before[2] <= 30, "{before:?} {after:?}");
 }

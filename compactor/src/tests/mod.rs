@@ -2,6 +2,7 @@
 
 mod avro;
 mod clocks;
+mod collection;
 mod commits;
 mod guards;
 mod jobs;

@@ -45,6 +45,11 @@ pub fn page(epoch: Epoch, id: SegmentId) -> String {
     format!("{PAGES}/{epoch:010}-{id}")
 }
 
+/// A key that sorts just before the segments or pages of `epoch`. `folder` says which.
+pub fn epoch_start(folder: &str, epoch: Epoch) -> String {
+    format!("{folder}/{epoch:010}")
+}
+
 /// An object in the inbox. The epoch is that of its submissions, which cannot land once the floor has passed it.
 pub fn inbox_object(epoch: Epoch, id: u128) -> String {
     format!("{INBOX}/{epoch:010}-{id:032x}")
@@ -93,6 +98,11 @@ impl Object {
             [Self::Segment { epoch, id }, Self::Page { epoch, id }].into_iter().find(|object| object.key() == key)
         };
         parse_commit(key).map(Self::Commit).or_else(uploaded)
+    }
+
+    /// The epoch in which a segment or a page was uploaded.
+    pub fn epoch(self) -> Option<Epoch> {
+        if let Self::Segment { epoch, .. } | Self::Page { epoch, .. } = self { Some(epoch) } else { None }
     }
 
     pub fn key(self) -> String {

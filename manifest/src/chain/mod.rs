@@ -237,7 +237,7 @@ impl Chain {
 
     /// The key of a segment of this epoch or a later one, if there is any.
     pub async fn find_segment_from_epoch(&self, epoch: Epoch) -> Result<Option<String>, StoreError> {
-        let listed = self.store.list(keys::SEGMENTS, &format!("{}/{epoch:010}", keys::SEGMENTS)).await?;
+        let listed = self.store.list(keys::SEGMENTS, &keys::epoch_start(keys::SEGMENTS, epoch)).await?;
         Ok(listed.into_iter().rfind(|key| keys::Object::parse(key).is_some()))
     }
 

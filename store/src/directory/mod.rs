@@ -56,6 +56,10 @@ impl Directory {
             let entry = entry?;
             let key = Path::new(folder).join(entry.file_name()).to_string_lossy().into_owned();
             let staged = key.rsplit_once('#').filter(|(_, number)| number.parse::<u64>().is_ok());
+            // Nearly all entries are ordinary files, and a long history has too many to ask about each.
+            if staged.is_none() && entry.file_type().is_ok_and(|kind| kind.is_file()) {
+                continue;
+            }
             // It may have been published or removed since the folder was read.
             let Ok(metadata) = entry.metadata() else { continue };
             let is_dead_now = |key| is_dead(key, metadata.mtime().saturating_mul(1000));

@@ -15,8 +15,8 @@ const GP3_DOLLARS_PER_MONTH: f64 = 0.08;
 const CROSS_ZONE_DOLLARS: f64 = 0.02;
 const DOLLARS_PER_LIST: f64 = 0.005 / 1000.0;
 const KEYS_PER_LIST: f64 = 1000.0;
-/// By default the collector lists the bucket this often.
-const GRACE_SECONDS: f64 = 600.0;
+/// The collector lists the whole bucket this often.
+const FULL_SCAN_SECONDS: f64 = 86_400.0;
 const REPLICAS: f64 = 3.0;
 
 /// Reports the bill. `requests` were counted over `seconds` of orders, and the store must still hold the last of those
@@ -33,7 +33,7 @@ pub fn report(deployment: &Deployment<'_>, section: &Section, requests: Requests
         let (siltlog_bytes, kafka_bytes) =
             (stored_bytes_per_second * kept_seconds, REPLICAS * rate_bytes * kept_seconds);
         // The soak stores too few objects to show what the collector's listings would cost, so that is calculated.
-        let lists = siltlog_bytes / segment_bytes / KEYS_PER_LIST / GRACE_SECONDS * SECONDS_PER_MONTH;
+        let lists = siltlog_bytes / segment_bytes / KEYS_PER_LIST / FULL_SCAN_SECONDS * SECONDS_PER_MONTH;
         let siltlog = [siltlog_bytes / GIB * S3_DOLLARS_PER_MONTH, request_dollars + lists * DOLLARS_PER_LIST];
         let copied_gib = (REPLICAS - 1.0) * rate_bytes * SECONDS_PER_MONTH / GIB;
         let kafka = [kafka_bytes / GIB * GP3_DOLLARS_PER_MONTH, copied_gib * CROSS_ZONE_DOLLARS];

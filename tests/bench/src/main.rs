@@ -8,9 +8,11 @@
 //! and memory are read from `/proc`, so no figure rests on what a server reports about itself.
 
 mod backfill;
+mod backlog;
 mod bill;
 mod bulk;
 mod cluster;
+mod collection;
 mod compressible;
 mod connection;
 mod console;
@@ -130,6 +132,8 @@ fn measure(workload: Workload, options: &Options, section: &Section) {
         Workload::Estimate => estimate::run(options, section),
         Workload::Sequencer => sequencer::run(options, section),
         Workload::Startup => startup::run(options, section),
+        Workload::Collection => collection::run(options, section),
+        Workload::Backlog => backlog::run(options, section),
         Workload::Console => console::run(options, section),
         Workload::Scale => scale::run(options, section),
         Workload::Overload => overload::run(options, section),

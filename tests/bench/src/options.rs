@@ -179,6 +179,10 @@ pub enum Workload {
     Sequencer,
     /// The time and memory to a first fetch, with a long history
     Startup,
+    /// The cost of a cycle of garbage collection, with a long history and with a tenth of it
+    Collection,
+    /// The memory in which the compactor seals 2 million extents
+    Backlog,
     /// The time that the console's pages take, with 10,000 partitions
     Console,
     /// Time and memory at ten times the records, partitions, topics, groups and connections

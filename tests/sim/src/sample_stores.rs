@@ -27,8 +27,8 @@ use siltlog_metadata::tables::{
 };
 use siltlog_metadata::transactions::{EndTxn, ProducerIdAndEpoch, TxnAction, TxnOffsetCommit};
 use siltlog_metadata::{
-    AlterTopic, CreateTopic, DeleteTopic, IdempotencyKey, NodeInfo, Offset, Request, RestoreTopic, SchemaId,
-    SchemaVersion, StoredFact, TopicId, TopicIdPartition, TopicRef, TxnVerification,
+    AlterTopic, CreateTopic, DeleteTopic, FullScan, IdempotencyKey, NodeInfo, Offset, Request, RestoreTopic, SchemaId,
+    SchemaVersion, StoredFact, Sweep, TopicId, TopicIdPartition, TopicRef, TxnVerification,
 };
 use siltlog_reader::Reader;
 use siltlog_segment::{BatchBuilder, BatchSequence, Codec, Header, Record};
@@ -443,6 +443,10 @@ async fn two_stores_have_every_kind_of_fact_and_object() {
     process.produce(2).await;
     process.compact(forever).await;
     process.submit(Request::RaiseFloor(1)).await;
+    // A real sweep would delete the commits that this store is meant to show.
+    let epoch = process.manifest.snapshot().epoch().0;
+    let full_scan = Some(FullScan { reclaim_at_ms: Some(DAY_MS) });
+    process.submit(Request::RecordSweep(Sweep { epoch, baseline: None, full_scan })).await;
     let young = process.objects().await;
     let (chain, mut kinds) = (Chain::new(process.client.store.clone()), HashSet::new());
     for slot in young.keys().filter_map(|key| keys::parse_commit(key)) {

@@ -8,6 +8,7 @@ use siltlog_manifest::chain::keys::Object;
 use siltlog_manifest::chain::{StoredCommit, keys};
 use siltlog_metadata::{Fact, FormatLevel, IdempotencyKeyId, Slot, State};
 
+use super::collection::CollectionChecker;
 use super::groups::GroupChecker;
 use super::schemas::SchemaChecker;
 use super::transactions::TransactionChecker;
@@ -27,6 +28,7 @@ pub struct TrueChain {
     pub puts: u64,
     /// The greatest time of any commit.
     pub latest_ms: i64,
+    collection: CollectionChecker,
     pub groups: GroupChecker,
     pub transactions: TransactionChecker,
     pub schemas: SchemaChecker,
@@ -40,6 +42,7 @@ impl TrueChain {
     /// Takes note of a PUT that has taken effect. If it fills the next slot, the commit is applied and checked.
     pub fn on_put(&mut self, key: &str, bytes: &Bytes) {
         self.puts += 1;
+        Object::parse(key).into_iter().for_each(|object| self.collection.on_put(object, bytes, &self.head));
         let Some(slot) = keys::parse_commit(key).filter(|slot| *slot == self.head.next_slot()) else { return };
         let stored = StoredCommit::decode(slot, bytes).unwrap();
         assert_eq!(stored.commit.parent, self.head.last_commit(), "the chain has forked at {key}");
@@ -66,6 +69,13 @@ impl TrueChain {
                     let blocks = swapped.block_table.open(None).unwrap().0;
                     let is_repacked = blocks.iter().any(|block| block.is_repacked || block.repacked_share(1) > 0);
                     assert!(!is_repacked, "{key} is above level {level}")
+                }
+                Fact::Swept(sweep) => {
+                    assert!(self.head.format_level() > FormatLevel::FIRST, "{key} is above level {level}");
+                    if let Some(baseline) = &sweep.baseline {
+                        let next_volume = Slot { volume: baseline.volume + 1, index: 0 };
+                        self.collection.on_baseline(baseline, self.states.range(..next_volume).next_back().unwrap().1);
+                    }
                 }
                 // No run lasts as long as the plain topic's retention, or as long as a deleted topic is kept. So only a
                 // wrong clock could lead to a trim of that topic, or to a purge.
@@ -94,13 +104,11 @@ impl TrueChain {
         }
     }
 
-    /// Asserts that no extent at the head, and no table, refers to an object that is being deleted.
+    /// Asserts that no extent at the head or in its pages, and no table, refers to an object that is being deleted.
     pub fn on_delete(&mut self, key: &str) {
         self.tables.iter_mut().for_each(|tables| tables.on_delete(key));
         let Some(object) = Object::parse(key) else { return };
-        let partitions = self.head.all_topics().flat_map(|topic| topic.partitions());
-        let mut extents = partitions.flat_map(|(_, partition)| partition.extents());
-        assert!(!extents.any(|extent| Object::of(&extent.block) == object), "{key} was deleted while it held records");
+        self.collection.on_delete(object, &self.head);
     }
 
     /// Asserts that `state` is exactly the state after some commit of this chain.

@@ -3,6 +3,7 @@
 //! `seeds.rs` and `docs/testing.md` quote some of the panic messages, so change those in all three places or in none.
 
 pub mod chain;
+pub mod collection;
 pub mod groups;
 pub mod history;
 pub mod schemas;
