@@ -32,10 +32,12 @@ impl Compactor {
     /// Whether this round should look for dead bytes and orphans.
     pub(crate) fn wants_full_scan(&self, mode: PassMode) -> bool {
         let state = self.manifest.snapshot();
-        !matches!(mode, PassMode::Background { .. })
-            || !self.hints.lock().has_scanned
-            || self.is_cycle_due(&state)
-            || (self.grace().is_zero() && has_garbage(&state))
+        !matches!(mode, PassMode::Background { .. }) || !self.hints.lock().has_scanned || self.will_sweep(&state)
+    }
+
+    /// Whether collection would end a cycle now.
+    pub(crate) fn will_sweep(&self, state: &State) -> bool {
+        self.is_cycle_due(state) || (self.grace().is_zero() && has_garbage(state))
     }
 
     /// When the cycle that is under way can end, or `None` if there is none.
@@ -108,6 +110,7 @@ impl Compactor {
     async fn end_cycle(&self, state: &State) -> Result<bool, CompactError> {
         self.report_progress(Progress::Began { job: "collecting", total_bytes: None });
         if state.floor() < state.epoch() {
+            self.wait_for_uploads(state.epoch()).await?;
             self.submit(Request::raise_floor(state.epoch())).await?;
         }
         let (bounds, base) = match state.epoch_info().closed_volume {

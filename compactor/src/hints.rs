@@ -24,6 +24,10 @@ pub(crate) struct Hints {
     pub full_scan: Option<FullScan>,
     /// Whether something was left for another round, which must begin at the head.
     pub needs_another_round: bool,
+    /// Whether a job was left out because another compactor had finished one that overlaps it.
+    pub has_skipped_jobs: bool,
+    /// Since when paging has been put off because other compactors are at work.
+    pub paging_deferred_since: Option<Instant>,
     /// The format level at which an attempt to clamp future times left some behind. None is made again at that level.
     pub cannot_clamp_at: Option<FormatLevel>,
     /// Whether the compactor is freeing space in a full store, so that dead objects get no grace period.

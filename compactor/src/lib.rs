@@ -16,17 +16,22 @@
 //!
 //! Sealing, merging, reclaiming and repacking share one copy loop (`rewrite.rs`). It reads through `prefetch.rs`, writes
 //! through `segment_writer.rs`, and commits through `swap.rs`. `verify/` finds and repairs damage.
+//!
+//! Compactors that share a store divide each plan's jobs through `job_queue.rs`, by the claims of `claims.rs`.
 
 mod avro_layout;
 mod baseline;
 mod block_encoder;
+mod claims;
 mod clean;
 mod collect;
 mod disk_full;
 mod error;
 mod expire;
+mod fresh_windows;
 mod hints;
 mod index_diff;
+mod job_queue;
 mod liveness;
 mod merge;
 mod object_writer;
@@ -66,6 +71,7 @@ pub use verify::{
     verify_chain,
 };
 
+use crate::claims::Claims;
 use crate::hints::Hints;
 
 /// Runs the jobs against one store, and verifies it.
@@ -78,6 +84,7 @@ pub struct Compactor {
     /// The budget for parts of objects that are on their way to the store.
     uploads: Budget,
     hints: Mutex<Hints>,
+    claims: Mutex<Claims>,
     /// What the current pass has done so far.
     summary: Mutex<PassSummary>,
 }
@@ -131,6 +138,7 @@ impl Compactor {
             reader: Reader::new(manifest.clone(), options.memory_bytes / 8, None),
             uploads: Budget::new(options.memory_bytes / 8),
             hints: Mutex::default(),
+            claims: Mutex::new(Claims::new(manifest.host().random() as u64)),
             summary: Mutex::default(),
             manifest,
             options,
@@ -167,6 +175,9 @@ impl Compactor {
     /// Submits a request and waits for its outcome. A refusal is not an error here, and the caller finds it in the
     /// result.
     async fn submit(&self, request: Request) -> Result<SubmissionOutcome, CompactError> {
+        if matches!(request, Request::Swap(_)) {
+            self.finish_claims();
+        }
         let decided = self.manifest.submit_within(COMMIT_TIMEOUT, request).await?;
         match decided.refusal() {
             // The next round starts from the head, which shows whether the request landed.

@@ -3,9 +3,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use siltlog_metadata::claims::Claim;
 use siltlog_metadata::{Sealed, SegmentId, State};
 use siltlog_reader::PartitionExtent;
 
+use crate::job_queue::{JobQueue, PlannedJob};
 use crate::segment_writer::SegmentOptions;
 use crate::sizing::{SegmentAffinity, SizeTargets};
 use crate::{CompactError, Compactor, PassMode, Progress};
@@ -19,18 +21,33 @@ impl Compactor {
         loop {
             let state = self.manifest.snapshot();
             let size_targets = &self.options.size_targets;
-            let jobs: Vec<_> = self
-                .mergeable_segments(&state)
-                .values()
-                .filter_map(|segments| choose_segments(size_targets, segments))
-                .collect();
+            let (mut mergeable, rivals) = (self.mergeable_segments(&state), self.rival_claims(&state));
+            let mut taken = BTreeSet::new();
+            for segments in mergeable.values_mut() {
+                let is_taken = |(id, _): &mut Candidate| rivals.iter().any(|claim| claim.job.segments.contains(id));
+                taken.extend(segments.extract_if(.., is_taken).map(|(id, _)| id));
+            }
+            let jobs: Vec<_> =
+                mergeable.values().filter_map(|segments| choose_segments(size_targets, segments)).collect();
             if jobs.is_empty() {
-                return Ok(());
+                // A command waits, since another's merge may fail, or make a further one due.
+                let is_merge = |claim: &Claim| claim.job.segments.iter().any(|id| taken.contains(id));
+                if matches!(mode, PassMode::Background { .. }) || !self.wait_for_rival(is_merge).await? {
+                    return Ok(());
+                }
+                continue;
             }
             let total_bytes = jobs.iter().flatten().map(|(_, segment)| segment.batch_bytes).sum();
             self.report_progress(Progress::Began { job: "merging", total_bytes: Some(total_bytes) });
-            for (segments, inputs) in jobs.iter().zip(inputs(&state, &jobs)) {
+            let planned = jobs.iter().zip(inputs(&state, &jobs)).map(|(segments, inputs)| {
+                let topics = Vec::from_iter(inputs.iter().map(|input| input.topic.id));
+                PlannedJob::rewriting(segments.iter().map(|(id, _)| *id), topics, (segments, inputs))
+            });
+            let (mut queue, mut has_merged) = (JobQueue::new(self, state.next_slot(), total_bytes, planned), false);
+            while let Some(((segments, inputs), claim)) = queue.next_free().await? {
                 self.seal_if_urgent(mode).await?;
+                claim.finish_with_next_swap();
+                has_merged = true;
                 let merges = segments.iter().map(|(_, segment)| {
                     segment.merges + u32::from(segment.size_bytes >= size_targets.small_segment_bytes)
                 });
@@ -40,7 +57,10 @@ impl Compactor {
                     self.summary.lock().merged_segments += segments.len() as u64;
                 }
             }
-            if self.hints.lock().needs_another_round {
+            // Without a merge, the same plan may come out again until another compactor has finished.
+            if self.hints.lock().needs_another_round
+                || (!has_merged && queue.remaining() > 0 && !queue.wait(mode).await?)
+            {
                 return Ok(());
             }
         }

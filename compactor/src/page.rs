@@ -1,18 +1,33 @@
 //! The page job: moves the extents of finished segments out of the state into lists, and full lists into lists of
 //! lists. This keeps the state from growing with history.
 
+use std::time::Duration;
+
 use siltlog_metadata::{Extent, Offset, Topic};
+use tokio::time::Instant;
 
 use crate::segment_writer::ExtentEdit;
 use crate::swap::Swap;
-use crate::{CompactError, Compactor, Progress};
+use crate::{CompactError, Compactor, PassMode, Progress};
 
 /// About how many bytes an extent takes in a list.
 const LIST_ENTRY_BYTES: usize = 100;
 /// The size at which a page is ended, which also bounds the commit that names it.
 const MAX_PAGE_BYTES: u64 = 32 << 20;
+/// Paging waits no longer than this for the other compactors to be idle.
+const MAX_DEFERRAL: Duration = Duration::from_secs(300);
 
 impl Compactor {
+    /// A background pass leaves paging to the compactor that finishes last. Otherwise each would write a page of its
+    /// own, and the others' swaps would have to write that page again.
+    pub(crate) fn is_time_to_page(&self, mode: PassMode) -> bool {
+        let defers =
+            matches!(mode, PassMode::Background { .. }) && !self.rival_claims(&self.manifest.snapshot()).is_empty();
+        let since = &mut self.hints.lock().paging_deferred_since;
+        *since = Some(since.unwrap_or_else(Instant::now)).filter(|since| defers && since.elapsed() < MAX_DEFERRAL);
+        since.is_none()
+    }
+
     /// Pages every run of extents that is long enough. All partitions share one page, so the requests do not grow with
     /// their number.
     pub(crate) async fn page(&self) -> Result<(), CompactError> {

@@ -6,6 +6,7 @@
 use std::time::Duration;
 
 use siltlog_metadata::State;
+use siltlog_metadata::claims::Job;
 use siltlog_store::{Backoff, StoreErrorKind};
 
 use crate::seal::URGENT_FRESH_EXTENTS;
@@ -19,6 +20,8 @@ const MAX_ROUNDS: u32 = 6;
 /// The least time before a backlog of fresh extents starts another pass. It keeps a store that is down, or extents that
 /// cannot be sealed, from making the loop spin.
 const MIN_PAUSE: Duration = Duration::from_secs(5);
+/// The pause between two passes is at least this share of the interval.
+pub(crate) const SHORTEST_PAUSE_SHARE: f64 = 0.8;
 
 impl Compactor {
     /// Makes one pass, which does everything that is due. With no grace period, it also leaves no dead record in the
@@ -35,7 +38,8 @@ impl Compactor {
         let mut reported = Vec::new();
         loop {
             // The pause has a jitter, or compactors that were started together would do every job twice.
-            let pause = interval.mul_f64(0.8 + f64::from(self.manifest.host().random() as u8) / 1280.0);
+            let pause =
+                interval.mul_f64(SHORTEST_PAUSE_SHARE + f64::from(self.manifest.host().random() as u8) / 1280.0);
             let backlog_is_urgent = async {
                 tokio::time::sleep(MIN_PAUSE).await;
                 drop(states.wait_for(|state| state.fresh_count() >= URGENT_FRESH_EXTENTS).await);
@@ -71,7 +75,9 @@ impl Compactor {
                 let state = self.manifest.snapshot();
                 (state.next_slot(), state.epoch())
             };
-            let outcome = self.round(mode).await;
+            // A round's future is large, and every caller would have copies of it on its stack.
+            let outcome = self.with_claims(Box::pin(self.round(mode))).await;
+            let has_skipped_jobs = std::mem::take(&mut self.hints.lock().has_skipped_jobs);
             let needs_another_round = std::mem::take(&mut self.hints.lock().needs_another_round);
             let must_retry = match outcome {
                 Ok(()) => needs_another_round,
@@ -107,7 +113,8 @@ impl Compactor {
             // While producers are writing there is always more to do, and that is left to the next pass.
             let is_quiet = produced_bytes(&after) <= produced_bytes_before;
             let has_changed = after.next_slot() != slot_before;
-            if matches!(mode, PassMode::Background { .. }) || !is_quiet || !has_changed || rounds == MAX_ROUNDS {
+            let is_done = !has_skipped_jobs && (!is_quiet || !has_changed);
+            if matches!(mode, PassMode::Background { .. }) || is_done || rounds == MAX_ROUNDS {
                 let problems = self.hints.lock().problems.iter().cloned().collect();
                 return Ok(PassSummary {
                     problems,
@@ -126,24 +133,49 @@ impl Compactor {
         self.expire_offsets().await?;
         self.retain(mode).await?;
         self.check_shortage()?;
+        let planned_at = self.manifest.snapshot().next_slot();
         let dirty = self.dirty_partitions(mode).await?;
-        if dirty.iter().any(|dirty| dirty.has_fresh) || self.is_time_to_seal(mode) {
+        // Cleaning stops at the first fresh extent, and a command must not end before others have sealed their share.
+        if dirty.iter().any(|dirty| dirty.has_fresh) || !matches!(mode, PassMode::Background { .. }) {
+            self.seal_and_wait(mode).await?;
+        } else if self.is_time_to_seal(mode) {
             self.seal(mode, self.window_bytes()).await?;
         }
-        self.clean(mode, dirty).await?;
+        self.clean(mode, dirty, planned_at).await?;
         self.merge(mode).await?;
         let wants_full_scan = self.wants_full_scan(mode);
         if wants_full_scan {
             self.reclaim(mode).await?;
         }
         self.repack(mode).await?;
-        self.page().await?;
+        if self.is_time_to_page(mode) {
+            self.page().await?;
+        }
         // Raising the floor undoes another compactor's uploads. Two compactors that did so after each refused swap
         // could undo each other forever.
         if self.hints.lock().needs_another_round {
             return Ok(());
         }
-        self.collect(wants_full_scan).await
+        self.collect_alone(mode, wants_full_scan).await
+    }
+
+    /// Collects, unless another compactor is doing so. A command then waits for its turn.
+    async fn collect_alone(&self, mode: PassMode, wants_full_scan: bool) -> Result<(), CompactError> {
+        loop {
+            let state = self.manifest.snapshot();
+            if self.rival_claims(&state).iter().all(|claim| !claim.job.is_collection) {
+                // A compactor that is alone pays for no claim, and neither does a look at an idle store.
+                let (is_large, planned_at) = (self.will_sweep(&state) && self.has_rivals(&state), state.next_slot());
+                drop(state);
+                if let Some(_claim) = self.claim_first(vec![Job::collection()], planned_at, is_large).await? {
+                    return self.collect(wants_full_scan).await;
+                }
+            } else if matches!(mode, PassMode::Background { .. }) {
+                return Ok(());
+            } else {
+                self.wait_for_rival(|claim| claim.job.is_collection).await?;
+            }
+        }
     }
 }
 

@@ -1,13 +1,14 @@
 //! Rewrites sealed segments that hold dead records beside live ones, to reclaim the space. It also rewrites those that
 //! are in the wrong storage class, or dated in the future.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use siltlog_manifest::chain::keys::Object;
 use siltlog_metadata::{FullScan, Sealed};
 
 use crate::baseline::{FULL_SCAN_INTERVAL_MS, unless_damaged};
+use crate::job_queue::{JobQueue, PlannedJob};
 use crate::prefetch::EXTENT_OVERHEAD_BYTES;
 use crate::segment_usage::{IndexUsage, SegmentUsage};
 use crate::segment_writer::SegmentOptions;
@@ -100,8 +101,19 @@ impl Compactor {
         let extents = self.extents_of(&state, segments).await?;
         let mut inputs = vec![Vec::new(); jobs.len()];
         extents.into_iter().for_each(|located| inputs[owners[&Object::of(&located.extent.block)]].push(located));
-        for (job, inputs) in jobs.iter().zip(inputs) {
+        let total_bytes = jobs.iter().map(|job| job.usage.batch_bytes).sum();
+        // A job has no inputs if another compactor has done it since the index was scanned.
+        let planned = jobs.iter().zip(inputs).filter(|(_, inputs)| !inputs.is_empty()).map(|(job, inputs)| {
+            let segments = BTreeSet::from_iter(inputs.iter().map(|input| input.extent.block.segment));
+            let topics = BTreeSet::from_iter(inputs.iter().map(|input| input.topic.id));
+            PlannedJob::rewriting(segments, topics, (job, inputs))
+        });
+        let mut queue = JobQueue::new(self, state.next_slot(), total_bytes, planned);
+        // Even a node waits for the others' jobs. The sweep that follows moves the baseline, and a dead compactor's
+        // segments would then not be looked at until the next full scan.
+        while let Some(((job, inputs), claim)) = queue.next(PassMode::Due).await? {
             self.seal_if_urgent(mode).await?;
+            claim.finish_with_next_swap();
             let segment_options = SegmentOptions {
                 merges: job.merges,
                 is_final: mode == PassMode::Thorough || job.usage.has_wrong_class,

@@ -2,8 +2,9 @@
 //! reclaiming and repacking differ only in which extents they choose.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use siltlog_metadata::{Extent, Offset, Sealed, Topic, TopicId, Totals};
+use siltlog_metadata::{Extent, Offset, Sealed, Topic, TopicConfig, TopicId, Totals};
 use siltlog_reader::{PartitionExtent, ReadError};
 use siltlog_segment::{FilterOutcome, PlacedBatch};
 
@@ -11,13 +12,24 @@ use crate::prefetch::{LeafReader, leaves};
 use crate::segment_writer::SegmentOptions;
 use crate::sizing::SegmentAffinity;
 use crate::swap::Swap;
-use crate::{CompactError, Compactor, Progress};
+use crate::{CompactError, Compactor, PartitionId, Progress};
 
-/// A rewrite whose input is already being read.
-pub(crate) struct Rewrite<'a> {
-    /// The extents in the order of the output, each with its number of leaves.
-    inputs: Vec<(SegmentAffinity, PartitionExtent<'a>, usize)>,
+/// A rewrite whose input is already being read. It holds no snapshot, which would keep a whole backlog in memory.
+pub(crate) struct Rewrite {
+    /// The extents in the order of the output.
+    inputs: Vec<Input>,
     leaf_reader: LeafReader,
+}
+
+/// An extent to copy, and what the copy needs to know of its topic and partition.
+struct Input {
+    affinity: SegmentAffinity,
+    config: Arc<TopicConfig>,
+    partition_id: PartitionId,
+    start_offset: Offset,
+    ordinal: u64,
+    extent: Extent,
+    leaf_count: usize,
 }
 
 impl Compactor {
@@ -31,11 +43,11 @@ impl Compactor {
     }
 
     /// Sorts the inputs by output segment and partition, and starts to read them.
-    pub(crate) async fn begin_rewrite<'a>(
+    pub(crate) async fn begin_rewrite(
         &self,
-        inputs: Vec<PartitionExtent<'a>>,
+        inputs: Vec<PartitionExtent<'_>>,
         window_bytes: usize,
-    ) -> Result<Rewrite<'a>, ReadError> {
+    ) -> Result<Rewrite, ReadError> {
         let mut topic_bytes = BTreeMap::<TopicId, u64>::new();
         for input in &inputs {
             *topic_bytes.entry(input.topic.id).or_default() += input.extent.totals.stored_bytes;
@@ -43,13 +55,19 @@ impl Compactor {
         let affinity = |topic: &Topic| {
             SegmentAffinity::new(topic, topic_bytes[&topic.id] >= self.options.size_targets.exclusive_bytes)
         };
-        let mut inputs: Vec<_> = inputs.into_iter().map(|input| (affinity(input.topic), input, 0)).collect();
-        inputs.sort_unstable_by_key(|(affinity, input, _)| {
-            (*affinity, input.topic.id, input.partition_index, input.ordinal)
-        });
-        let extents = inputs.iter().map(|(_, input, _)| (&input.extent, input.partition.start_offset()));
-        let leaves = leaves(&self.reader, extents).await?;
-        inputs.iter_mut().zip(&leaves).for_each(|((_, _, count), leaves)| *count = leaves.len());
+        let detach = |PartitionExtent { topic, partition_index, partition, ordinal, extent }| Input {
+            affinity: affinity(topic),
+            config: topic.config.clone(),
+            partition_id: (topic.id, partition_index),
+            start_offset: partition.start_offset(),
+            ordinal,
+            extent,
+            leaf_count: 0,
+        };
+        let mut inputs: Vec<Input> = inputs.into_iter().map(detach).collect();
+        inputs.sort_unstable_by_key(|input| (input.affinity, input.partition_id, input.ordinal));
+        let leaves = leaves(&self.reader, inputs.iter().map(|input| (&input.extent, input.start_offset))).await?;
+        inputs.iter_mut().zip(&leaves).for_each(|(input, leaves)| input.leaf_count = leaves.len());
         Ok(Rewrite {
             inputs,
             leaf_reader: LeafReader::new(&self.reader, leaves.into_iter().flatten().collect(), window_bytes),
@@ -60,7 +78,7 @@ impl Compactor {
     /// output is used.
     pub(crate) async fn finish_rewrite(
         &self,
-        begun: Result<Rewrite<'_>, ReadError>,
+        begun: Result<Rewrite, ReadError>,
         segment_options: SegmentOptions,
     ) -> Result<bool, CompactError> {
         let (outcome, other_errors) = match begun {
@@ -77,18 +95,17 @@ impl Compactor {
     }
 
     /// Writes one segment for each affinity among the inputs, and commits them in one swap.
-    async fn copy(&self, rewrite: &mut Rewrite<'_>, segment_options: SegmentOptions) -> Result<(), CompactError> {
+    async fn copy(&self, rewrite: &mut Rewrite, segment_options: SegmentOptions) -> Result<(), CompactError> {
         let mut swap = Swap::new(self);
-        for inputs in rewrite.inputs.chunk_by(|a, b| a.0 == b.0) {
-            let mut output = swap.output(inputs[0].0, segment_options, self.wants_repacking(inputs, segment_options));
+        for inputs in rewrite.inputs.chunk_by(|a, b| a.affinity == b.affinity) {
+            let mut output =
+                swap.output(inputs[0].affinity, segment_options, self.wants_repacking(inputs, segment_options));
             let mut next_ordinal = 0;
-            for (_, input, leaf_count) in inputs {
-                output
-                    .begin((input.topic.id, input.partition_index), &input.extent, input.ordinal == next_ordinal)
-                    .await?;
+            for input in inputs {
+                output.begin(input.partition_id, &input.extent, input.ordinal == next_ordinal).await?;
                 next_ordinal = input.ordinal + 1;
-                let start_offset = input.partition.start_offset();
-                for _ in 0..*leaf_count {
+                let start_offset = input.start_offset;
+                for _ in 0..input.leaf_count {
                     let (leaf, mut batches) = rewrite.leaf_reader.next().await?.expect("the leaves were counted");
                     if leaf.offsets.start < start_offset {
                         batches = self.drop_records_before(start_offset, &leaf, batches).await?;
@@ -105,17 +122,12 @@ impl Compactor {
     /// Whether the segment that is made of `inputs` should be repacked: because some of them are already, or because it
     /// will be finished, so that the repack job would only have to copy it again. Sealing leaves that to the job all
     /// the same, since its speed limits how fast producers can write.
-    fn wants_repacking(
-        &self,
-        inputs: &[(SegmentAffinity, PartitionExtent<'_>, usize)],
-        options: SegmentOptions,
-    ) -> bool {
-        let extents = || inputs.iter().map(|(_, input, _)| &input.extent);
+    fn wants_repacking(&self, inputs: &[Input], options: SegmentOptions) -> bool {
+        let extents = || inputs.iter().map(|input| &input.extent);
         let Some(born_ms) = extents().filter_map(|extent| Some(extent.sealed()?.born_ms)).min() else { return false };
         let Totals { batch_bytes, repacked_bytes, stored_bytes: size_bytes, .. } = extents().sum();
         let expected = Sealed { size_bytes, batch_bytes, born_ms, merges: options.merges, ..Sealed::default() };
-        repacked_bytes > 0
-            || !self.options.size_targets.is_mergeable(&expected, &inputs[0].1.topic.config, self.now_ms())
+        repacked_bytes > 0 || !self.options.size_targets.is_mergeable(&expected, &inputs[0].config, self.now_ms())
     }
 
     /// Removes the records before `offset` from a leaf's batches.

@@ -1,32 +1,71 @@
 //! The seal job: rewrites fresh segments, which are many and hold a little of every partition, into a few that are
 //! sorted by partition.
 
-use std::collections::BTreeSet;
+use std::ops::Range;
+use std::sync::Arc;
 
-use siltlog_metadata::{Extent, State};
-use siltlog_reader::{BlockKey, PartitionExtent};
+use siltlog_metadata::State;
+use siltlog_metadata::claims::Job;
+use siltlog_reader::ReadError;
 
-use crate::prefetch::EXTENT_OVERHEAD_BYTES;
+use crate::claims::JobClaim;
+use crate::fresh_windows::{Backlog, FreshExtent, take_blocks};
+use crate::job_queue::{JobQueue, PlannedJob};
+use crate::pass::SHORTEST_PAUSE_SHARE;
+use crate::rewrite::Rewrite;
 use crate::segment_writer::SegmentOptions;
 use crate::{CompactError, Compactor, PassMode, Progress, millis};
+
+/// Turns the windows of a plan into rewrites. A window takes several if one commit alone is too large for one.
+struct Sealer<'a> {
+    compactor: &'a Compactor,
+    backlog: &'a Backlog,
+    windows: JobQueue<'a, Range<i64>>,
+    window_bytes: usize,
+    /// What is left of the current window, the state that it is from, and its claim.
+    rest: Option<(Vec<FreshExtent>, Arc<State>, JobClaim<'a>)>,
+}
+
+/// A rewrite of fresh extents whose input is being read.
+struct BegunSeal<'a> {
+    rewrite: Result<Rewrite, ReadError>,
+    size_bytes: u64,
+    /// The window's claim, if this is its last rewrite.
+    claim: Option<JobClaim<'a>>,
+}
 
 /// With this many fresh extents, sealing waits neither for the interval nor for a long job to end.
 pub(crate) const URGENT_FRESH_EXTENTS: u64 = 200_000;
 /// A background pass waits for this many fresh bytes before it seals, but for no more than [`MAX_INTERVALS`].
 const WORTHWHILE_BYTES: u64 = 1 << 20;
 const MAX_INTERVALS: u32 = 10;
+/// While a compactor seals its first window, it leaves this many to others that may be about to begin.
+const WINDOWS_LEFT_AT_FIRST: usize = 8;
 
 impl Compactor {
-    /// Whether the fresh extents are large or old enough to be worth sealing.
+    /// Whether the fresh extents that no other compactor has taken are large or old enough to be worth sealing.
     pub(crate) fn is_time_to_seal(&self, mode: PassMode) -> bool {
         let PassMode::Background { interval } = mode else { return true };
         let max_wait_ms = millis(interval.saturating_mul(MAX_INTERVALS).min(self.options.gc_grace)) as u64;
-        let (state, now_ms, mut size_bytes) = (self.manifest.snapshot(), self.now_ms(), 0);
+        let pause_ms = millis(interval.mul_f64(SHORTEST_PAUSE_SHARE)) as u64;
+        let (state, now_ms, window_bytes) = (self.manifest.snapshot(), self.now_ms(), self.window_bytes() as u64);
+        let rivals = self.rival_claims(&state);
+        let (mut size_bytes, mut longest_wait_ms, mut was_just_sealed) = (0, 0, false);
         let partitions = state.all_topics().flat_map(|topic| topic.partitions());
-        partitions.flat_map(|(_, partition)| partition.extents()).filter(|extent| extent.is_fresh()).any(|extent| {
-            size_bytes += extent.totals.batch_bytes;
-            size_bytes >= WORTHWHILE_BYTES || now_ms.abs_diff(extent.written_ms) >= max_wait_ms
-        })
+        for extent in partitions.flat_map(|(_, partition)| partition.extents()) {
+            let age_ms = now_ms.abs_diff(extent.written_ms);
+            if !extent.is_fresh() || rivals.iter().any(|claim| claim.job.fresh_ms().contains(&extent.written_ms)) {
+                was_just_sealed |= age_ms < pause_ms;
+                continue;
+            }
+            (size_bytes, longest_wait_ms) = (size_bytes + extent.totals.batch_bytes, longest_wait_ms.max(age_ms));
+            if size_bytes >= window_bytes || age_ms >= max_wait_ms {
+                return true;
+            }
+        }
+        // If each compactor sealed whatever it found, four would write four times as many segments as one.
+        let is_too_soon = was_just_sealed && longest_wait_ms < pause_ms && state.fresh_count() < URGENT_FRESH_EXTENTS;
+        size_bytes >= WORTHWHILE_BYTES && !is_too_soon
     }
 
     /// Seals if fresh extents have piled up. A long job calls this between its steps, and may be using most of the
@@ -38,88 +77,106 @@ impl Compactor {
         self.seal(mode, self.window_bytes() / 4).await
     }
 
-    /// Seals every fresh extent. Each rewrite takes the oldest window of fresh blocks, so that every block is read once
-    /// however many topics share it.
+    /// Seals every fresh extent that no other compactor takes. Each rewrite takes the oldest window of fresh blocks, so
+    /// that every block is read once however many topics share it.
     pub(crate) async fn seal(&self, mode: PassMode, window_bytes: usize) -> Result<(), CompactError> {
         self.seal_windows(mode, window_bytes, usize::MAX).await
     }
 
-    /// As [`Self::seal`], but stops after `count` windows. The next window is read while the current one is written.
+    /// As [`Self::seal`], but stops after `count` rewrites.
     pub(crate) async fn seal_windows(
         &self,
         mode: PassMode,
         window_bytes: usize,
-        mut count: usize,
+        count: usize,
     ) -> Result<(), CompactError> {
-        let state = self.manifest.snapshot();
-        let mut fresh = self.fresh_extents(&state);
-        if fresh.is_empty() {
-            return Ok(());
+        let mut backlog = Backlog::new(&self.manifest.snapshot());
+        self.seal_backlog(mode, &mut backlog, window_bytes, count).await.map(drop)
+    }
+
+    /// As [`Self::seal`], but also waits for the windows that others have taken, and seals them if those die.
+    pub(crate) async fn seal_and_wait(&self, mode: PassMode) -> Result<(), CompactError> {
+        let mut backlog = Backlog::new(&self.manifest.snapshot());
+        loop {
+            let taken = self.seal_backlog(mode, &mut backlog, usize::MAX, usize::MAX).await?;
+            if taken.is_empty() {
+                return Ok(());
+            }
+            self.wait_for_rival(|claim| taken.contains(&claim.job.fresh_ms())).await?;
         }
-        fresh.sort_unstable_by_key(|entry| (entry.extent.written_ms, BlockKey::from(&*entry.extent.block)));
-        let total_bytes = fresh.iter().map(|entry| entry.extent.totals.batch_bytes).sum();
-        self.report_progress(Progress::Began { job: "sealing", total_bytes: Some(total_bytes) });
-        let mut remaining = &fresh[..];
-        let mut begin_next = async || {
-            count = count.checked_sub(1)?;
-            let inputs: Vec<PartitionExtent<'_>> =
-                take_window(&mut remaining, window_bytes)?.iter().map(|entry| entry.locate(&state)).collect();
-            let size_bytes: u64 = inputs.iter().map(|input| input.extent.totals.batch_bytes).sum();
-            Some((self.begin_rewrite(inputs, window_bytes).await, size_bytes))
-        };
-        let mut next = begin_next().await;
-        while let Some((job, size_bytes)) = next {
-            next = begin_next().await;
-            if self.finish_rewrite(job, SegmentOptions { merges: 0, is_final: mode == PassMode::Thorough }).await? {
-                self.summary.lock().sealed_bytes += size_bytes;
+    }
+
+    /// Plans and seals until nothing is left but the windows that others have taken, and returns those.
+    async fn seal_backlog(
+        &self,
+        mode: PassMode,
+        backlog: &mut Backlog,
+        max_window_bytes: usize,
+        mut count: usize,
+    ) -> Result<Vec<Range<i64>>, CompactError> {
+        loop {
+            let (state, window_bytes) = (self.manifest.snapshot(), max_window_bytes.min(self.window_bytes()));
+            let plan = backlog.plan(self, &state, window_bytes);
+            if plan.windows.is_empty() {
+                return Ok(plan.taken);
+            }
+            self.report_progress(Progress::Began { job: "sealing", total_bytes: Some(plan.total_bytes) });
+            let jobs = plan.windows.into_iter().map(|window| PlannedJob::new(Job::sealing(window.clone()), window));
+            let windows = JobQueue::new(self, state.next_slot(), plan.total_bytes, jobs);
+            // The state would keep every extent in memory that has been sealed since.
+            drop(state);
+            Sealer { compactor: self, backlog, windows, window_bytes, rest: None }.run(mode, &mut count).await?;
+            if count == 0 || self.hints.lock().needs_another_round {
+                return Ok(Vec::new());
+            }
+        }
+    }
+}
+
+impl<'a> Sealer<'a> {
+    /// Seals the windows that are free, in at most `count` rewrites. The next is read while the current one is written,
+    /// unless that would leave another compactor with nothing to do.
+    async fn run(mut self, mode: PassMode, count: &mut usize) -> Result<(), CompactError> {
+        let (compactor, mut next, mut is_first) = (self.compactor, self.begin_next(count).await?, true);
+        while let Some(BegunSeal { rewrite, size_bytes, claim }) = next.take() {
+            let rivals = compactor.rival_claims(&compactor.manifest.snapshot()).len();
+            let left_to_others = if std::mem::take(&mut is_first) { WINDOWS_LEFT_AT_FIRST } else { rivals };
+            if self.rest.is_some() || self.windows.remaining() > left_to_others {
+                next = self.begin_next(count).await?;
+            }
+            claim.iter().for_each(JobClaim::finish_with_next_swap);
+            let segment_options = SegmentOptions { merges: 0, is_final: mode == PassMode::Thorough };
+            if compactor.finish_rewrite(rewrite, segment_options).await? {
+                compactor.summary.lock().sealed_bytes += size_bytes;
+            }
+            drop(claim);
+            if next.is_none() {
+                next = self.begin_next(count).await?;
             }
         }
         Ok(())
     }
 
-    fn fresh_extents<'a>(&self, state: &'a State) -> Vec<FreshExtent<'a>> {
-        let mut fresh = Vec::new();
-        for topic in state.all_topics() {
-            for (index, partition) in topic.partitions().filter(|(_, partition)| partition.has_fresh()) {
-                let extents = partition.extents().zip(0..);
-                let extents = extents.filter(|(extent, _)| extent.is_fresh() && !self.is_damaged(extent));
-                fresh.extend(extents.map(|(extent, ordinal)| FreshExtent { topic: &topic.id, index, ordinal, extent }));
+    async fn begin_next(&mut self, count: &mut usize) -> Result<Option<BegunSeal<'a>>, CompactError> {
+        if *count == 0 {
+            return Ok(None);
+        }
+        let (mut extents, state, claim) = loop {
+            if let Some(rest) = self.rest.take().filter(|(extents, ..)| !extents.is_empty()) {
+                break rest;
             }
+            let Some((window, claim)) = self.windows.next_free().await? else { return Ok(None) };
+            let state = self.compactor.manifest.snapshot();
+            self.rest = Some((self.backlog.extents_in(self.compactor, &state, &window), state, claim));
+        };
+        *count -= 1;
+        let inputs = take_blocks(&mut extents, &state, self.window_bytes);
+        let size_bytes = inputs.iter().map(|input| input.extent.totals.batch_bytes).sum();
+        let rewrite = self.compactor.begin_rewrite(inputs, self.window_bytes).await;
+        if extents.is_empty() {
+            return Ok(Some(BegunSeal { rewrite, size_bytes, claim: Some(claim) }));
         }
-        fresh
+        self.rest = Some((extents, state, claim));
+        Ok(Some(BegunSeal { rewrite, size_bytes, claim: None }))
     }
-}
-
-/// A fresh extent and its place in the state. It is as small as it can be, since there may be millions.
-struct FreshExtent<'a> {
-    topic: &'a siltlog_metadata::TopicId,
-    index: u32,
-    ordinal: u32,
-    extent: Extent,
-}
-
-impl FreshExtent<'_> {
-    fn locate<'a>(&self, state: &'a State) -> PartitionExtent<'a> {
-        let topic = state.any_topic(*self.topic).expect("it was found in this state");
-        let partition = topic.partition(self.index).expect("it was found in this state");
-        PartitionExtent {
-            topic,
-            partition_index: self.index,
-            partition,
-            ordinal: self.ordinal.into(),
-            extent: self.extent.clone(),
-        }
-    }
-}
-
-/// Takes the first extents whose blocks fit in `window_bytes`, and at least one block's.
-fn take_window<'a, 'b>(remaining: &mut &'a [FreshExtent<'b>], window_bytes: usize) -> Option<&'a [FreshExtent<'b>]> {
-    let (mut blocks, mut size_bytes) = (BTreeSet::new(), 0);
-    let overflows = |entry: &FreshExtent<'_>| {
-        let is_new = blocks.insert(BlockKey::from(&*entry.extent.block));
-        size_bytes += EXTENT_OVERHEAD_BYTES + if is_new { entry.extent.block.plain_bytes() } else { 0 };
-        is_new && size_bytes > window_bytes && blocks.len() > 1
-    };
-    let count = remaining.iter().position(overflows).unwrap_or(remaining.len());
-    remaining.split_off(..count).filter(|window| !window.is_empty())
 }

@@ -26,7 +26,7 @@ pub(crate) struct Swap<'a> {
 }
 
 /// What a swap does to one partition.
-#[derive(Default)]
+#[derive(Default, Clone)]
 struct PartitionChange {
     /// Each extent that must still be there, with the extents that replace it, by its end offset.
     edits: BTreeMap<Offset, (Extent, Vec<Extent>)>,
@@ -34,6 +34,9 @@ struct PartitionChange {
     /// Whether to write the first pages again, without the extents that have been trimmed away.
     prunes: bool,
 }
+
+/// How often a swap is built and submitted, while others keep changing the extents around its inputs.
+const MAX_ATTEMPTS: u32 = 4;
 
 impl<'a> Swap<'a> {
     pub fn new(compactor: &'a Compactor) -> Self {
@@ -90,37 +93,64 @@ impl<'a> Swap<'a> {
             self.compactor.manifest.store().delete(&self.uploaded).await?;
             return Ok(BTreeSet::new());
         }
-        let (compactor, state) = (self.compactor, self.compactor.manifest.snapshot());
-        let (mut replacements, mut left_out) = (Vec::new(), BTreeSet::new());
-        for (partition_id, change) in std::mem::take(&mut self.changes) {
-            let replacement = match state.any_partition(partition_id.0, partition_id.1) {
-                Some(partition) => self.replacement(partition_id, partition, change).await?,
-                None => None,
-            };
-            match replacement {
-                Some(replacement) => replacements.push(replacement),
-                None => drop(left_out.insert(partition_id)),
+        let (compactor, count) = (self.compactor, self.changes.len());
+        // Another compactor's swap may replace a page above the inputs, or an extent between them. The output is still
+        // good then, unless it refers to lists in this swap's own page.
+        let may_retry = self.pages.is_empty() && compactor.has_rivals(&compactor.manifest.snapshot());
+        let mut left_out = BTreeSet::from_iter(self.changes.keys().copied());
+        let mut tried = BTreeMap::new();
+        for _ in 0..if may_retry { MAX_ATTEMPTS } else { 1 } {
+            let state = if may_retry { compactor.manifest.sync().await? } else { compactor.manifest.snapshot() };
+            let mut replacements = Vec::new();
+            for (partition_id, change) in std::mem::take(&mut self.changes) {
+                let Some(partition) = state.any_partition(partition_id.0, partition_id.1) else { continue };
+                let kept = may_retry.then(|| change.clone());
+                let Some(replacement) = self.replacement(partition_id, partition, change).await? else { continue };
+                // The same extents would only be refused again.
+                if !may_retry || tried.insert(partition_id, replacement.old.clone()).as_ref() != Some(&replacement.old)
+                {
+                    self.changes.extend(kept.map(|change| (partition_id, change)));
+                    replacements.push(replacement);
+                }
+            }
+            drop(state);
+            if replacements.is_empty() {
+                break;
+            }
+            for landed in self.submit(replacements).await? {
+                self.changes.remove(&landed);
+                left_out.remove(&landed);
+            }
+            if self.changes.is_empty() {
+                break;
             }
         }
-        let partition_ids: Vec<PartitionId> =
-            replacements.iter().map(|replacement| (replacement.topic, replacement.partition)).collect();
-        if !replacements.is_empty() {
-            for replacement in &mut replacements {
-                self.pages.resolve(&mut replacement.new).await?;
-            }
-            if !self.pages.is_empty() {
-                self.uploaded.push(self.pages.finish(&[]).await?.key);
-            }
-            let decided = compactor.submit(Request::Swap(SwapRequest::new(self.epoch, replacements))).await?;
-            if decided.refusal().is_none() {
-                left_out.extend(decided.left_out.iter().map(|index| partition_ids[*index as usize]));
-                compactor.hints.lock().needs_another_round |= !left_out.is_empty();
-                return Ok(left_out);
-            }
+        if left_out.len() < count {
+            compactor.hints.lock().needs_another_round |= !left_out.is_empty();
+            return Ok(left_out);
         }
         // The swap was refused or never submitted, so nothing refers to these objects, and nobody else knows of them.
         compactor.manifest.store().delete(&self.uploaded).await?;
         Err(CompactError::Conflict)
+    }
+
+    /// Uploads the page, and submits the replacements. Returns the partitions in which they have landed.
+    async fn submit(&mut self, mut replacements: Vec<Replacement>) -> Result<Vec<PartitionId>, CompactError> {
+        let next_page =
+            ObjectWriter::new(self.compactor, BlockLocation::Page { epoch: self.epoch }, Default::default());
+        let mut page = std::mem::replace(&mut self.pages, next_page);
+        for replacement in &mut replacements {
+            page.resolve(&mut replacement.new).await?;
+        }
+        let page_key = if page.is_empty() { None } else { Some(page.finish(&[]).await?.key) };
+        let partition_ids = Vec::from_iter(replacements.iter().map(|new| (new.topic, new.partition)));
+        let decided = self.compactor.submit(Request::Swap(SwapRequest::new(self.epoch, replacements))).await?;
+        if decided.refusal().is_some() {
+            self.compactor.manifest.store().delete(page_key.as_slice()).await?;
+            return Ok(Vec::new());
+        }
+        let left_out = BTreeSet::from_iter(decided.left_out);
+        Ok((0..).zip(partition_ids).filter(|(index, _)| !left_out.contains(index)).map(|(_, id)| id).collect())
     }
 
     /// Expresses the change in terms of the top-level extents that the state itself holds. Returns `None` if an input

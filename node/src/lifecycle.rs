@@ -13,7 +13,7 @@ use siltlog_reader::{DiskCache, Reader};
 use siltlog_records::validate::SchemaValidator;
 use siltlog_tables::TableSyncer;
 use siltlog_writer::{FreshBlock, Writer, WriterOptions, abort_timed_out_transactions_forever};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use crate::node::Node;
 use crate::pause::PauseDetector;
@@ -44,6 +44,7 @@ const ADMIN_TIMEOUT: Duration = Duration::from_secs(25);
 const MEMBERSHIP_TIMEOUT: Duration = Duration::from_secs(5);
 /// The longest that a stopping node waits for its peers to take an announcement.
 const ANNOUNCE_TIMEOUT: Duration = Duration::from_millis(500);
+const RELEASE_POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 impl Node {
     /// Builds a node and starts its background tasks. Answer calls from peers at once, and await the second result
@@ -156,6 +157,13 @@ impl Node {
         listeners_closed.await;
         self.writer.drain().await;
         let has_left = matches!(timeout(MEMBERSHIP_TIMEOUT, self.cluster.leave()).await, Ok(Ok(())));
+        // A compactor that was stopped in a job has asked to release its claims. A writer's leaving has waited for that.
+        let released = async {
+            while self.is_compactor && !self.me.is_writer && self.manifest.oldest_submission_wait().is_some() {
+                sleep(RELEASE_POLL_INTERVAL).await;
+            }
+        };
+        let _ = timeout(MEMBERSHIP_TIMEOUT, released).await;
         self.manifest.finish_background_writes().await;
         let _ = timeout(ANNOUNCE_TIMEOUT, self.report_stopped()).await;
         has_left

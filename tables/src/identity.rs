@@ -18,8 +18,6 @@ pub(crate) struct TableIdentity {
     pub kind: TableKind,
     /// The table has been deleted, and this version has no rows.
     pub is_dropped: bool,
-    /// A random id of the node that committed this version, or `None` if a command did.
-    pub committer: Option<u64>,
 }
 
 /// What decides a table's rows and files, and so cannot change.
@@ -47,7 +45,7 @@ pub(crate) const IDENTITY_PROPERTY: &str = "siltlog.table";
 impl TableIdentity {
     pub fn new(definition: &TableDefinition, generation: u64) -> Self {
         let (table, kind) = (definition.id.into(), TableKind::of(definition));
-        Self { table, generation, uuid: table, kind, is_dropped: false, committer: None }
+        Self { table, generation, uuid: table, kind, is_dropped: false }
     }
 
     pub fn of(stored: &StoredMetadata) -> Result<Self, TableError> {

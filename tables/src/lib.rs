@@ -8,8 +8,8 @@
 //!
 //! A *turn* (`sync/`) finds the newest version, adds the records that it lacks, does some upkeep (`upkeep/`), and reports
 //! the table's progress to the log. `syncer.rs` takes turns until a table is up to date, and `schedule.rs` takes them
-//! forever on a node. `columns/` chooses the columns, and `upsert/` finds the rows that new records replace. `storage/`
-//! has the commit protocol, and `iceberg/` the file formats.
+//! forever on a node, which `owner.rs` chooses. `columns/` chooses the columns, and `upsert/` finds the rows that new
+//! records replace. `storage/` has the commit protocol, and `iceberg/` the file formats.
 
 mod columns;
 mod contents;
@@ -18,6 +18,7 @@ mod iceberg;
 mod identity;
 mod lanes;
 mod options;
+mod owner;
 mod report;
 mod schedule;
 mod storage;

@@ -14,8 +14,8 @@ pub struct TableSyncer {
     pub(crate) manifest: Manifest,
     pub(crate) options: SyncOptions,
     pub(crate) lanes: Lanes,
-    /// The id by which a node tells its own commits from those of other nodes. A command has none.
-    pub(crate) committer: Option<u64>,
+    /// The number by which the state names this node as a table's owner.
+    pub(crate) id: u64,
 }
 
 /// What one process has committed to a table.
@@ -42,8 +42,8 @@ const MAX_LOST_UPKEEP_TURNS: u32 = 3;
 
 impl TableSyncer {
     pub fn new(manifest: Manifest, options: SyncOptions) -> Self {
-        let committer = options.is_node.then(|| manifest.host().random() as u64);
-        Self { lanes: Lanes::new(&options, manifest.store().is_directory()), manifest, options, committer }
+        let id = manifest.host().random() as u64;
+        Self { lanes: Lanes::new(&options, manifest.store().is_directory()), manifest, options, id }
     }
 
     /// Adds the records that the topic has now, and does all the upkeep that is due. For a table that has been deleted,
@@ -73,7 +73,7 @@ impl TableSyncer {
         loop {
             let read = cache.offsets().to_vec();
             let is_behind = (0..).zip(&ends).any(|(at, end)| read.get(at).copied().unwrap_or(Offset::ZERO) < *end);
-            match self.take_turn(id, cache, TurnPlan { reads_records: is_behind, defers_to_nodes: false }).await {
+            match self.take_turn(id, cache, TurnPlan { reads_records: is_behind }).await {
                 Ok(outcome) if outcome.has_upkeep || outcome.has_backlog => lost_turns = Backoff::default(),
                 Ok(_) => return Ok(()),
                 Err(TableError::LostRace) if is_behind && cache.offsets() != read => lost_turns = Backoff::default(),

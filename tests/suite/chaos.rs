@@ -97,7 +97,7 @@ fn nothing_is_lost_duplicated_reordered_or_skipped_through_kills_pauses_cut_link
     let mut writers: Vec<Node> = links[..3].iter().map(|link| serve("writer", link)).collect();
     let mut readers: Vec<Node> = links[3..].iter().map(|link| serve("reader", link)).collect();
     let start_compactor = || siltlog.serve_compactor(&["--compact-interval", "1s", "--gc-grace", "2s"]);
-    let mut compactor = start_compactor();
+    let mut compactors = [(); 3].map(|()| start_compactor());
     let producers = [(Client::Java, JAVA), (Client::Confluent, CONFLUENT)];
     let producers = producers.map(|(client, settings)| client.producer(&addresses(&writers), TOPIC, settings));
     siltlog.create_topic(TRANSFERS, 3);
@@ -114,7 +114,7 @@ fn nothing_is_lost_duplicated_reordered_or_skipped_through_kills_pauses_cut_link
     ];
     traffic.advance();
 
-    for _ in 0..2 {
+    for compactor in &mut compactors[..2] {
         let victim = sequencer(&siltlog, &writers);
         traffic.send();
         writers[victim].kill();
@@ -124,7 +124,7 @@ fn nothing_is_lost_duplicated_reordered_or_skipped_through_kills_pauses_cut_link
         assert_ne!(sequencer(&siltlog, &writers), victim);
         writers[victim].restart();
         readers[victim % 2].restart();
-        compactor = start_compactor();
+        *compactor = start_compactor();
         traffic.advance();
     }
 
@@ -136,7 +136,7 @@ fn nothing_is_lost_duplicated_reordered_or_skipped_through_kills_pauses_cut_link
         siltlog.run(&["compact", "--gc-grace", "0s"]).success();
         traffic.advance();
     });
-    compactor.pause_during(|| traffic.advance());
+    compactors[2].pause_during(|| traffic.advance());
 
     store.proxy().clear();
     links.iter().for_each(PeerLink::cut);
@@ -166,7 +166,7 @@ fn nothing_is_lost_duplicated_reordered_or_skipped_through_kills_pauses_cut_link
     let committed = Vec::from_iter(outcomes.lines().filter_map(|line| line.strip_prefix("committed ")));
     assert!(committed.len() > traffic.rounds / 3 && committed.len() < traffic.rounds);
     assert_each_partition_has(&committed, &txn_consumer.finish(3 * committed.len()));
-    drop((writers, readers, compactor));
+    drop((writers, readers, compactors));
     let newcomer = siltlog.serve(&["--roles", "reader"]);
     assert_each_stored_once(&acknowledged, &Client::Confluent.consume(newcomer.address(), TOPIC));
     assert_each_partition_has(&committed, &Client::Confluent.consume(newcomer.address(), TRANSFERS));

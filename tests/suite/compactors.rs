@@ -143,6 +143,59 @@ fn produce_bulk(siltlog: &Siltlog) -> String {
     lines
 }
 
+fn figure(json: &str, name: &str) -> u64 {
+    serde_json::from_str::<serde_json::Value>(json).unwrap()[name].as_u64().unwrap()
+}
+
+#[test]
+fn commands_that_run_at_once_end_only_when_everything_is_sealed() {
+    let _heavy_guard = heavy_test_lock();
+    let store = Store::directory();
+    let siltlog = Siltlog::new(BINARY, &store);
+    let lines = produce_bulk(&siltlog);
+    std::thread::scope(|scope| {
+        for _ in 0..3 {
+            scope.spawn(|| {
+                siltlog.run(&["compact", "--memory", "32MiB"]).success();
+                assert_eq!(figure(&siltlog.run(&["inspect"]).success(), "unsealed_extents"), 0);
+            });
+        }
+    });
+    assert!(siltlog.run(&["consume", "bulk"]).success() == lines);
+    siltlog.run(&["verify", "--deep"]).success();
+}
+
+#[test]
+fn nodes_leave_a_busy_compactors_job_alone_and_take_it_over_when_it_is_killed() {
+    if skipped_without(&[Tool::Minio]) {
+        return;
+    }
+    let _heavy_guard = heavy_test_lock();
+    let store = Store::proxied();
+    let (siltlog, slow_proxy) = (Siltlog::new(BINARY, &store), store.another_proxy());
+    let lines = produce_bulk(&siltlog);
+    let unsealed_extents = || figure(&siltlog.run(&["inspect"]).success(), "unsealed_extents");
+    let before = unsealed_extents();
+    let flags = ["--compact-interval", "200ms", "--memory", "64MiB"];
+    slow_proxy.model_slow_s3(1, 3);
+    let mut victim = siltlog.through_proxy(&slow_proxy).serve_compactor(&flags);
+    wait_until("it has begun to seal", || {
+        slow_proxy.requests().iter().any(|request| request.key.starts_with("segments/"))
+    });
+
+    let _survivors = victim.pause_during(|| {
+        let survivors = [(); 2].map(|()| siltlog.serve_compactor(&flags));
+        wait_until("the others have sealed something", || unsealed_extents() < before);
+        assert!(unsealed_extents() > 0);
+        survivors
+    });
+    victim.kill();
+
+    wait_until("everything is sealed", || unsealed_extents() == 0);
+    assert!(siltlog.run(&["consume", "bulk"]).success() == lines);
+    siltlog.run(&["verify", "--deep"]).success();
+}
+
 #[test]
 fn the_parts_of_a_killed_compactors_upload_are_collected_and_uploads_survive_faults() {
     if skipped_without(&[Tool::Minio]) {

@@ -8,6 +8,7 @@
 //! begins while a record that it deletes is still there.
 
 mod filter;
+mod jobs;
 mod offset_map;
 mod selection;
 mod source;
@@ -17,7 +18,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use siltlog_metadata::{Cleaning, Extent, Offset, Partition, Removal};
+use siltlog_metadata::{Cleaning, Extent, Offset, Partition, Removal, Slot};
 use siltlog_reader::ReadError;
 use tokio::time::Instant;
 
@@ -25,6 +26,7 @@ use self::filter::{CleanedTransactions, RecordFilter, Savings};
 use self::offset_map::OffsetMap;
 pub(crate) use self::selection::PartitionToClean;
 use self::source::BatchSource;
+use crate::claims::JobClaim;
 use crate::segment_writer::{SegmentOptions, SegmentWriter};
 use crate::sizing::SegmentAffinity;
 use crate::swap::Swap;
@@ -43,6 +45,8 @@ struct Cleaner<'a> {
     opened_at: Instant,
     /// How many records the open swap removes from each partition.
     removed_records: BTreeMap<PartitionId, u64>,
+    /// The claims of the jobs that the open swap finishes.
+    claims: Vec<JobClaim<'a>>,
 }
 
 /// An extent is left alone if rewriting it would remove less than one part in this many.
@@ -51,11 +55,13 @@ const WORTHWHILE_DIVISOR: u64 = 20;
 const MAX_SWAP_AGE: Duration = Duration::from_secs(60);
 
 impl Compactor {
-    /// Cleans the partitions. One that cannot be read is skipped, and the others go on.
+    /// Cleans the partitions that no other compactor takes. One that cannot be read is skipped, and the others go on.
+    /// `planned_at` is the next slot of the state in which they were dirty.
     pub(crate) async fn clean(
         &self,
         mode: PassMode,
         mut partitions: Vec<PartitionToClean>,
+        planned_at: Slot,
     ) -> Result<(), CompactError> {
         if partitions.is_empty() {
             return Ok(());
@@ -63,22 +69,28 @@ impl Compactor {
         let total_bytes = partitions.iter().map(|dirty| dirty.size_bytes).sum();
         self.report_progress(Progress::Began { job: "compacting", total_bytes: Some(total_bytes) });
         partitions.sort_by_key(|dirty| dirty.affinity);
-        for partitions in partitions.chunk_by(|a, b| a.affinity == b.affinity) {
-            let has_repacked = partitions.iter().any(|dirty| dirty.has_repacked);
-            let mut cleaner = Cleaner::new(self, mode, partitions[0].affinity, has_repacked);
-            let mut remaining = partitions;
-            while !remaining.is_empty() {
-                let (source, count) = BatchSource::new(self, remaining).await;
-                for dirty in remaining.split_off(..count).expect("there are that many") {
-                    match cleaner.clean_partition(&source, dirty).await {
-                        Err(CompactError::Read(error)) => cleaner.skip_partition(dirty, error)?,
-                        outcome => outcome?,
-                    }
+        let mut queue = self.cleaning_jobs(&partitions, planned_at);
+        loop {
+            // One cleaner goes on from job to job, so that dividing the work does not make the segments smaller.
+            let mut open = None::<Cleaner<'_>>;
+            while let Some((job, claim)) = queue.next_free().await? {
+                let affinity = job[0].affinity;
+                if let Some(mut finished) = open.take_if(|cleaner| cleaner.affinity != affinity) {
+                    finished.commit(None).await?;
                 }
+                self.wait_for_rewrites(job).await?;
+                let has_repacked = || partitions.iter().any(|dirty| dirty.affinity == affinity && dirty.has_repacked);
+                let cleaner = open.get_or_insert_with(|| Cleaner::new(self, mode, affinity, has_repacked()));
+                cleaner.clean_partitions(job).await?;
+                cleaner.claims.push(claim);
             }
-            cleaner.commit(None).await?;
+            if let Some(mut finished) = open {
+                finished.commit(None).await?;
+            }
+            if !queue.wait(mode).await? {
+                return Ok(());
+            }
         }
-        Ok(())
     }
 }
 
@@ -96,15 +108,30 @@ impl<'a> Cleaner<'a> {
             output,
             opened_at: Instant::now(),
             removed_records: BTreeMap::new(),
+            claims: Vec::new(),
         }
+    }
+
+    async fn clean_partitions(&mut self, mut remaining: &[PartitionToClean]) -> Result<(), CompactError> {
+        while !remaining.is_empty() {
+            let (source, count) = BatchSource::new(self.compactor, remaining).await;
+            for dirty in remaining.split_off(..count).expect("there are that many") {
+                match self.clean_partition(&source, dirty).await {
+                    Err(CompactError::Read(error)) => self.skip_partition(dirty, error)?,
+                    outcome => outcome?,
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Commits the open swap and begins another. `continuing` is the partition that has more to come, and this fails if
     /// the swap leaves that one out.
     async fn commit(&mut self, continuing: Option<PartitionId>) -> Result<(), CompactError> {
         let next = Self::new(self.compactor, self.mode, self.affinity, self.has_repacked);
-        let Self { mut swap, output, removed_records, .. } = std::mem::replace(self, next);
+        let Self { mut swap, output, removed_records, claims, .. } = std::mem::replace(self, next);
         swap.add_output(output).await?;
+        claims.iter().for_each(JobClaim::finish_with_next_swap);
         let left_out = swap.commit().await?;
         let removed = removed_records.iter().filter(|(partition_id, _)| !left_out.contains(partition_id));
         self.compactor.summary.lock().compacted_records += removed.map(|(_, count)| count).sum::<u64>();

@@ -12,11 +12,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use siltlog_manifest::chain::keys::Object;
-use siltlog_metadata::{Block, BlockLocation, Extent, Offset, Sealed, SegmentId, State, Topic};
+use siltlog_metadata::{Block, BlockLocation, Extent, Offset, Sealed, SegmentId, State, Topic, TopicId};
 use siltlog_reader::PartitionExtent;
 use tokio::time::Instant;
 
 use self::payback::{has_served_minimum, pays_back};
+use crate::job_queue::{JobQueue, PlannedJob};
 use crate::segment_writer::{ExtentEdit, SegmentOptions};
 use crate::swap::Swap;
 use crate::{CompactError, Compactor, PassMode, Progress};
@@ -36,14 +37,19 @@ impl Compactor {
         if self.hints.lock().repack_paused_until.is_some_and(|until| began_at < until) {
             return Ok(());
         }
+        let planned_at = self.manifest.snapshot().next_slot();
         let mut due = Vec::from_iter(self.segments_to_repack(mode).await?.into_values());
         if due.is_empty() {
             return Ok(());
         }
-        due.sort_by_key(|(_, sealed)| sealed.born_ms);
-        let total_bytes = due.iter().map(|(_, sealed)| sealed.batch_bytes).sum();
+        due.sort_by_key(|(_, _, sealed)| sealed.born_ms);
+        let total_bytes = due.iter().map(|(_, _, sealed)| sealed.batch_bytes).sum();
         self.report_progress(Progress::Began { job: "repacking", total_bytes: Some(total_bytes) });
-        for (extent, sealed) in due {
+        let jobs = due
+            .into_iter()
+            .map(|(topic, extent, sealed)| PlannedJob::rewriting([extent.block.segment], [topic], (extent, sealed)));
+        let mut queue = JobQueue::new(self, planned_at, total_bytes, jobs);
+        loop {
             let read_bytes = self.hints.lock().repack_read_bytes;
             let is_spent = match mode {
                 PassMode::Background { interval } => began_at.elapsed().max(time_for(read_bytes)) >= interval,
@@ -52,6 +58,7 @@ impl Compactor {
             if is_spent && read_bytes > 0 {
                 break;
             }
+            let Some(((extent, sealed), claim)) = queue.next(mode).await? else { break };
             self.seal_if_urgent(mode).await?;
             let read_bytes = read_bytes + sealed.size_bytes;
             {
@@ -60,13 +67,17 @@ impl Compactor {
                 hints.repack_paused_until =
                     matches!(mode, PassMode::Background { .. }).then(|| began_at + time_for(read_bytes));
             }
+            claim.finish_with_next_swap();
             self.repack_segment(&extent, &sealed).await?;
         }
         Ok(())
     }
 
-    /// Finds segments that are due, each with one of its extents.
-    async fn segments_to_repack(&self, mode: PassMode) -> Result<BTreeMap<SegmentId, (Extent, Sealed)>, CompactError> {
+    /// Finds segments that are due, each with one of its topics and extents.
+    async fn segments_to_repack(
+        &self,
+        mode: PassMode,
+    ) -> Result<BTreeMap<SegmentId, (TopicId, Extent, Sealed)>, CompactError> {
         let (state, now_ms, mut due) = (self.manifest.snapshot(), self.now_ms(), BTreeMap::new());
         for topic in state.topics().filter(|topic| state.repacks(topic)) {
             let class = self.usable_class(topic.config.storage_class);
@@ -85,7 +96,7 @@ impl Compactor {
                         Ok(None) => break,
                         Ok(Some(extent)) => {
                             let sealed = extent.sealed().expect("only sealed extents are due").clone();
-                            due.insert(extent.block.segment, (extent, sealed));
+                            due.insert(extent.block.segment, (topic.id, extent, sealed));
                         }
                         Err(error) => drop(self.note_unreadable(error)?),
                     }

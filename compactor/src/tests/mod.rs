@@ -10,6 +10,7 @@ mod lookups;
 mod model;
 mod repack;
 mod repack_round_trip;
+mod sharing;
 mod tables;
 mod transactions;
 mod verify;

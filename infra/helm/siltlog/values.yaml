@@ -71,12 +71,17 @@ reader:
   affinity: {}
 
 compactor:
+  # A CronJob runs `siltlog compact` on a schedule. A Deployment runs compactors all the time, and they share the work.
+  kind: CronJob
+  # For a Deployment. Set it to null if an autoscaler chooses the number.
+  replicas: 1
+  # For a CronJob.
   schedule: "*/5 * * * *"
-  # Set this during a backup. It does not stop a Job that is already running, so wait for that Job to end.
+  # Set this during a backup, and wait until no compactor's pod is left. It does not stop a Job that is already running.
   suspend: false
   gcGrace: 10m
-  # A run is killed after this long, because one that hangs would keep all later runs from starting. A killed run loses
-  # only the work that it had in progress.
+  # A CronJob's run is killed after this long, because one that hangs would keep all later runs from starting. A killed
+  # run loses only the work that it had in progress.
   deadlineSeconds: 3600
   memory: 1GiB
   # The limit leaves room for the index of unsealed data, which is not part of `memory` and is largest after an outage.

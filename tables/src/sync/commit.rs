@@ -65,7 +65,6 @@ impl Turn<'_> {
     /// Commits the draft, which becomes the current version.
     pub async fn commit(&mut self, mut draft: Draft) -> Result<(), TableError> {
         let (base, now) = (self.cache.current.clone(), self.host().now());
-        draft.identity.committer = self.syncer.committer;
         draft.contents.upsert.deleted_raw_rows.retain(|name, _| !draft.removed.contains(&self.store.key(name)));
         let kept = base.iter().flat_map(|base| base.version.files()).filter(|file| !draft.removed.contains(&file.key));
         draft.contents.totals = self.totals(&draft, kept.chain(&draft.added));

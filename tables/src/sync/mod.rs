@@ -56,8 +56,6 @@ pub(crate) struct CurrentVersion {
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct TurnPlan {
     pub reads_records: bool,
-    /// The turn ends at once if another node has committed since the last one.
-    pub defers_to_nodes: bool,
 }
 
 #[derive(Debug, Default, Clone, Copy)]
@@ -66,7 +64,6 @@ pub(crate) struct TurnOutcome {
     pub has_backlog: bool,
     /// The turn did some upkeep, and more may be due.
     pub has_upkeep: bool,
-    pub has_other_owner: bool,
 }
 
 /// One turn, and what it works from.
@@ -107,11 +104,9 @@ impl TableSyncer {
             outcome = self.take_turn_in(self.lanes.large().await, id, cache, plan).await;
         }
         let outcome = outcome?;
-        if !outcome.has_other_owner {
-            let state = self.manifest.snapshot();
-            let problem = state.any_table(id).and_then(|table| replaced_topic(&state, table));
-            self.report_progress(id, cache, problem).await?;
-        }
+        let state = self.manifest.snapshot();
+        let problem = state.any_table(id).and_then(|table| replaced_topic(&state, table));
+        self.report_progress(id, cache, problem).await?;
         Ok(outcome)
     }
 
@@ -127,11 +122,7 @@ impl TableSyncer {
             return self.purge(id).await.map(|()| TurnOutcome::default());
         }
         let store = self.location(&table.definition, cache).await?;
-        let is_new = self.refresh(&store, &table, cache).await?;
-        let committer = cache.current.as_ref().and_then(|current| current.identity.committer);
-        if plan.defers_to_nodes && is_new && committer.is_some() && committer != self.committer {
-            return Ok(TurnOutcome { has_other_owner: true, ..TurnOutcome::default() });
-        }
+        self.refresh(&store, &table, cache).await?;
         let state = self.manifest.sync().await?;
         let Some(table) = state.any_table(id).cloned() else { return Ok(TurnOutcome::default()) };
         let mut turn =
@@ -152,14 +143,14 @@ impl TableSyncer {
         Ok(cache.store.insert(store.await?.with_volume_size(self.options.sizes.volume_versions)).clone())
     }
 
-    /// Loads the newest version unless the cache has it, and returns whether it did.
-    async fn refresh(&self, store: &TableStore, table: &Table, cache: &mut TableCache) -> Result<bool, TableError> {
+    /// Loads the newest version unless the cache has it.
+    async fn refresh(&self, store: &TableStore, table: &Table, cache: &mut TableCache) -> Result<(), TableError> {
         let known = cache.current.as_ref().map(|current| &current.version);
         if let Some(known) = known.filter(|known| known.stored.version >= table.progress.version)
             && !store.has_newer(known).await?
         {
             cache.reported_version = table.progress.version;
-            return Ok(false);
+            return Ok(());
         }
         let known_version = known.map_or(0, |known| known.stored.version).max(table.progress.version);
         cache.current = match store.newest(known_version).await? {
@@ -181,7 +172,7 @@ impl TableSyncer {
         let warnings = || cache.current.iter().flat_map(|current| current.contents.warnings()).collect();
         cache.first_warnings.get_or_insert_with(warnings);
         (cache.reported_version, cache.is_verified) = (table.progress.version, false);
-        Ok(true)
+        Ok(())
     }
 
     /// Tells the log how far the table has come, and whether it has a problem, unless the log knows.
@@ -206,7 +197,7 @@ impl TableSyncer {
     }
 
     /// A refusal is not an error here, since the next turn goes by the state.
-    async fn submit(&self, request: Request) -> Result<(), TableError> {
+    pub(crate) async fn submit(&self, request: Request) -> Result<(), TableError> {
         self.manifest.submit_within(REPORT_TIMEOUT, request).await?;
         Ok(())
     }
@@ -232,7 +223,7 @@ impl Turn<'_> {
         if self.is_sweep_due() && !(has_upkeep || has_backlog && !self.syncer.options.is_node) {
             self.sweep().await?;
         }
-        Ok(TurnOutcome { has_backlog, has_upkeep, has_other_owner: false })
+        Ok(TurnOutcome { has_backlog, has_upkeep })
     }
 
     /// The version that the next commit builds on.

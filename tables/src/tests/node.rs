@@ -1,5 +1,7 @@
 //! Tests when nodes take their turns.
 
+use std::collections::BTreeMap;
+
 use siltlog_store::RequestKind;
 use tokio::time::{Instant, sleep};
 
@@ -61,4 +63,43 @@ async fn a_second_node_stands_by_until_the_owner_has_gone() {
     let story = async { [world.freshness().await, world.freshness().await] };
     let [first, second] = tokio::select! { () = &mut running[standby] => unreachable!(), waits = story => waits };
     assert!(first < Duration::from_secs(60) && second <= Duration::from_secs(11), "{first:?} {second:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_restarted_node_does_not_wait_long_for_its_earlier_run() {
+    let world = World::new(1, |_| {}).await;
+    for _ in 0..3 {
+        let (node, _) = world.syncer(SyncOptions::for_node(64 << 20)).await;
+        let waited = tokio::select! { () = node.run_forever() => unreachable!(), waited = world.freshness() => waited };
+        assert!(waited <= Duration::from_secs(6), "{waited:?}");
+        world.advance_clock(10_000);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn nodes_that_start_later_take_their_share_of_the_tables_and_keep_it() {
+    let world = World::new(1, |_| {}).await;
+    let first = world.state().await.definition;
+    for number in 3..8 {
+        let definition = TableDefinition { id: number.into(), name: format!("t{number}"), ..first.clone() };
+        world.submit(Request::CreateTable(CreateTable { definition })).await;
+    }
+    let owners_after_writes = async || {
+        for _ in 0..60 {
+            world.write(0, &[row(PAST_MS, "k", Some("{}"))]).await;
+            sleep(Duration::from_secs(1)).await;
+            world.advance_clock(1000);
+        }
+        Vec::from_iter(world.manifest.sync().await.unwrap().all_tables().map(|table| table.owner.unwrap()))
+    };
+    let run = async || world.syncer(SyncOptions::for_node(64 << 20)).await.0.run_forever().await;
+    let story = async {
+        owners_after_writes().await;
+        let watch = async { [owners_after_writes().await, owners_after_writes().await] };
+        tokio::select! { () = run() => unreachable!(), () = run() => unreachable!(), owners = watch => owners }
+    };
+    let [owners, later] = tokio::select! { () = run() => unreachable!(), owners = story => owners };
+    let mut counts = BTreeMap::<u64, u32>::new();
+    owners.iter().for_each(|owner| *counts.entry(*owner).or_default() += 1);
+    assert_eq!((Vec::from_iter(counts.into_values()), later), (vec![2, 2, 2], owners));
 }

@@ -58,7 +58,7 @@ async fn random_records_leave_the_latest_of_each_key() {
             if rng.random_ratio(1, 3) {
                 world.sync().await;
             }
-            let plan = TurnPlan { reads_records: true, defers_to_nodes: false };
+            let plan = TurnPlan { reads_records: true };
             while node.take_turn(world.table, &mut cache, plan).await.unwrap().has_backlog {}
             let expected = latest(&records, is_by_time);
             assert_eq!(world.rows().await, expected, "seed {seed}");

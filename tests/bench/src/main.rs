@@ -13,6 +13,7 @@ mod bill;
 mod bulk;
 mod cluster;
 mod collection;
+mod compactors;
 mod compressible;
 mod connection;
 mod console;
@@ -123,6 +124,7 @@ fn measure(workload: Workload, options: &Options, section: &Section) {
         Workload::TableUpsert => tables::upsert::run(options, section),
         Workload::TableHourly => tables::hourly::run(options, section),
         Workload::Keys => keys::run(options, section),
+        Workload::Compactors => compactors::run(options, section),
         Workload::Rebalance => rebalance::run(&Testbed::open(options), section),
         Workload::Groups => groups::run(options, section),
         Workload::Idle => idle::run(options, section),

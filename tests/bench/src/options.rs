@@ -161,6 +161,8 @@ pub enum Workload {
     TableHourly,
     /// Key compaction, beside Kafka's log cleaner
     Keys,
+    /// Sealing, repacking and key compaction by four compactors, beside one
+    Compactors,
     /// How long a group of 100 takes to share out its partitions
     Rebalance,
     /// The requests of 1,000 groups, idle and committing

@@ -17,13 +17,14 @@ use siltlog_compactor::{Compactor, CompactorOptions, SizeTargets};
 use siltlog_manifest::chain::{Chain, keys};
 use siltlog_manifest::{Manifest, ManifestOptions};
 use siltlog_metadata::access::{Acl, AclOperation, Authorizer, ResourceType};
+use siltlog_metadata::claims::{ClaimId, Job, UpdateClaims};
 use siltlog_metadata::groups::{
     AssignedPartition, CONSUMER, GroupMember, GroupMetadata, GroupOperation, GroupState, MemberIdentity,
     MembershipChange, MembershipUpdate, OffsetAndMetadata, OffsetCommit,
 };
 use siltlog_metadata::schemas::{CompatibilityLevel, RegistryMode, SchemaType};
 use siltlog_metadata::tables::{
-    AlterTable, CreateTable, DeleteTable, RebuildTable, TABLES_FOLDER, TableDefinition, TableSettings,
+    AlterTable, AssignTable, CreateTable, DeleteTable, RebuildTable, TABLES_FOLDER, TableDefinition, TableSettings,
 };
 use siltlog_metadata::transactions::{EndTxn, ProducerIdAndEpoch, TxnAction, TxnOffsetCommit};
 use siltlog_metadata::{
@@ -333,6 +334,16 @@ impl Process<'_> {
         self.admin.change_group("gone", &GroupChange::Delete { evicts: false }).await.unwrap();
     }
 
+    /// Leaves a finished claim, and one of a compactor that has died.
+    async fn claim_jobs(&self) {
+        let [first, second] = [1, 2].map(|number| ClaimId { compactor: 7, number });
+        let jobs = [Job::cleaning([topic_partition(ACCOUNTS, 0)]), Job::rewriting([1.into()])];
+        for ((id, finished), job) in [(first, vec![]), (second, vec![first])].into_iter().zip(jobs) {
+            let update = UpdateClaims { id, finished, candidates: vec![job], ..UpdateClaims::default() };
+            self.submit(Request::UpdateClaims(update)).await;
+        }
+    }
+
     /// Leaves an append table and an upsert table with files, after a third has come and gone.
     async fn manage_tables(&self) {
         let syncer = TableSyncer::new(self.manifest.clone(), SyncOptions::for_node(MEMORY_BYTES));
@@ -355,6 +366,7 @@ impl Process<'_> {
         let settings = TableSettings { every_ms: 5000, ..settings };
         let based_on = self.manifest.snapshot().any_table(1.into()).unwrap().definition.settings.clone();
         self.submit(Request::AlterTable(AlterTable { table: 1.into(), settings, based_on })).await;
+        self.submit(Request::AssignTable(AssignTable { table: 1.into(), owner: 7, previous_owner: None })).await;
         self.submit(Request::RebuildTable(RebuildTable { table: 1.into() })).await;
         self.submit(Request::DeleteTable(DeleteTable { table: 3.into(), keep_files: false })).await;
         self.send(topic_partition(ACCOUNTS, 0), self.world.batch(1, "b").finish(Codec::None, None), None).await;
@@ -428,6 +440,7 @@ async fn two_stores_have_every_kind_of_fact_and_object() {
     first_process.produce(1).await;
     first_process.manage_groups().await;
     first_process.manage_tables().await;
+    first_process.claim_jobs().await;
     cluster.announce_closed().await;
     cluster.leave().await.unwrap();
     first_process.manifest.finish_background_writes().await;

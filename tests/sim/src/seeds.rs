@@ -63,6 +63,11 @@ fn eager_retirement(config: &mut RunConfig) {
     config.node_roles.push(Roles { writes: false, reads: false, compacts: true });
 }
 
+/// Three more compactors compete for the same jobs.
+fn many_compactors(config: &mut RunConfig) {
+    config.node_roles.extend([Roles { writes: false, reads: false, compacts: true }; 3]);
+}
+
 /// No checkpoint can be written while the faults last, and the compactor has no grace period.
 fn no_checkpoints(config: &mut RunConfig) {
     (config.gc_grace, config.refuses_checkpoints) = (Duration::ZERO, true);
@@ -116,13 +121,13 @@ fn in_parallel(numbers: Range<u64>, check: impl Fn(u64) -> Option<String> + Sync
 fn every_seed_keeps_the_invariants_and_makes_progress() {
     let find_guard = |name: String| GUARDS.into_iter().find(|row| format!("{:?}", row.0) == name).expect("a guard");
     let (seeds, row) = (seeds(0..30), std::env::var("SILTLOG_GUARD_OFF").ok().map(find_guard));
-    // Half of the seeds run as drawn, and the others under one of the biases.
+    // Four seeds in ten run as drawn, and the others under one of the biases.
     let biases: [Bias; 10] = [
         unbiased,
         unbiased,
         unbiased,
         unbiased,
-        unbiased,
+        many_compactors,
         eager_retirement,
         no_checkpoints,
         racing_writers,

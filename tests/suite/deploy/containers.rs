@@ -173,6 +173,38 @@ fn the_charts_pods_form_a_cluster_and_keep_their_names_through_a_rollout() {
 }
 
 #[test]
+fn the_charts_compactors_run_as_a_deployment_that_can_be_scaled_and_suspended() {
+    if skipped_without(&[Tool::Helm, Tool::Minio, Tool::Python]) {
+        return;
+    }
+    let store = Store::minio();
+    let siltlog = Siltlog::new(BINARY, &store);
+    let values = "auth=false,peerSecret=own,compactor.kind=Deployment,compactor.replicas=2,compactor.gcGrace=0s,\
+        compactor.env.SILTLOG_COMPACT_INTERVAL=200ms";
+    let objects = render(&siltlog, values);
+    assert!(objects.iter().all(|object| object["kind"] != "CronJob"));
+    let spec = &find(&objects, "Deployment", "compactor")["spec"];
+    let (pod, labels) = (&spec["template"]["spec"], &spec["template"]["metadata"]["labels"]);
+    assert!(spec["selector"]["matchLabels"].as_object().unwrap().iter().all(|(name, value)| labels[name] == *value));
+    let secrets = BTreeMap::from([("own", vec![("secret", b"a secret of some length".to_vec())])]);
+    let start = |ordinal| {
+        let container = Container::from_pod(pod, &format!("compactor-{ordinal}"), &store, &secrets);
+        let (process, http) = (container.serve(&siltlog), Http::new(&format!("{}:8080", container.host)));
+        for probe in ["startupProbe", "livenessProbe"].map(|probe| &pod["containers"][0][probe]["httpGet"]) {
+            wait_until("the probe passes", || http.get(text(&probe["path"])).status == 200);
+        }
+        process
+    };
+    let mut running = Vec::from_iter((0..spec["replicas"].as_u64().unwrap()).map(start));
+
+    siltlog.run_with_input(&["produce", "t"], "an order\n").success();
+    wait_until("the record is sealed", || parse(siltlog.run(&["inspect"]).success())["unsealed_extents"] == 0);
+    assert!(running.len() == 2 && running.iter_mut().all(|process| process.terminate().success()));
+    let suspended = render(&siltlog, &format!("{values},compactor.suspend=true"));
+    assert_eq!(find(&suspended, "Deployment", "compactor")["spec"]["replicas"], 0);
+}
+
+#[test]
 fn with_tls_a_pod_advertises_its_name_under_the_headless_service_and_asks_for_a_login() {
     if skipped_without(&[Tool::Helm, Tool::Minio, Tool::Python, Tool::Curl]) {
         return;
@@ -211,6 +243,7 @@ fn the_chart_refuses_invalid_values_and_has_the_binarys_version() {
         |values: &str| Siltlog::new(BINARY, &store).run_script(&format!("helm template '{chart}' --set {values}"));
     template("image.repository=siltlog").assert_fails(1, "set store to s3://");
     template(&format!("{VALUES},writer.replica=3")).assert_fails(1, "replica");
+    template(&format!("{VALUES},compactor.kind=DaemonSet")).assert_fails(1, "kind");
     template(&format!("{VALUES},podMonitor.enabled=true")).assert_fails(1, "loginSecret");
     assert!(template(VALUES).success().contains(concat!("image: \"siltlog:", env!("CARGO_PKG_VERSION"), "\"")));
 }
@@ -249,7 +282,7 @@ fn kubernetes_accepts_the_chart_and_an_upgrade_keeps_the_peer_secret() {
             kubectl apply --dry-run=server --validate=strict --warnings-as-errors -f -
         secret() {{ kubectl -n data get secret siltlog-peer -o jsonpath='{{.data.secret}}'; }}
         helm install siltlog '{chart}' -n data --set {VALUES}; before=$(secret)
-        helm upgrade siltlog '{chart}' -n data --reuse-values --set reader.replicas=5
+        helm upgrade siltlog '{chart}' -n data --reuse-values --set reader.replicas=5,compactor.kind=Deployment
         [[ -n $before && $before == \"$(secret)\" ]]"
     );
     siltlog.run_script(&script).success();

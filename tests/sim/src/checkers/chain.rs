@@ -62,7 +62,7 @@ impl TrueChain {
                     let mut behind = before.into_iter().flat_map(|state| state.writers_below(FormatLevel(*raised)));
                     assert!(!behind.any(|writer| self.head.is_listed(writer.id)), "the level was raised over a writer");
                 }
-                Fact::TimesClamped(_) | Fact::SchemaAdded(_) => {
+                Fact::TimesClamped(_) | Fact::ClaimsUpdated(_) | Fact::SchemaAdded(_) => {
                     assert!(self.head.format_level() > FormatLevel::FIRST, "{key} is above level {level}")
                 }
                 Fact::Swapped(swapped) if level == FormatLevel::FIRST && self.head.format_level() == level => {
@@ -83,6 +83,10 @@ impl TrueChain {
                 Fact::Trimmed(_) | Fact::TopicPurged(_) => panic!("records were removed before their time"),
                 _ => {}
             }
+        }
+        for claim in self.head.open_claims() {
+            let mut rivals = self.head.open_claims().filter(|other| other.id.compactor != claim.id.compactor);
+            assert!(!rivals.any(|other| other.job.overlaps(&claim.job)), "two compactors were given one job in {key}");
         }
         self.latest_ms = self.latest_ms.max(stored.commit.time_ms);
         stored.commit.known_facts().for_each(|fact| self.groups.on_fact(fact));

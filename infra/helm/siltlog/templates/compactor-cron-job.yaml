@@ -1,4 +1,5 @@
 {{- $roleValues := .Values.compactor }}
+{{- if ne (toString $roleValues.kind) "Deployment" }}
 apiVersion: batch/v1
 kind: CronJob
 metadata:
@@ -6,7 +7,7 @@ metadata:
 spec:
   schedule: {{ quote $roleValues.schedule }}
   suspend: {{ $roleValues.suspend }}
-  # Two compactors at once would be safe, but would do the same work twice.
+  # Runs may overlap safely, but while the store is slow or down they would pile up.
   concurrencyPolicy: Forbid
   startingDeadlineSeconds: 600
   jobTemplate:
@@ -32,3 +33,4 @@ spec:
           # A table spills what does not fit in memory to /tmp, and the root file system is read-only.
           volumes:
             - { name: tmp, emptyDir: {} }
+{{- end }}
