@@ -42,6 +42,7 @@ pub use error::{ExportError, Gap, GapList};
 pub use evolve::DriftPolicy;
 pub use latest::LatestOrder;
 pub use limits::{MIN_MEMORY_BYTES, TIGHT_MEMORY_BYTES};
+pub use run::ABANDONED_AFTER_MS;
 use siltlog_manifest::Manifest;
 use siltlog_metadata::TopicId;
 use siltlog_reader::{OffsetSpec, Progress};

@@ -27,8 +27,8 @@ pub(crate) struct ExportRun<'a> {
     pub on_rewrite: &'a dyn Fn(&RewriteNotice),
 }
 
-/// Another attempt that has staged nothing for this long is presumed dead. If it is alive, it only has to start again.
-const ABANDONED_AFTER_MS: i64 = 60 * 60 * 1000;
+/// Another attempt that has written nothing for this long is presumed dead. If it is alive, it only has to start again.
+pub const ABANDONED_AFTER_MS: i64 = 60 * 60 * 1000;
 const MAX_ATTEMPTS: u32 = 20;
 
 impl ExportRun<'_> {

@@ -68,7 +68,7 @@ impl Lanes {
 }
 
 /// About how much smaller records are in Parquet than in batches.
-const COMPRESSION_RATIO: u64 = 8;
+const USUAL_COMPRESSION_RATIO: u64 = 8;
 
 impl Lane<'_> {
     /// Fails if reading this many bytes of batches is a job for the large lane.
@@ -78,6 +78,6 @@ impl Lane<'_> {
 
     /// Fails if reading this many bytes of a table's files is a job for the large lane.
     pub fn admit_files(&self, size_bytes: u64) -> Result<(), TableError> {
-        self.admit_batches(size_bytes.saturating_mul(COMPRESSION_RATIO))
+        self.admit_batches(size_bytes.saturating_mul(USUAL_COMPRESSION_RATIO))
     }
 }

@@ -44,8 +44,9 @@ enum RewrittenRows {
     Encoded(Vec<EncodedRowGroup>),
 }
 
-/// A stored row group counts as full if its records would be a full one at this ratio of compression.
-const COMPRESSION_RATIO: usize = 16;
+/// A stored row group counts as full if its records would be a full one at this ratio of compression. It is higher than
+/// is usual, so that a full row group that compresses well is not encoded again by every rewrite.
+const HIGH_COMPRESSION_RATIO: usize = 16;
 
 impl TableWriter {
     /// Stages one file with the rows of `inputs`, in their order. It stages none if rows are left out and none remain.
@@ -96,7 +97,7 @@ impl TableWriter {
 
     /// Joins small row groups, since engines are slow on many of them.
     fn plan_rewrite(&self, inputs: &[RewriteInput], options: &RewriteOptions) -> Vec<RewriteJob> {
-        let full_bytes = (self.limits.row_group_bytes / COMPRESSION_RATIO) as i64;
+        let full_bytes = (self.limits.row_group_bytes / HIGH_COMPRESSION_RATIO) as i64;
         let (mut jobs, mut job_bytes) = (Vec::new(), 0);
         for (at, RewriteInput { file, skipped }) in inputs.iter().enumerate() {
             let can_copy = options.copies_row_groups

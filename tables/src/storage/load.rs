@@ -57,10 +57,6 @@ impl TableVersion {
     pub fn floor(&self) -> u64 {
         self.stored.metadata.snapshots[0].sequence_number
     }
-
-    pub fn last_column_id(&self) -> i32 {
-        self.stored.metadata.last_column_id
-    }
 }
 
 impl TableStore {

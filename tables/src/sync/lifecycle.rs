@@ -1,6 +1,6 @@
 //! Begins, adopts, relocates, sweeps and removes a table.
 
-use siltlog_export::Pins;
+use siltlog_export::{ABANDONED_AFTER_MS, Pins};
 use siltlog_metadata::tables::PurgeTable;
 use siltlog_metadata::{Request, TableId};
 use tokio::time::Instant;
@@ -12,9 +12,6 @@ use crate::iceberg::Operation;
 use crate::identity::{Ownership, TableIdentity, foreign_table, lost_files};
 use crate::upsert::UpsertContents;
 use crate::{TableError, TableSyncer};
-
-/// Another attempt that has written nothing for this long is presumed dead. If it is alive, it only has to start again.
-const ABANDONED_AFTER_MS: i64 = 60 * 60 * 1000;
 
 impl Turn<'_> {
     /// Makes sure that the newest version is this table's, and points at this location.
