@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use siltlog_admin::Compression;
 use siltlog_compactor::{Compactor, CompactorOptions, MIN_MEMORY_BYTES, PassSummary};
 use siltlog_manifest::{Manifest, ManifestOptions};
 use siltlog_store::Access;
@@ -42,6 +43,7 @@ pub struct Args {
 struct Report<'a> {
     #[serde(flatten)]
     pass: &'a PassSummary,
+    unrepacked_bytes: u64,
     tables: &'a [SyncOutcome],
 }
 
@@ -65,10 +67,16 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
     tracing::info!("requests to the store: {}", manifest.store().meter());
     let mut summary = outcome?;
     summary.problems.extend(tables.iter().filter_map(SyncOutcome::problem));
+    let state = manifest.snapshot();
+    let unrepacked_bytes = state.topics().map(|topic| Compression::of(&state, topic).unrepacked_bytes).sum();
     if args.json {
-        terminal::print_json(&Report { pass: &summary, tables: &tables })?;
+        terminal::print_json(&Report { pass: &summary, unrepacked_bytes, tables: &tables })?;
     } else {
-        tables.iter().filter_map(SyncOutcome::describe).chain(describe(&summary, !tables.is_empty())).for_each(note);
+        tables
+            .iter()
+            .filter_map(SyncOutcome::describe)
+            .chain(describe(&summary, unrepacked_bytes, !tables.is_empty()))
+            .for_each(note);
     }
     if !summary.problems.is_empty() {
         bail!("everything else was done, but\n  {}", summary.problems.join("\n  "));
@@ -90,12 +98,18 @@ async fn compact_meanwhile(manifest: &Manifest, options: CompactorOptions) -> In
 }
 
 /// One line for each kind of work that the compactor did.
-fn describe(summary: &PassSummary, has_tables: bool) -> Vec<String> {
+fn describe(summary: &PassSummary, unrepacked_bytes: u64, has_tables: bool) -> Vec<String> {
     let objects = |objects: u64, size_bytes: u64| format!("{} ({})", count(objects, "object"), size(size_bytes));
     let deleted = match summary.deleted_objects {
         0 => format!("staging files ({})", size(summary.deleted_bytes)),
         count => objects(count, summary.deleted_bytes),
     };
+    let rest = match unrepacked_bytes {
+        0 => String::new(),
+        _ => format!("; {} is not repacked yet", size(unrepacked_bytes)),
+    };
+    let repacked =
+        format!("repacked {} into {}{rest}", size(summary.repacked_bytes), count(summary.repacked_segments, "segment"));
     let lines = [
         (summary.purged_topics, format!("purged {}", count(summary.purged_topics, "deleted topic"))),
         (summary.expired_records, format!("expired {}", count(summary.expired_records, "record"))),
@@ -103,6 +117,7 @@ fn describe(summary: &PassSummary, has_tables: bool) -> Vec<String> {
         (summary.compacted_records, format!("removed {} by key", count(summary.compacted_records, "record"))),
         (summary.merged_segments, format!("merged {}", count(summary.merged_segments, "segment"))),
         (summary.rewritten_segments, format!("rewrote {}", count(summary.rewritten_segments, "segment"))),
+        (summary.repacked_segments, repacked),
         (summary.paged_extents, format!("paged {}", count(summary.paged_extents, "extent"))),
         (summary.written_objects, format!("wrote {}", objects(summary.written_objects, summary.written_bytes))),
         (summary.deleted_bytes, format!("deleted {deleted}")),

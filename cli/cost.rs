@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use siltlog_admin::{ClassComparison, Cost, CostReport, Prices, retry_if_collected};
+use siltlog_admin::{ClassComparison, Compression, Cost, CostReport, Prices, retry_if_collected};
 use siltlog_metadata::{State, StorageClass};
 use siltlog_reader::Reader;
 use siltlog_store::Access;
@@ -18,13 +18,17 @@ use crate::values::{dollars, duration, key_value, show_dollars, show_span};
 /// Show what each topic has taken in, what it stores, and what keeping that costs a month; or estimate a load's bill
 #[derive(clap::Args)]
 #[command(
-    after_help = "The prices are S3's in us-east-1 unless flags say otherwise. Only --estimate counts requests. \
+    after_help = "PRODUCED and RETAINED count batches as producers sent them, after the producers' own compression. RATIO is \
+STORED over RETAINED, and REPACKED is the share of RETAINED that the compactor has repacked.
+
+The prices are S3's in us-east-1 unless flags say otherwise. Only --estimate counts requests. \
 A storage class is billed for its minimum time even where retention is shorter, and $/REPLAY is what it charges for reading \
 everything once.
 
 Examples:
   siltlog cost --storage-price 0.015 --class-price GLACIER_IR=0.005
   siltlog cost --estimate --rate 4.5MB --retention 14d --flush-interval 250ms
+  siltlog cost --estimate --rate 4.5MB --retention 1y --repacked-ratio 0.4
   siltlog cost --estimate --rate 4.5MB --retention 1y --storage-class GLACIER_IR --replays 0.5"
 )]
 pub struct Args {
@@ -82,15 +86,16 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
         format!("{}\t{}\t{}{replay}", size(cost.stored_bytes), cost.objects, show_dollars(cost.dollars_per_month))
     };
     let replay = if has_retrieval { "\t$/REPLAY" } else { "" };
-    let mut rows = vec![format!("TOPIC\tPRODUCED\tRETAINED\tSTORED\tOBJECTS\t$/MONTH{replay}")];
+    let mut rows = vec![format!("TOPIC\tPRODUCED\tRETAINED\tSTORED\tOBJECTS\t$/MONTH{replay}\tRATIO\tREPACKED")];
     let (mut produced_bytes, mut retained_bytes) = (0, 0);
     for topic in &report.topics {
         let name = if topic.deleted { format!("{} (deleted)", topic.name) } else { topic.name.clone() };
         rows.push(format!(
-            "{name}\t{}\t{}\t{}",
+            "{name}\t{}\t{}\t{}\t{}",
             size(topic.produced_bytes),
             size(topic.retained_bytes),
-            cells(topic.cost)
+            cells(topic.cost),
+            compression_cells(topic.compression, topic.retained_bytes)
         ));
         (produced_bytes, retained_bytes) =
             (produced_bytes + topic.produced_bytes, retained_bytes + topic.retained_bytes);
@@ -107,7 +112,28 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
             format!("{group}\t{limit}\t{}\t{}", size(hold.held_bytes), show_dollars(hold.dollars_per_month))
         }));
     }
-    Ok(table(stdout(), rows)?)
+    table(stdout(), rows)?;
+    note_repack_saving(&report);
+    Ok(())
+}
+
+/// The cells under RATIO and REPACKED.
+fn compression_cells(compression: Compression, retained_bytes: u64) -> String {
+    let Compression { stored_ratio, repacked_bytes, unrepacked_bytes } = compression;
+    match stored_ratio {
+        None => "-\t-".into(),
+        Some(ratio) if repacked_bytes + unrepacked_bytes == 0 => format!("{ratio:.3}\toff"),
+        // The share is rounded down, so that 100% means that nothing is left.
+        Some(ratio) => format!("{ratio:.3}\t{}%", u128::from(repacked_bytes) * 100 / u128::from(retained_bytes)),
+    }
+}
+
+fn note_repack_saving(report: &CostReport) {
+    let saving_bytes: u64 = report.topics.iter().filter_map(|topic| topic.repack_saving_bytes).sum();
+    if saving_bytes > 0 {
+        let saving = size(saving_bytes);
+        note(format_args!("Repacking the rest would save about {saving}, if it shrinks like what is repacked."));
+    }
 }
 
 fn advise_on_classes(report: &CostReport) {

@@ -15,7 +15,7 @@ use crate::values::{self, dollars, show_dollars};
 #[group(id = "load", multiple = true, requires = "estimate")]
 #[command(next_help_heading = "With --estimate")]
 pub struct Args {
-    /// What producers send in a second, such as 4.5MB; or in another time, such as 1TB/day
+    /// What producers send in a second, after their own compression, such as 4.5MB; or in another time, such as 1TB/day
     #[arg(long, value_name = "SIZE", value_parser = rate)]
     rate: Option<u64>,
     /// How long records are kept. For topics that keep them forever, the age at which you want the bill
@@ -33,9 +33,17 @@ pub struct Args {
     /// How many other nodes read every record from the bucket for live consumers
     #[arg(long, default_value_t = 0, value_name = "N", value_parser = clap::value_parser!(u32).range(..=10_000))]
     readers: u32,
-    /// The size of sealed records divided by their size as sent: 1 if producers compress, about 0.16 for plain JSON
+    /// The size of records that are sealed and not repacked, over their size as sent: near 1 if producers compress,
+    /// about 0.15 for plain JSON
     #[arg(long, default_value_t = 1.0, value_name = "RATIO", value_parser = stored_ratio)]
     stored_ratio: f64,
+    /// The size of repacked records over their size as sent, as `siltlog cost` shows it under RATIO: about 0.4 for JSON
+    /// in zstd batches, and 0.08 for plain JSON [default: the --stored-ratio]
+    #[arg(long, value_name = "RATIO", value_parser = stored_ratio)]
+    repacked_ratio: Option<f64>,
+    /// Nothing is repacked: the topics have siltlog.repack=false, or their records have no keys and do not compress
+    #[arg(long, conflicts_with = "repacked_ratio")]
+    no_repack: bool,
     /// How often in a month all that is retained is read from the bucket
     #[arg(long, default_value_t = 0.0, value_name = "N", value_parser = replays)]
     replays: f64,
@@ -60,6 +68,8 @@ pub fn run(args: &Args, prices: Prices, json: bool) -> Result<()> {
         writers: args.writers,
         readers: args.readers,
         stored_ratio: args.stored_ratio,
+        // The compactor keeps the sealed form of records that repacking would not shrink.
+        repacked_ratio: (!args.no_repack).then(|| args.repacked_ratio.unwrap_or(1.0).min(args.stored_ratio)),
         replays: args.replays,
         storage_class: prices.compare(args.storage_class, Some(retention.as_secs_f64() / 86_400.0)),
     };
@@ -103,6 +113,20 @@ pub fn run(args: &Args, prices: Prices, json: bool) -> Result<()> {
     ));
     table(stdout(), rows)?;
     terminal::note("Neither sum has machines or clients' traffic, and Kafka's has the records as they are sent.");
+    match (args.no_repack, args.repacked_ratio) {
+        (true, _) => {}
+        _ if estimate.repacked_share == 0.0 => terminal::note("These records expire too soon to be worth repacking."),
+        (false, None) => {
+            terminal::note("This assumes that repacking saves nothing. If it does, give --repacked-ratio.")
+        }
+        (false, Some(_)) => {}
+    }
+    if estimate.repacking_compactors > 1 {
+        terminal::note(format_args!(
+            "Repacking keeps up with this rate only with {} compactors or more.",
+            estimate.repacking_compactors
+        ));
+    }
     if let Some((interval, dollars)) = estimate.cheaper_flush_interval(workload) {
         let (interval, dollars) = (values::show_span(interval.as_secs_f64()), show_dollars(dollars));
         terminal::note(format_args!("With --flush-interval {interval}, and slower acknowledgements: {dollars}."));

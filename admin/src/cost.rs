@@ -12,7 +12,7 @@ use siltlog_store::Store;
 
 use crate::lag::seconds;
 use crate::prices::{GIB, kept_days};
-use crate::{ClassComparison, Preview, Prices};
+use crate::{ClassComparison, Compression, Preview, Prices};
 
 /// The report of `siltlog cost`. The field names are part of the product's interface.
 #[derive(Debug, Serialize)]
@@ -37,10 +37,15 @@ pub struct TopicCost {
     pub deleted: bool,
     /// The size of every batch that was ever produced to the topic.
     pub produced_bytes: u64,
-    /// The size of the batches that the topic still has, as consumers receive them.
+    /// The size of the batches that the topic still has, as produced, which is after the producers' own compression.
     pub retained_bytes: u64,
     /// The part of `retained_bytes` that retention would have removed if no group held it.
     pub held_bytes: u64,
+    #[serde(flatten)]
+    pub compression: Compression,
+    /// The stored bytes that repacking the rest of the topic would save, if it shrank like the part that is
+    /// repacked. It is null if there are bytes to repack, and none has been repacked yet.
+    pub repack_saving_bytes: Option<u64>,
     /// The storage class that the topic's settings name, compared with STANDARD. It is null for STANDARD itself.
     pub storage_class: Option<ClassComparison>,
     /// Whether key compaction rewrites the topic's segments. A class's minimum time is billed again for each rewrite.
@@ -95,6 +100,8 @@ struct BucketCost {
 struct TopicObjects {
     kept_days: Option<f64>,
     cost: Cost,
+    /// The part of the stored bytes that is repacked.
+    repacked_stored_bytes: u64,
     objects: BTreeSet<Object>,
 }
 
@@ -137,6 +144,9 @@ impl IndexedObjects {
             if !extent.is_page() && extent.block.marker().is_none() && is_wanted(class) {
                 let (object, topic) = (Object::of(&extent.block), indexed.topics.entry(entry.topic.id).or_default());
                 topic.cost.add(&prices, class, extent.totals.stored_bytes, topic.kept_days);
+                if extent.totals.repacked_bytes > 0 {
+                    topic.repacked_stored_bytes += extent.totals.stored_bytes;
+                }
                 topic.cost.objects += u64::from(topic.objects.insert(object));
                 indexed.used.entry(object).or_insert((class, 0)).1 += extent.totals.stored_bytes;
             }
@@ -182,8 +192,8 @@ impl CostReport {
                 Some(_) => Preview::of_retention(reader, state, topic, store.host().now_ms()).await?,
                 None => Preview::default(),
             };
-            let TopicObjects { cost, kept_days, .. } = indexed.topics[&topic.id];
-            let retained_bytes = topic.retained_bytes();
+            let TopicObjects { cost, kept_days, repacked_stored_bytes, .. } = indexed.topics[&topic.id];
+            let (retained_bytes, compression) = (topic.retained_bytes(), Compression::of(state, topic));
             for (group, impact) in &retention.groups {
                 if let Some(hold) = holds.get_mut(group) {
                     hold.held_bytes += impact.held_bytes;
@@ -198,6 +208,8 @@ impl CostReport {
                 produced_bytes: topic.produced_bytes(),
                 retained_bytes,
                 held_bytes: retention.held_bytes,
+                compression,
+                repack_saving_bytes: compression.expected_saving_bytes(cost.stored_bytes, repacked_stored_bytes),
                 storage_class: prices.compare(topic.config.storage_class, kept_days),
                 compacts: topic.config.compacts,
                 cost,

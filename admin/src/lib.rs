@@ -7,6 +7,7 @@
 mod acls;
 mod admin;
 mod bill;
+mod compression;
 mod config;
 mod cost;
 mod describe;
@@ -34,6 +35,7 @@ mod users;
 pub use acls::{AclReport, check_acl};
 pub use admin::{Admin, ExecutionMode};
 pub use bill::{Bill, NodeRequests, RequestCounts, month_of};
+pub use compression::Compression;
 pub use config::{ConfigEdit, EditOp, check_config};
 pub use cost::{Cost, CostReport, HoldCost, TopicCost};
 pub use describe::{PartitionReport, TopicReport};

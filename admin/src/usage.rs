@@ -12,7 +12,7 @@ use siltlog_reader::{ReadError, Reader};
 use utoipa::ToSchema;
 
 use crate::prices::kept_days;
-use crate::{ClassComparison, Cost, Prices, retry_if_collected};
+use crate::{ClassComparison, Compression, Cost, Prices, retry_if_collected};
 
 /// A topic's size, skew and monthly cost.
 #[derive(Debug, Serialize, ToSchema)]
@@ -22,9 +22,11 @@ pub struct TopicUsage {
     pub id: TopicId,
     pub partitions: u32,
     pub records: u64,
-    /// The size of the topic's batches, as consumers receive them.
+    /// The size of the topic's batches as produced, which is after the producers' own compression.
     pub retained_bytes: u64,
     pub stored_bytes: u64,
+    #[serde(flatten)]
+    pub compression: Compression,
     /// The largest partition's retained bytes divided by the mean. It is null if the topic has no bytes.
     pub skew: Option<f64>,
     /// The stored bytes by tier: the fresh ones first, and then the sealed ones by storage class.
@@ -64,7 +66,7 @@ impl TopicUsage {
         let report = |state: Arc<State>| async move {
             let mut usages = Vec::new();
             for topic in Vec::from_iter(state.topics().chain(state.deleted_topics())) {
-                usages.push(Self::new(reader, topic, Prices::default(), manifest.host().now_ms()).await?);
+                usages.push(Self::new(reader, &state, topic, Prices::default(), manifest.host().now_ms()).await?);
                 // Most topics need no read, so with many of them this loop would otherwise keep other tasks waiting.
                 tokio::task::coop::consume_budget().await;
             }
@@ -78,12 +80,18 @@ impl TopicUsage {
         let now_ms = manifest.host().now_ms();
         let report = |state: Arc<State>| async move {
             let topic = state.topic(id).ok_or(ReadError::NoSuchTopic(TopicRef::Id(id)))?;
-            Self::new(reader, topic, Prices::default(), now_ms).await
+            Self::new(reader, &state, topic, Prices::default(), now_ms).await
         };
         retry_if_collected(manifest, report).await
     }
 
-    async fn new(reader: &Reader, topic: &Topic, prices: Prices, now_ms: i64) -> Result<Self, ReadError> {
+    async fn new(
+        reader: &Reader,
+        state: &State,
+        topic: &Topic,
+        prices: Prices,
+        now_ms: i64,
+    ) -> Result<Self, ReadError> {
         let reads_pages = topic.config.overrides().contains_key("siltlog.storage.class");
         let mut sizes = BTreeMap::<(bool, StorageClass), u64>::new();
         let (mut records, mut retained_bytes, mut largest_bytes) = (0, 0, 0);
@@ -116,6 +124,7 @@ impl TopicUsage {
             records,
             retained_bytes,
             stored_bytes: topic.stored_bytes(),
+            compression: Compression::of(state, topic),
             skew: (retained_bytes > 0).then(|| largest_bytes as f64 / mean_bytes),
             dollars_per_month: tiers.iter().fold(0.0, |sum, tier| sum + tier.dollars_per_month),
             tiers,

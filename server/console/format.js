@@ -33,6 +33,9 @@ const SIZE_UNITS = SIZES.map((unit, power) => [[unit], 1024 ** power]);
 /** @type {(number: number | null) => string} */
 export const formatCount = (number) => (number === null ? NONE : WHOLE_NUMBER.format(number));
 
+/** @type {(ratio: number | null) => string} */
+export const formatRatio = (ratio) => (ratio === null ? NONE : ratio.toFixed(3));
+
 /**
  * Removes the thousands separators from numbers that are written as `formatCount` writes them.
  * @type {(text: string) => string}

@@ -5,7 +5,7 @@ import { costNote } from "./bill.js";
 import { skewChart } from "./chart.js";
 import { updateInPlace } from "./dialog.js";
 import { h, redraw } from "./dom.js";
-import { formatBytes, formatCount, formatDollars, formatRetention } from "./format.js";
+import { formatBytes, formatCount, formatDollars, formatRatio, formatRetention } from "./format.js";
 import { groupColumns } from "./groups.js";
 import { openProduceDialog } from "./produce.js";
 import { recordsTab } from "./records.js";
@@ -53,13 +53,14 @@ export async function topicPage(context, name) {
     redraw(subtitle, `Kept: ${formatRetention(usage)}`);
     redraw(
       tiles,
-      tile("Records", formatCount(usage.records), `${formatBytes(usage.retained_bytes)} as consumers get them`),
+      tile("Records", formatCount(usage.records), `${formatBytes(usage.retained_bytes)} as produced`),
       tile(
         "Partitions",
         formatCount(usage.partitions),
         usage.skew !== null && `the largest is ${skewOf(usage)} the mean`,
       ),
       tile("Stored", formatBytes(usage.stored_bytes), legend(...usage.tiers.map(tierEntry))),
+      tile("Ratio", formatRatio(usage.stored_ratio), ratioNote(usage)),
       tile("A month", formatDollars(usage.dollars_per_month), costNote(usage)),
     );
   }
@@ -101,6 +102,14 @@ const replacementWarning = () =>
     "This topic has been deleted since the page was opened, and the figures are those of a newer one of its name. ",
     button("Show the newer topic", () => navigate()),
   );
+
+/** @type {(usage: TopicUsage) => string} */
+function ratioNote({ retained_bytes: retained, repacked_bytes: repacked, unrepacked_bytes: unrepacked }) {
+  const meaning = "of the size as produced, after the producers' own compression";
+  if (repacked + unrepacked === 0) return meaning;
+  // The share is rounded down, so that 100% means that nothing is left.
+  return `${meaning}; ${Math.floor(100 * (repacked / retained))}% is repacked`;
+}
 
 /** @type {(tier: Tier) => [string, string]} */
 const tierEntry = (tier) => [

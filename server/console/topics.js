@@ -3,7 +3,16 @@
 import { callApi, url } from "./api.js";
 import { stackedBar } from "./chart.js";
 import { h, redraw } from "./dom.js";
-import { NONE, formatBytes, formatCount, formatDollars, plural, formatRetention, formatTime } from "./format.js";
+import {
+  NONE,
+  formatBytes,
+  formatCount,
+  formatDollars,
+  formatRatio,
+  formatRetention,
+  formatTime,
+  plural,
+} from "./format.js";
 import { topicLink } from "./route.js";
 import { numberColumn, table } from "./table.js";
 import { openCreateDialog, openRestoreDialog } from "./topic-actions.js";
@@ -99,6 +108,10 @@ const COLUMNS = [
     hint: "The largest partition over the mean",
   }),
   numberColumn("Stored", (topic) => topic.stored_bytes, formatBytes),
+  numberColumn("Ratio", (topic) => topic.stored_ratio, formatRatio, {
+    style: "minor",
+    hint: "The stored size over the size as produced, which is after the producers' own compression",
+  }),
   { title: "Tiers", cell: tierBar, style: "minor tiers" },
   { title: "Kept", cell: formatRetention, style: "minor" },
   numberColumn("A month", (topic) => topic.dollars_per_month, formatDollars, {

@@ -77,6 +77,9 @@ interface TopicUsage {
   records: number;
   retained_bytes: number;
   stored_bytes: number;
+  stored_ratio: number | null;
+  repacked_bytes: number;
+  unrepacked_bytes: number;
   skew: number | null;
   tiers: Tier[];
   dollars_per_month: number;

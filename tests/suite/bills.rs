@@ -332,13 +332,15 @@ fn an_estimate_needs_no_store_and_follows_its_flags() {
     assert_eq!(figure(&[], "/kafka/stored_bytes"), 3.0 * 4.5e6 * 14.0 * 86_400.0);
     assert!((5.44e12..5.46e12).contains(&figure(&[], "/stored_bytes")));
     assert!((0.54e12..0.55e12).contains(&figure(&["--stored-ratio", "0.1"], "/stored_bytes")));
-    let writes = |interval| figure(&["--flush-interval", interval], "/writes_per_second");
+    let writes = |interval| figure(&["--flush-interval", interval, "--no-repack"], "/writes_per_second");
     assert!((10.0..12.0).contains(&writes("100ms")) && (4.0..6.0).contains(&writes("250ms")));
     assert!(writes("0s") < 14.0, "S3 takes no more commits than that");
     for more in [["--readers", "2"], ["--replays", "3"], ["--read-price", "1"]] {
         assert!(figure(&more, "/dollars_per_month") > figure(&[], "/dollars_per_month"), "{more:?}");
     }
-    assert!(figure(&["--flush-interval", "1s", "--writers", "3"], "/writes_per_second") > writes("1s") + 0.5);
+    assert!(
+        figure(&["--flush-interval", "1s", "--writers", "3", "--no-repack"], "/writes_per_second") > writes("1s") + 0.5
+    );
     let free = ["--storage-price", "0", "--write-price", "0", "--read-price", "0"];
     assert_eq!(figure(&free, "/dollars_per_month"), 0.0);
     assert!(run(&[]).success().contains("14.9 TiB"));

@@ -12,6 +12,7 @@ mod codecs;
 mod commands;
 mod compaction;
 mod compactors;
+mod compression_reports;
 mod consumers;
 mod coordinator_loss;
 mod copier;

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use prometheus::{GaugeVec, IntCounterVec, Registry, TextEncoder};
 use siltlog_admin::tables::TableSummary;
-use siltlog_admin::{GroupReport, fresh_bytes};
+use siltlog_admin::{Compression, GroupReport, fresh_bytes};
 use siltlog_metadata::access::AclOperation::Describe;
 use siltlog_metadata::access::{Authorizer, Resource};
 use siltlog_metadata::{State, Topic};
@@ -150,8 +150,12 @@ impl Scrape {
 
     fn add_topics(&self, state: &State) {
         let stored = self.gauges("topic_stored_bytes", "The space that a topic takes in the bucket.", &["topic"]);
-        let retained =
-            self.gauges("topic_retained_bytes", "The size of a topic's batches as consumers receive them.", &["topic"]);
+        let retained = self.gauges("topic_retained_bytes", "The size of a topic's batches as produced.", &["topic"]);
+        let unrepacked = self.gauges(
+            "topic_unrepacked_bytes",
+            "The size as produced of a topic's batches that are not repacked yet.",
+            &["topic"],
+        );
         let produced = self.counters(
             "topic_produced_bytes_total",
             "The size of all batches ever produced to a topic.",
@@ -162,6 +166,7 @@ impl Scrape {
             let name = [&*topic.name];
             stored.with_label_values(&name).set(topic.stored_bytes() as f64);
             retained.with_label_values(&name).set(topic.retained_bytes() as f64);
+            unrepacked.with_label_values(&name).set(Compression::of(state, topic).unrepacked_bytes as f64);
             produced.with_label_values(&name).inc_by(topic.produced_bytes());
             partitions.with_label_values(&name).set(topic.partition_count().into());
         }

@@ -209,6 +209,19 @@ def limited(console: Console, _kafka: str, _addresses: list[str]) -> None:
     expect(page.get_by_role("button", name="Reset")).to_have_count(0)
 
 
+def ratio(console: Console, _kafka: str, _addresses: list[str]) -> None:
+    """The topic `half` has had the same records twice, and only the first of them are repacked."""
+    [usage] = console.call("GET", "usage?topic=half")
+    shown = f"{usage['stored_bytes'] / usage['retained_bytes']:.3f}"
+    console.open("topics", "Topics")
+    expect(console.rows("topics")).to_contain_text(["\N{EN DASH}", shown])
+    console.open("topics/half", "half")
+    expect(tile(console, "Ratio")).to_contain_text(re.compile(f"{shown}.*own compression; (49|50)% is repacked"))
+    console.check_layout("ratio")
+    console.open("topics/empty", "empty")
+    expect(tile(console, "Ratio").locator("strong")).to_have_text("\N{EN DASH}")
+
+
 def hang(console: Console, _kafka: str, _addresses: list[str]) -> None:
     """Checks that the banner, and an open dialog, say so while the node does not answer."""
     page, banner = console.page, console.page.locator("#connection-status")
@@ -250,4 +263,5 @@ if __name__ == "__main__":
     chromium, scenario, kafka_address, *http_addresses = sys.argv[1:]
     directory = os.environ.get("SCREENSHOTS")
     with open_console(chromium, http_addresses[0], Path(directory) if directory else None) as opened:
-        {run.__name__: run for run in (bill, groups, limited, hang)}[scenario](opened, kafka_address, http_addresses)
+        scenarios = {run.__name__: run for run in (bill, groups, limited, ratio, hang)}
+        scenarios[scenario](opened, kafka_address, http_addresses)

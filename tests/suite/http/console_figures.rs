@@ -115,6 +115,20 @@ fn a_limited_user_gets_a_first_page_and_is_never_told_that_hidden_groups_are_hea
 }
 
 #[test]
+fn a_topic_shows_its_ratio_and_how_much_of_it_is_repacked() {
+    if skipped_without(TOOLS) {
+        return;
+    }
+    let (_turn, store) = (heavy_test_lock(), Store::directory());
+    let siltlog = Siltlog::new(BINARY, &store);
+    let script = "siltlog topic create empty
+        seq 5000 | siltlog produce half; siltlog compact --gc-grace 0s; seq 5000 | siltlog produce half";
+    siltlog.run_script(script).success();
+    let node = siltlog.serve(&["--roles", "writer,reader"]);
+    Scenario::start("ratio", node.address(), &[node.http_address()]).finish();
+}
+
+#[test]
 fn a_hung_node_is_reported_on_first_load_during_navigation_and_in_a_dialog() {
     if skipped_without(TOOLS) {
         return;

@@ -4,18 +4,21 @@
 //! A benchmark compares these figures with counted requests, so it fails if the code's use of the bucket drifts from
 //! this model.
 
+mod compactor;
+
 use std::time::Duration;
 
 use serde::Serialize;
 use siltlog_manifest::MAX_INLINE_BYTES;
 
+use self::compactor::History;
 use crate::ClassComparison;
 use crate::prices::GIB;
 
 /// Records that arrive at a steady rate, at nodes whose settings are the defaults except for the flush interval.
 #[derive(Debug, Clone, Copy)]
 pub struct Workload {
-    /// The rate at which producers send bytes, to all writers together.
+    /// The rate at which producers send bytes to all writers together, after their own compression.
     pub bytes_per_second: f64,
     pub record_bytes: f64,
     pub retention: Duration,
@@ -25,6 +28,8 @@ pub struct Workload {
     pub readers: u32,
     /// The size of sealed records divided by their size as they were sent.
     pub stored_ratio: f64,
+    /// The same for repacked records, or `None` if the topics are not repacked.
+    pub repacked_ratio: Option<f64>,
     /// How many times a month all retained records are read from the bucket.
     pub replays: f64,
     /// The storage class of sealed records, or `None` for STANDARD.
@@ -46,6 +51,10 @@ pub struct UnitPrices {
 pub struct Estimate {
     /// The size of the bucket once the oldest records have reached their retention.
     pub stored_bytes: u64,
+    /// The share of the retained records that is repacked. The rest is too new, or repacking is off.
+    pub repacked_share: f64,
+    /// The fewest compactors that keep up with repacking. The estimate assumes that there are this many.
+    pub repacking_compactors: u32,
     /// The cost of storage, including what a storage class bills for objects that are deleted before its minimum time.
     pub storage_dollars_per_month: f64,
     /// What a storage class charges for the replays.
@@ -110,16 +119,6 @@ const OWN_INLINE_BYTES: f64 = MAX_INLINE_BYTES as f64;
 const FORWARDED_INLINE_BYTES: f64 = OWN_INLINE_BYTES / 8.0;
 /// The most that is read with one GET.
 const MAX_GET_BYTES: f64 = 4.0 * MIB;
-const PASS_SECONDS: f64 = 54.0;
-const GRACE_SECONDS: f64 = 600.0;
-/// The compactor's share of the default `--memory`, in a node that has other roles too.
-const COMPACTOR_BYTES: f64 = 244.0 * MIB;
-const SEAL_WINDOW_BYTES: f64 = COMPACTOR_BYTES / 4.0;
-const PART_BYTES: f64 = COMPACTOR_BYTES / 24.0;
-const CLOSED_SEGMENT_BYTES: f64 = 48.0 * MIB;
-const KEYS_PER_LIST: f64 = 1000.0;
-/// The pages of a listing are requested one after another, so past this rate collections grow further apart instead.
-const MAX_LISTS_PER_SECOND: f64 = 30.0;
 
 const KAFKA_REPLICAS: f64 = 3.0;
 // These are AWS's prices for a GiB in us-east-1: gp3 disks for a month, and traffic between zones, which is billed at
@@ -136,14 +135,14 @@ impl UnitPrices {
 impl Estimate {
     pub fn new(workload: Workload, prices: UnitPrices) -> Self {
         let fresh = workload.fresh();
-        let retained_bytes = workload.bytes_per_second * workload.stored_ratio * workload.retention.as_secs_f64();
-        // A fresh object stays until a compactor pass seals it, and then for one to two grace periods.
-        let stored_bytes = retained_bytes + workload.bytes_per_second * (PASS_SECONDS + 1.5 * GRACE_SECONDS);
+        let history = History::new(&workload);
+        let (retained_bytes, stored_bytes) = (history.retained_bytes, history.retained_bytes + history.transient_bytes);
         let rates = [
             ("ingest", workload.ingest_requests(&fresh)),
-            ("compactor", workload.compactor_requests(&fresh, retained_bytes)),
+            ("compactor", history.compactor_requests(&fresh)),
             ("readers", (0.0, workload.reader_gets(&fresh))),
             ("replays", (0.0, workload.replays * retained_bytes / MAX_GET_BYTES / MONTH_SECONDS)),
+            ("repacking", history.repacking_requests()),
         ];
         let requests = Vec::from(rates.map(|(purpose, (writes_per_second, reads_per_second))| {
             let thousandths = writes_per_second * prices.thousand_writes + reads_per_second * prices.thousand_reads;
@@ -159,6 +158,8 @@ impl Estimate {
         let retrieval_dollars_per_month = workload.replays * retained_bytes / GIB * retrieval_price;
         Self {
             stored_bytes: stored_bytes as u64,
+            repacked_share: history.repacked_share,
+            repacking_compactors: history.repacking_compactors(),
             storage_dollars_per_month,
             retrieval_dollars_per_month,
             storage_class: workload.storage_class,
@@ -239,26 +240,6 @@ impl Workload {
             fresh.commits + fresh.segments.count + listings,
             fresh.commits + audits + f64::from(self.writers) * fresh.polls(),
         )
-    }
-
-    /// The writes and the reads that the compactor makes each second.
-    fn compactor_requests(&self, fresh: &FreshObjects, retained_bytes: f64) -> (f64, f64) {
-        let rate = self.bytes_per_second;
-        // The compactor waits for a MiB of fresh records before it seals them, but for ten passes at most.
-        let seal_seconds = (MIB / rate).clamp(PASS_SECONDS, 10.0 * PASS_SECONDS);
-        let jobs = (rate * seal_seconds / SEAL_WINDOW_BYTES).ceil() / seal_seconds;
-        let segment_bytes = rate * self.stored_ratio / jobs;
-        // A multipart upload takes three requests besides its parts: one begins it, one stores a note of its id, and
-        // one completes it.
-        let puts = |size_bytes: f64| if size_bytes < PART_BYTES { 1.0 } else { (size_bytes / PART_BYTES).ceil() + 3.0 };
-        // Each job ends in a commit. A segment that is sealed small is later merged about once.
-        let merged_rate = if segment_bytes < CLOSED_SEGMENT_BYTES { rate * self.stored_ratio } else { 0.0 };
-        let writes = jobs * (puts(segment_bytes) + 1.0) + merged_rate / PART_BYTES;
-        let reads = fresh.gets() + jobs + merged_rate / MAX_GET_BYTES;
-        // A collection lists the bucket, and takes a few commits, a checkpoint and a marker.
-        let objects = retained_bytes / segment_bytes.max(CLOSED_SEGMENT_BYTES)
-            + 2.0 * GRACE_SECONDS * (fresh.commits + fresh.segments.count);
-        (writes + ((objects / KEYS_PER_LIST + 10.0) / GRACE_SECONDS).min(MAX_LISTS_PER_SECOND), reads)
     }
 
     /// The GETs that the readers make each second. Every block holds a little of each reader's partitions, so each
