@@ -17,9 +17,8 @@ use crate::values::{dollars, duration, key_value, show_dollars, show_span};
 
 /// Show what each topic has taken in, what it stores, and what keeping that costs a month; or estimate a load's bill
 #[derive(clap::Args)]
-#[command(
-    after_help = "PRODUCED and RETAINED count batches as producers sent them, after the producers' own compression. RATIO is \
-STORED over RETAINED, and REPACKED is the share of RETAINED that the compactor has repacked.
+#[command(after_help = "PRODUCED and RETAINED count batches as producers sent them, after the producers' own \
+compression. RATIO is STORED over RETAINED, and REPACKED is the share of RETAINED that has been repacked.
 
 The prices are S3's in us-east-1 unless flags say otherwise. Only --estimate counts requests. \
 A storage class is billed for its minimum time even where retention is shorter, and $/REPLAY is what it charges for reading \
@@ -28,9 +27,8 @@ everything once.
 Examples:
   siltlog cost --storage-price 0.015 --class-price GLACIER_IR=0.005
   siltlog cost --estimate --rate 4.5MB --retention 14d --flush-interval 250ms
-  siltlog cost --estimate --rate 4.5MB --retention 1y --repacked-ratio 0.4
-  siltlog cost --estimate --rate 4.5MB --retention 1y --storage-class GLACIER_IR --replays 0.5"
-)]
+  siltlog cost --estimate --rate 4.5MB --retention 1y --repacked-ratio 0.3
+  siltlog cost --estimate --rate 4.5MB --retention 1y --storage-class GLACIER_IR --replays 0.5")]
 pub struct Args {
     /// Dollars for a GiB of STANDARD storage for a month [default: 0.023]
     #[arg(long, value_name = "DOLLARS", value_parser = dollars)]

@@ -37,8 +37,8 @@ pub struct Args {
     /// about 0.15 for plain JSON
     #[arg(long, default_value_t = 1.0, value_name = "RATIO", value_parser = stored_ratio)]
     stored_ratio: f64,
-    /// The size of repacked records over their size as sent, as `siltlog cost` shows it under RATIO: about 0.4 for JSON
-    /// in zstd batches, and 0.08 for plain JSON [default: the --stored-ratio]
+    /// The size of repacked records over their size as sent, as `siltlog cost` shows it under RATIO: about 0.3 for JSON
+    /// in zstd batches, and 0.06 for plain JSON [default: the --stored-ratio]
     #[arg(long, value_name = "RATIO", value_parser = stored_ratio)]
     repacked_ratio: Option<f64>,
     /// Nothing is repacked: the topics have siltlog.repack=false, or their records have no keys and do not compress

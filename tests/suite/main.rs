@@ -39,6 +39,7 @@ mod overwrites;
 mod producers;
 mod protocol;
 mod registry;
+mod repacked_history;
 mod replicas;
 mod requests;
 mod security;

@@ -1,10 +1,15 @@
 //! The monthly bill for the orders workload, from counted requests and bytes, beside an estimate for Kafka on disks.
+//! The orders are random bytes, so the bill is also worked out for the same rate of JSON from a producer that
+//! compresses.
 
 use serde_json::Value;
+use siltlog_segment::Codec;
 
 use crate::cluster::{RECORDS_PER_SECOND, TOPIC, VALUE_BYTES};
 use crate::deployment::{Deployment, SEGMENTS};
 use crate::estimate::{compare, run_estimate};
+use crate::flights::{Batching, Flights};
+use crate::options::Options;
 use crate::report::{Chart, GIB, Section, cell, median};
 use crate::requests::{Requests, SECONDS_PER_MONTH};
 
@@ -21,12 +26,14 @@ const REPLICAS: f64 = 3.0;
 
 /// Reports the bill. `requests` were counted over `seconds` of orders, and the store must still hold the last of those
 /// orders.
-pub fn report(deployment: &Deployment<'_>, section: &Section, requests: Requests, seconds: f64) {
+pub fn report(options: &Options, deployment: &Deployment<'_>, section: &Section, requests: Requests, seconds: f64) {
     let rate_bytes = f64::from(RECORDS_PER_SECOND * VALUE_BYTES);
     let segment_bytes =
         median(deployment.store.sizes(SEGMENTS).into_values().map(|size| size as f64)).expect("segments");
     let stored_bytes_per_second = f64::from(RECORDS_PER_SECOND) * stored_bytes_per_record(deployment);
     let request_dollars = requests.dollars / seconds * SECONDS_PER_MONTH;
+    let json = Flights::read().load(Batching::usual(Codec::Zstd));
+    let json_ratio = json.bytes_at_rest(options, true) as f64 / json.size_bytes() as f64;
     let (mut rows, mut bars, mut checks) = (Vec::new(), Vec::new(), Vec::new());
     for (kept, days) in RETENTIONS {
         let kept_seconds = f64::from(days) * 86_400.0;
@@ -35,11 +42,25 @@ pub fn report(deployment: &Deployment<'_>, section: &Section, requests: Requests
         // The soak stores too few objects to show what the collector's listings would cost, so that is calculated.
         let lists = siltlog_bytes / segment_bytes / KEYS_PER_LIST / FULL_SCAN_SECONDS * SECONDS_PER_MONTH;
         let siltlog = [siltlog_bytes / GIB * S3_DOLLARS_PER_MONTH, request_dollars + lists * DOLLARS_PER_LIST];
+        let (rate, size, retention) = (rate_bytes.to_string(), VALUE_BYTES.to_string(), format!("{days}d"));
+        let load = ["--rate", &rate, "--record-size", &size, "--retention", &retention];
+        // The soak's retention is too short for repacking, so the requests of that are calculated too.
+        let estimate_with = |flags: &[&str]| run_estimate(deployment, &[&load[..], flags].concat());
+        let estimate = estimate_with(&["--no-repack"]);
+        let repacking_dollars = |ratio: f64| {
+            estimate_with(&["--repacked-ratio", &ratio.to_string()]).request_dollars_per_month
+                - estimate.request_dollars_per_month
+        };
+        let random = [siltlog[0], siltlog[1] + repacking_dollars(1.0)];
+        let json_bytes = rate_bytes * json_ratio * kept_seconds;
+        let json = [json_bytes / GIB * S3_DOLLARS_PER_MONTH, siltlog[1] + repacking_dollars(json_ratio)];
         let copied_gib = (REPLICAS - 1.0) * rate_bytes * SECONDS_PER_MONTH / GIB;
         let kafka = [kafka_bytes / GIB * GP3_DOLLARS_PER_MONTH, copied_gib * CROSS_ZONE_DOLLARS];
-        for (name, bytes, [storage, traffic]) in
-            [("Siltlog", siltlog_bytes, siltlog), ("Kafka, estimated", kafka_bytes, kafka)]
-        {
+        for (name, bytes, [storage, traffic]) in [
+            ("Siltlog, JSON in zstd", json_bytes, json),
+            ("Siltlog, random bytes", siltlog_bytes, random),
+            ("Kafka, estimated", kafka_bytes, kafka),
+        ] {
             let all = storage + traffic;
             rows.push([
                 kept.into(),
@@ -49,10 +70,8 @@ pub fn report(deployment: &Deployment<'_>, section: &Section, requests: Requests
                 cell(traffic, 0),
                 cell(all, 0),
             ]);
-            bars.push((format!("{kept}: {name}"), Some(all), name == "Siltlog"));
+            bars.push((format!("{kept}: {name}"), Some(all), name.starts_with("Siltlog")));
         }
-        let (rate, size, retention) = (rate_bytes.to_string(), VALUE_BYTES.to_string(), format!("{days}d"));
-        let estimate = run_estimate(deployment, &["--rate", &rate, "--record-size", &size, "--retention", &retention]);
         if checks.is_empty() {
             let [writes, reads] = [requests.puts + requests.lists, requests.gets.requests + requests.heads];
             checks.push(compare(section, "Writes", estimate.writes_per_second, writes as f64 / seconds, 1));

@@ -29,7 +29,7 @@ pub struct Connection {
     window: usize,
 }
 
-/// What a Produce request carries for one topic: batch `i` goes to partition `i`.
+/// What a Produce request carries for one topic: batch `i` goes to partition `i`, unless it is empty.
 pub struct TopicBatches<'a> {
     pub topic: &'a str,
     pub batches: Vec<Bytes>,
@@ -248,7 +248,7 @@ pub fn decode<R: Decodable + HeaderVersion>(mut frame: Bytes, version: i16) -> R
 impl TopicBatches<'_> {
     fn into_data(self) -> TopicProduceData {
         let data = |(index, batch)| PartitionProduceData::default().with_index(index).with_records(Some(batch));
-        let partitions = (0..).zip(self.batches).map(data).collect();
+        let partitions = (0..).zip(self.batches).filter(|(_, batch)| !batch.is_empty()).map(data).collect();
         TopicProduceData::default().with_name(topic_name(self.topic)).with_partition_data(partitions)
     }
 }

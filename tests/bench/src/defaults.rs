@@ -36,6 +36,7 @@ const LIBRARIES: [Library; 4] = [Library::Java, Library::Librdkafka, Library::Li
 const JOBS: [Job; 3] = [Job::Produce, Job::ProduceTuned, Job::Consume];
 const LARGE_BATCHES: &str = "max.message.bytes=8388608";
 const WARM_UP_SECONDS: u32 = 2;
+pub const JVM_OPTIONS: &[&str] = &["-Xms1g", "-Xmx1g", "-XX:+UseParallelGC"];
 
 impl Library {
     fn label(self) -> &'static str {
@@ -49,7 +50,7 @@ impl Library {
 
     fn command(self) -> Command {
         match self {
-            Self::Java => java(&["-Xms1g", "-Xmx1g", "-XX:+UseParallelGC"], "Flood"),
+            Self::Java => java(JVM_OPTIONS, "Flood"),
             Self::Librdkafka | Self::LibrdkafkaIdempotent => python("flood.py"),
             Self::FranzGo => franz_flood(),
         }

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use serde::Deserialize;
+use serde_json::Value;
 use siltlog_rig::{Node, Process, Siltlog, Store, Usage};
 
 use crate::options::Options;
@@ -68,6 +69,13 @@ impl<'a> Deployment<'a> {
         let (outcome, usage) = process.with_timeout(Duration::from_secs(3600)).finish_measured();
         outcome.success();
         Measurement { seconds: start.elapsed().as_secs_f64(), usage }
+    }
+
+    /// The size as produced of the batches that are repacked, in all topics.
+    pub fn repacked_bytes(&self) -> u64 {
+        let report: Value = self.siltlog.run(&["cost", "--json"]).success().parse().expect("a report in JSON");
+        let topics = report["topics"].as_array().expect("a list of topics");
+        topics.iter().map(|topic| topic["repacked_bytes"].as_u64().expect("a size")).sum()
     }
 
     pub fn inspect(&self) -> ExtentCounts {

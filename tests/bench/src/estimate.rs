@@ -10,7 +10,7 @@ use siltlog_rig::{Node, Store};
 use crate::connection::{Connection, TopicBatches};
 use crate::deployment::Deployment;
 use crate::options::Options;
-use crate::records::keyless_batch;
+use crate::records::{now_ms, random_batch};
 use crate::report::{Bound, Section, cell, count};
 use crate::requests::{Requests, SECONDS_PER_MONTH, by_folder};
 use crate::rounds::in_threads;
@@ -31,15 +31,18 @@ struct Case {
     writers: u32,
     /// The number of reader nodes, each of which has a live consumer of all the records.
     readers: u32,
+    /// Records that do not compress are rewritten by repacking only if they have keys, for the index of those keys.
+    has_keys: bool,
 }
 
-const CASES: [Case; 6] = [
-    Case { records_per_second: 1, flush_interval: "100ms", writers: 1, readers: 0 },
-    Case { records_per_second: 100, flush_interval: "25ms", writers: 1, readers: 0 },
-    Case { records_per_second: 100, flush_interval: "1s", writers: 1, readers: 1 },
-    Case { records_per_second: 1500, flush_interval: "250ms", writers: 3, readers: 0 },
-    Case { records_per_second: 4500, flush_interval: "1s", writers: 1, readers: 0 },
-    Case { records_per_second: 30_000, flush_interval: "100ms", writers: 1, readers: 0 },
+const CASES: [Case; 7] = [
+    Case { records_per_second: 1, flush_interval: "100ms", writers: 1, readers: 0, has_keys: false },
+    Case { records_per_second: 100, flush_interval: "25ms", writers: 1, readers: 0, has_keys: false },
+    Case { records_per_second: 100, flush_interval: "1s", writers: 1, readers: 1, has_keys: false },
+    Case { records_per_second: 1500, flush_interval: "250ms", writers: 3, readers: 0, has_keys: false },
+    Case { records_per_second: 4500, flush_interval: "1s", writers: 1, readers: 0, has_keys: false },
+    Case { records_per_second: 4500, flush_interval: "1s", writers: 1, readers: 0, has_keys: true },
+    Case { records_per_second: 30_000, flush_interval: "100ms", writers: 1, readers: 0, has_keys: false },
 ];
 
 /// What the command prints with `--json`.
@@ -68,12 +71,13 @@ pub fn run(options: &Options, section: &Section) {
     // The cases run at the same time, because they only count requests and together take little of the machine.
     let results = in_threads(CASES, |case| (case, run_once(options, case)));
     let row = |(case, (estimate, requests, seconds)): (Case, (Estimate, Requests, f64))| {
-        let Case { records_per_second, flush_interval, writers, readers } = case;
-        let name = format!("{records_per_second} KB/s every {flush_interval}");
+        let Case { records_per_second, flush_interval, writers, readers, has_keys } = case;
+        let keyed = if has_keys { ", keyed" } else { "" };
+        let name = format!("{records_per_second} KB/s every {flush_interval}{keyed}");
         let [writes, reads] = [requests.puts + requests.lists, requests.gets.requests + requests.heads];
         let dollars = requests.dollars / seconds * SECONDS_PER_MONTH;
         [
-            count(records_per_second),
+            count(records_per_second) + keyed,
             flush_interval.to_owned(),
             format!("{writers} + {readers}"),
             compare(section, &format!("{name}, writes"), estimate.writes_per_second, writes as f64 / seconds, 1),
@@ -101,7 +105,7 @@ fn run_once(options: &Options, case: Case) -> (Estimate, Requests, f64) {
     let until = Instant::now() + warm_up + window;
     let requests = std::thread::scope(|scope| {
         for address in writers.iter().map(Node::address) {
-            scope.spawn(move || produce(address, case.records_per_second / case.writers, until));
+            scope.spawn(move || produce(address, case.records_per_second / case.writers, case.has_keys, until));
         }
         for address in readers.iter().map(Node::address) {
             scope.spawn(move || Connection::connect(address).follow(TOPIC, until));
@@ -123,16 +127,21 @@ fn run_once(options: &Options, case: Case) -> (Estimate, Requests, f64) {
         ["--writers", &writers],
         ["--readers", &readers],
     ];
-    (run_estimate(&deployment, flags.as_flattened()), requests, window.as_secs_f64())
+    let flags = Vec::from_iter(flags.into_iter().flatten().chain((!case.has_keys).then_some("--no-repack")));
+    (run_estimate(&deployment, &flags), requests, window.as_secs_f64())
 }
 
-fn produce(address: &str, records_per_second: u32, until: Instant) {
+fn produce(address: &str, records_per_second: u32, has_keys: bool, until: Instant) {
     let spacing = LINGER.max(Duration::from_secs(1) / records_per_second);
     let records = (f64::from(records_per_second) * spacing.as_secs_f64()).round() as usize;
     let (start, mut rng) = (Instant::now(), StdRng::seed_from_u64(1));
     let requests = (0..).map(|number| start + spacing * number).take_while(|due| *due < until).map(|due| {
         std::thread::sleep(due.saturating_duration_since(Instant::now()));
-        vec![TopicBatches { topic: TOPIC, batches: vec![keyless_batch(records, RECORD_BYTES as usize, &mut rng)] }]
+        let keys = (0..records).map(|number| has_keys.then(|| number.to_string()));
+        vec![TopicBatches {
+            topic: TOPIC,
+            batches: vec![random_batch(keys, RECORD_BYTES as usize, now_ms(), &mut rng)],
+        }]
     });
     Connection::connect(address).with_window(1000).produce(requests);
 }

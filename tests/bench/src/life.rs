@@ -5,15 +5,16 @@ use std::fs;
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 use siltlog_rig::{RequestKind, Store, flights_json};
+use siltlog_segment::Codec;
 
 use crate::connection::{Connection, TopicBatches};
 use crate::deployment::{Deployment, SEGMENTS};
+use crate::flights::{Batching, Flights, PARTITIONS, Producer};
 use crate::options::Options;
 use crate::records::keyless_batch;
 use crate::report::{Bound, MIB, Section, cell};
 
 const TOPIC: &str = "life";
-const PARTITIONS: u32 = 24;
 const VALUE_BYTES: usize = 1024;
 /// This makes 2 MiB a cycle over all the partitions.
 const RECORDS_PER_BATCH: usize = 85;
@@ -33,7 +34,12 @@ type RunCycles = fn(&mut ByteCounter<'_>, usize);
 
 pub fn run(options: &Options, section: &Section) {
     let mut rows = Vec::new();
-    for (name, run_cycles) in [("Incompressible", produce_incompressible as RunCycles), ("Flights", produce_flights)] {
+    let cases: [(_, RunCycles); 3] = [
+        ("Incompressible", produce_incompressible),
+        ("Flights", produce_flights),
+        ("Flights, zstd", produce_compressed_flights),
+    ];
+    for (name, run_cycles) in cases {
         eprintln!("{name}: {} cycles", options.life_cycles);
         let deployment = Deployment::new(options, Store::proxied());
         deployment.siltlog.create_topic(TOPIC, PARTITIONS);
@@ -101,5 +107,19 @@ fn produce_flights(counter: &mut ByteCounter<'_>, cycles: usize) {
     for share in lines.chunks(lines.len().div_ceil(cycles)).map(<[_]>::concat) {
         counter.deployment.produce_flights(TOPIC, share.as_bytes());
         counter.end_cycle(share.len());
+    }
+}
+
+fn produce_compressed_flights(counter: &mut ByteCounter<'_>, cycles: usize) {
+    let (node, flights) = (counter.deployment.serve(), Flights::read());
+    let (mut connection, mut producer) =
+        (Connection::connect(node.address()), Producer::new(Batching::usual(Codec::Zstd)));
+    for share in flights.records().chunks(flights.records().len().div_ceil(cycles)) {
+        let load = producer.load(share);
+        // This changes nothing, but makes the node read the compactor's commits. Otherwise the cycle's first commit,
+        // which holds most of its records, would lose its slot and be sent twice.
+        connection.set_config(TOPIC, "siltlog.repack", "true");
+        load.send(&mut connection, TOPIC);
+        counter.end_cycle(load.size_bytes() as usize);
     }
 }

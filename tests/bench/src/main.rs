@@ -24,6 +24,7 @@ mod estimate;
 mod export;
 mod failover;
 mod find;
+mod flights;
 mod groups;
 mod history;
 mod http;
@@ -37,6 +38,7 @@ mod overload;
 mod raw;
 mod rebalance;
 mod records;
+mod repack;
 mod replay;
 mod report;
 mod requests;
@@ -129,6 +131,8 @@ fn measure(workload: Workload, options: &Options, section: &Section) {
         Workload::Groups => groups::run(options, section),
         Workload::Idle => idle::run(options, section),
         Workload::Rest => rest::run(options, section),
+        Workload::Repack => repack::run(options, section),
+        Workload::RepackReplay => repack::run_replay(options, section),
         Workload::Life => life::run(options, section),
         Workload::Trickle => trickle::run(options, section),
         Workload::Estimate => estimate::run(options, section),

@@ -12,7 +12,7 @@ use clap::{ArgGroup, Parser, ValueEnum, value_parser};
     group = ArgGroup::new("unusual").multiple(true).conflicts_with("write").args([
         "rigs", "clients", "rounds", "seconds", "gib", "producers", "life_cycles", "keys", "replay_mib", "raw_gets",
         "startup_partitions", "startup_extents", "trickle_topics", "soak_minutes", "flights", "hours",
-        "client_settings", "serve_flags",
+        "replay_copies", "client_settings", "serve_flags",
     ]),
     after_help = "Examples:\n  tests/benchmark --write\n  tests/benchmark --workload orders --rig s3-model --rounds 1 -- --flush-interval 50ms"
 )]
@@ -73,6 +73,10 @@ pub struct Options {
     /// The size of the topic that is replayed
     #[arg(long, default_value_t = 1024, value_parser = value_parser!(u32).range(1..))]
     pub replay_mib: u32,
+
+    /// How many copies of the flights repack-replay reads
+    #[arg(long, default_value_t = 5, value_parser = value_parser!(u32).range(1..))]
+    pub replay_copies: u32,
 
     /// How many GETs are in flight for the raw rate that replay is compared with
     #[arg(long, default_value_t = 16, value_parser = value_parser!(u32).range(1..))]
@@ -169,8 +173,12 @@ pub enum Workload {
     Groups,
     /// The requests of a cluster that nobody uses
     Idle,
-    /// The bytes that the flights take up once they are sealed
+    /// The bytes that the flights in each codec, and nested JSON, take up at rest
     Rest,
+    /// The CPU time that repacking the flights takes
+    Repack,
+    /// Java's consumer on repacked flights, beside flights that are only sealed
+    RepackReplay,
     /// The bytes written to the bucket for each byte produced, merges included
     Life,
     /// The PUTs that sealing thousands of slow topics takes

@@ -65,7 +65,7 @@ pub fn run(options: &Options, section: &Section) {
     section.chart(Chart::lines("soak", "The soak, by the minute", GAUGES.into_iter().enumerate().map(line).collect()));
 
     drop(node);
-    bill::report(&deployment, section, requests, counted_seconds);
+    bill::report(options, &deployment, section, requests, counted_seconds);
 }
 
 fn read_gauges(deployment: &Deployment<'_>, node: &Node) -> [f64; 4] {

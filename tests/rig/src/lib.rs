@@ -44,7 +44,8 @@ pub use siltlog::{Siltlog, skipped_without_disks};
 pub use store::Store;
 pub use tls::Certificates;
 pub use tools::{
-    Tool, chromium, engines, flights_json, franz_flood, franz_registry, java, python, repository, skipped_without,
+    Tool, chromium, engines, flights_json, franz_flood, franz_registry, java, mdn_json, python, repository,
+    skipped_without,
 };
 pub use wait::{heavy_test_lock, wait_for, wait_until};
 

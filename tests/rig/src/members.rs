@@ -1,11 +1,12 @@
 //! Consumer groups of real clients, through the member programs in `tests/clients`.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
+use crate::client::parse_records;
 use crate::record::fields;
 use crate::tools::{SHORT_LIVED_JVM, installed, isolated, java, python, tests_directory};
-use crate::{Process, Tool};
+use crate::{Client, Position, Process, Record, Tool};
 
 /// A client library whose consumers can join a group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,6 +38,27 @@ impl ClientLibrary {
             Self::Kafkajs => Tool::Node,
             Self::FranzGo | Self::Sarama | Self::KafkaGo => Tool::Go,
         }
+    }
+
+    /// Reads the committed records at `offsets` of a topic with one partition. The last of the offsets must be that of
+    /// the topic's last record. kafka-go also returns aborted records and markers.
+    pub fn read_committed(self, bootstrap: &str, topic: &str, offsets: RangeInclusive<i64>) -> Vec<(Position, Record)> {
+        let [first, last] = [offsets.start(), offsets.end()].map(i64::to_string);
+        let consume = |client: Client| {
+            client.consume_with(bootstrap, topic, &[&format!("from={first}"), "isolation.level=read_committed"])
+        };
+        let (mut program, first_argument) = match self {
+            Self::Java => return consume(Client::Java),
+            Self::Confluent => return consume(Client::Confluent),
+            Self::KafkaPython => return consume(Client::KafkaPython),
+            Self::Aiokafka => (python("aiokafka_consumer.py"), None),
+            Self::Kafkajs => (isolated("node"), Some(tests_directory().join("clients/node/consumer.js"))),
+            Self::FranzGo => (isolated(installed("bin/go-consumer")), Some("franz-go".into())),
+            Self::Sarama => (isolated(installed("bin/go-consumer")), Some("sarama".into())),
+            Self::KafkaGo => (isolated(installed("bin/go-consumer")), Some("kafka-go".into())),
+        };
+        program.env("NODE_PATH", installed("node/node_modules")).args(first_argument);
+        parse_records(Process::run(program.args([bootstrap, topic, &first, &last]), []))
     }
 
     /// Starts a process with the given number of members for each group.

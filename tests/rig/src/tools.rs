@@ -95,6 +95,11 @@ pub fn flights_json() -> PathBuf {
     installed("flights.jsonl")
 }
 
+/// The features in MDN's browser compatibility data, as lines of nested JSON. `tests/install mdn` installs them.
+pub fn mdn_json() -> PathBuf {
+    installed("mdn.jsonl")
+}
+
 /// The path of the browser. Needs [`Tool::Chromium`].
 pub fn chromium() -> PathBuf {
     installed("bin/chromium")
