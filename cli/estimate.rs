@@ -24,7 +24,8 @@ pub struct Args {
     /// The --flush-interval of `siltlog serve`
     #[arg(long, default_value = "100ms", value_name = "DURATION", value_parser = values::flush_interval)]
     flush_interval: Duration,
-    /// The size of one record. It matters only when records come less often than the flush interval
+    /// The size of one record as sent. It matters when records come less often than the flush interval, and for the
+    /// index of keys in repacked segments
     #[arg(long, default_value = "1KB", value_name = "SIZE", value_parser = record_size)]
     record_size: u64,
     /// How many writers share the load

@@ -330,8 +330,8 @@ fn an_estimate_needs_no_store_and_follows_its_flags() {
     };
 
     assert_eq!(figure(&[], "/kafka/stored_bytes"), 3.0 * 4.5e6 * 14.0 * 86_400.0);
-    assert!((5.44e12..5.46e12).contains(&figure(&[], "/stored_bytes")));
-    assert!((0.54e12..0.55e12).contains(&figure(&["--stored-ratio", "0.1"], "/stored_bytes")));
+    assert!((5.44e12..5.47e12).contains(&figure(&[], "/stored_bytes")));
+    assert!((0.54e12..0.57e12).contains(&figure(&["--stored-ratio", "0.1"], "/stored_bytes")));
     let writes = |interval| figure(&["--flush-interval", interval, "--no-repack"], "/writes_per_second");
     assert!((10.0..12.0).contains(&writes("100ms")) && (4.0..6.0).contains(&writes("250ms")));
     assert!(writes("0s") < 14.0, "S3 takes no more commits than that");

@@ -106,7 +106,7 @@ fn an_estimate_counts_what_repacking_saves_and_what_it_costs() {
 
     // At this rate segments are finished as they are sealed, so repacking them is a rewrite of its own.
     let orders = "--rate 4.5MB --retention 1y";
-    assert!((0.4..0.401).contains(&share(orders)));
+    assert!((0.4..0.403).contains(&share(orders)));
     assert!(repacking_dollars(&format!("{orders} --repacked-ratio 0.4")) > 1.0);
     assert_eq!(repacking_dollars(&format!("{orders} --no-repack")), 0.0);
     assert_eq!(estimate(&format!("{orders} --no-repack"))["repacked_share"], 0.0);
@@ -115,7 +115,7 @@ fn an_estimate_counts_what_repacking_saves_and_what_it_costs() {
     assert!(stored(&format!("{orders} --stored-ratio 0.2 --repacked-ratio 0.5")) < 0.21 * stored(orders));
 
     // At this rate the merge that finishes a segment repacks it.
-    assert!((0.4..0.401).contains(&share("--rate 100KB --retention 1y")));
+    assert!((0.4..0.403).contains(&share("--rate 100KB --retention 1y")));
     assert_eq!(repacking_dollars("--rate 100KB --retention 1y --repacked-ratio 0.4"), 0.0);
 
     // These segments are finished only by their age, after an eighth of the retention.

@@ -11,6 +11,8 @@ pub(super) struct History {
     /// The share of the retained records that is repacked.
     pub repacked_share: f64,
     seal_jobs_per_second: f64,
+    /// The fresh bytes that one job seals.
+    seal_job_bytes: f64,
     /// The size of a segment as it is sealed.
     segment_bytes: f64,
     /// The size of the segments that make up most of the history.
@@ -42,8 +44,10 @@ const PAYBACK_SECONDS: f64 = DAY_SECONDS;
 /// The most that one compactor reads in a second for such rewrites.
 const MAX_REPACK_RATE: f64 = 16.0 * MIB;
 const KEYS_PER_LIST: f64 = 1000.0;
-/// The pages of a listing are requested one after another, so past this rate collections grow further apart instead.
-const MAX_LISTS_PER_SECOND: f64 = 30.0;
+/// A compactor claims each job with a commit of its own once this much work is due.
+const MIN_CLAIMED_BYTES: f64 = 8.0 * MIB;
+/// What a record adds to the key index of a repacked segment, if no other record of its block has its key.
+const KEY_INDEX_BYTES: f64 = 1.3;
 
 impl History {
     pub fn new(workload: &Workload) -> Self {
@@ -69,7 +73,8 @@ impl History {
         // it gets only if its records will stay long enough.
         let finished_seconds = (retention - seal_seconds - unfinished_seconds).max(0.0);
         let is_worthwhile = is_finished_by_merge || finished_seconds >= PAYBACK_SECONDS;
-        let repacked_rate = workload.repacked_ratio.filter(|_| is_worthwhile).map(|ratio| rate * ratio);
+        let index_rate = KEY_INDEX_BYTES * rate / workload.record_bytes;
+        let repacked_rate = workload.repacked_ratio.filter(|_| is_worthwhile).map(|ratio| rate * ratio + index_rate);
         let repacked_seconds = if repacked_rate.is_some() { finished_seconds } else { 0.0 };
         let finished_rate = repacked_rate.unwrap_or(sealed_rate);
         let rewrite = |written_bytes| Rewrite { read_bytes: sealed_rate, written_bytes };
@@ -84,6 +89,7 @@ impl History {
             transient_bytes: rate * PASS_SECONDS + replaced_rate * 1.5 * GRACE_SECONDS,
             repacked_share: if repacked_seconds > 0.0 { repacked_seconds / retention } else { 0.0 },
             seal_jobs_per_second,
+            seal_job_bytes: rate / seal_jobs_per_second,
             segment_bytes,
             finished_segment_bytes: segment_bytes.max(FINISHED_SEGMENT_BYTES) * finished_rate / sealed_rate,
             finished_per_second,
@@ -95,13 +101,15 @@ impl History {
     /// The writes and the reads each second with which the compactor seals, merges and collects.
     pub fn compactor_requests(&self, fresh: &FreshObjects) -> (f64, f64) {
         let jobs = self.seal_jobs_per_second;
-        // Each job ends in a commit. A segment that is sealed small is later merged about once.
-        let writes = jobs * (puts(self.segment_bytes) + 1.0) + self.merging.written_bytes / PART_BYTES;
-        let reads = fresh.gets() + jobs + self.merging.read_bytes / MAX_GET_BYTES;
-        // A collection lists the bucket, and takes a few commits, a checkpoint and a marker.
-        let objects = self.retained_bytes / self.finished_segment_bytes
-            + 2.0 * GRACE_SECONDS * (fresh.commits + fresh.segments.count);
-        (writes + ((objects / KEYS_PER_LIST + 10.0) / GRACE_SECONDS).min(MAX_LISTS_PER_SECOND), reads)
+        let commits = jobs * commits(self.seal_job_bytes);
+        // A segment that is sealed small is later merged about once.
+        let writes = jobs * puts(self.segment_bytes) + commits + self.merging.written_bytes / PART_BYTES;
+        let reads = fresh.gets() + commits + self.merging.read_bytes / MAX_GET_BYTES;
+        // A collection lists the recent objects, and takes a few commits, a checkpoint and a marker. The whole bucket
+        // is listed once a day.
+        let recent_objects = 2.0 * GRACE_SECONDS * (fresh.commits + fresh.segments.count);
+        let full_scans = self.retained_bytes / self.finished_segment_bytes / KEYS_PER_LIST / DAY_SECONDS;
+        (writes + (recent_objects / KEYS_PER_LIST + 11.0) / GRACE_SECONDS + full_scans, reads)
     }
 
     /// The fewest compactors that keep up with the repacking.
@@ -115,7 +123,8 @@ impl History {
         if read_bytes == 0.0 {
             return (0.0, 0.0);
         }
-        (segments * (puts(written_bytes / segments) + 1.0), segments + read_bytes / MAX_GET_BYTES)
+        let commits = segments * commits(read_bytes / segments);
+        (segments * puts(written_bytes / segments) + commits, commits + read_bytes / MAX_GET_BYTES)
     }
 }
 
@@ -123,4 +132,9 @@ impl History {
 /// of its id, and one completes it.
 fn puts(size_bytes: f64) -> f64 {
     if size_bytes < PART_BYTES { 1.0 } else { (size_bytes / PART_BYTES).ceil() + 3.0 }
+}
+
+/// The commits of a job that reads this much: one that ends it, and one that claims it if it is large.
+fn commits(size_bytes: f64) -> f64 {
+    if size_bytes < MIN_CLAIMED_BYTES { 1.0 } else { 2.0 }
 }
