@@ -214,3 +214,42 @@ fn a_databases_log_orders_its_changes_across_a_small_step_of_its_clock_but_not_a
     assert!(at(1000, 5).compare(at(3_600_000, 1)).is_lt());
     assert!(at(1000, 0).compare(at(999, 0)).is_gt());
 }
+
+/// Key indexes hold the hashes of these JSON forms. If one has to change, raise `DECODER_VERSION` with it, or look-ups
+/// would miss the keys that were indexed before.
+#[test]
+fn the_json_forms_of_keys_change_only_with_the_decoder_version() {
+    let field = |(name, kind): (&str, &str)| format!(r#"{{"name":"{name}","type":{kind}}}"#);
+    let logical =
+        |kind: &str, name: &str| format!(r#"{{"type":"{kind}","logicalType":"{name}","precision":4,"scale":2}}"#);
+    let fields = [
+        ("long", r#""long""#),
+        ("text", r#"["null","string"]"#),
+        ("bytes", r#""bytes""#),
+        ("float", r#""float""#),
+        ("enum", r#"{"type":"enum","name":"E","symbols":["A"]}"#),
+        ("decimal", &logical("bytes", "decimal")),
+        ("date", &logical("int", "date")),
+        ("time", &logical("long", "timestamp-micros")),
+    ];
+    let avro = format!(r#"{{"type":"record","name":"K","fields":[{}]}}"#, fields.map(field).join(","));
+    let protobuf = r#"syntax = "proto3"; message K { int64 long_id = 1; string text = 2; bytes raw = 3; }"#;
+    let connect = br#"{"schema":{"type":"struct","fields":[{"type":"int64","field":"id"},
+        {"type":"int32","name":"io.debezium.time.Date","field":"day"}]},"payload":{"id":7,"day":1}}"#;
+    let forms = [
+        decode(&mut decoder(SchemaType::Avro, &avro), b"\x0e\x02\x06\xc3\xa9\"\x02\xff\0\0\xc0\x3f\0\x02\x7b\x02\x02"),
+        decode(&mut proto(protobuf), b"\0\x08\x07\x12\x01a\x1a\x01\xff"),
+        decode(&mut decoder(SchemaType::Json, "{}"), br#"{ "b": 1.50, "a": "\u00e9" }"#),
+        show(&mut proto(protobuf), &Record { value: Some(connect), ..Record::default() }),
+    ];
+    let expected = [
+        concat!(
+            r#"{"long":7,"text":"é\"","bytes":"/w==","float":1.5,"enum":"A","decimal":1.23,"#,
+            r#""date":"1970-01-02","time":"1970-01-01T00:00:00.000001Z"}"#
+        ),
+        r#"{"long_id":7,"text":"a","raw":"/w=="}"#,
+        r#"{"b":1.50,"a":"é"}"#,
+        r#"{"id":7,"day":"1970-01-02"}"#,
+    ];
+    assert_eq!((crate::key_index::DECODER_VERSION, forms), (1, expected.map(String::from)));
+}

@@ -215,6 +215,9 @@ async fn repack_and_read(world: &World, process: &Process) {
     for partition in PLAIN {
         let stored = consumer::read_to_end(world, process, partition, 0).await;
         world.history.lock().assert_complete(partition, 0, &stored);
+        while crate::clients::key_lookup::look_up(world, process, partition).await.is_err() {
+            process.manifest.sync().await.unwrap();
+        }
         let topic = state.any_topic(partition.topic()).unwrap();
         let sealed = topic.partition(partition.index).unwrap().extents().filter(|extent| !extent.is_fresh());
         let sealed = sealed.filter(|extent| extent.written_ms <= process.manifest.host().now_ms());

@@ -117,6 +117,15 @@ impl History {
         }
     }
 
+    /// The offsets before `end_offset` that are known to hold `key`.
+    pub fn offsets_of_key(&self, partition: Partition, key: u8, end_offset: i64) -> BTreeSet<i64> {
+        let known = self.offsets.range((partition, 0)..(partition, end_offset));
+        known
+            .filter(|(_, (id, index))| self.attempts[*id].keys[*index] == key)
+            .map(|((_, offset), _)| *offset)
+            .collect()
+    }
+
     pub fn was_read(&self, id: usize) -> bool {
         self.read.contains(&id)
     }

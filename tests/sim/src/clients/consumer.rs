@@ -9,13 +9,14 @@ use siltlog_metadata::{Offset, TopicRef};
 use siltlog_reader::{Fetch, FetchPartition, Isolation, ReadAhead, ReadError};
 use siltlog_segment::{Batches, PlacedBatch};
 
+use super::key_lookup::look_up;
 use super::{parse_record_id, record_value};
 use crate::process::Process;
-use crate::topics::{DELETABLE, NON_TRANSACTIONAL, Partition};
+use crate::topics::{DELETABLE, NON_TRANSACTIONAL, PLAIN, Partition};
 use crate::world::World;
 
-/// Follows every partition during the fault phase. Now and then it seeks to the start or the end of one, or checks the
-/// node's latest offset for it.
+/// Follows every partition during the fault phase. Now and then it seeks to the start or the end of one, checks the
+/// node's latest offset for it, or looks up a key in it.
 pub async fn tail(world: Arc<World>, process: Process) {
     let (mut positions, mut read_ahead) = (BTreeMap::<Partition, i64>::new(), ReadAhead::default());
     while world.faults_enabled() {
@@ -36,6 +37,7 @@ pub async fn tail(world: Arc<World>, process: Process) {
                     "an acknowledged record is past a node's latest offset"
                 );
             }
+            6..12 if PLAIN.contains(&partition) => _ = look_up(&world, &process, partition).await,
             _ => {}
         }
         let _ = fetch_once(&world, &process, partition, position, &mut read_ahead).await;

@@ -3,6 +3,7 @@
 pub mod consumer;
 pub mod group_member;
 pub mod http;
+pub mod key_lookup;
 pub mod operator;
 pub mod producer;
 pub mod schemas;
