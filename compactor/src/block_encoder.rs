@@ -56,6 +56,8 @@ const MAX_BATCH_BYTES: usize = 8 << 20;
 /// Nor is a batch that its producer has shrunk by more than this factor. It has little left to gain, and a segment of
 /// such batches would have too many blocks.
 const MAX_PRODUCER_RATIO: usize = 128;
+/// A block is small if it has less than one part in this many of a full one.
+const SMALL_BLOCK_DIVISOR: usize = 16;
 
 impl InputBatch {
     /// A batch that is to be stored in the form in which it was read, from a block that `is_repacked` or not.
@@ -92,9 +94,14 @@ impl OpenBlock {
 
     /// Whether the batch belongs in this block, which is to have about `block_bytes`. An empty block takes any batch.
     pub fn accepts(&self, input: &InputBatch, block_bytes: usize) -> bool {
+        let is_same_kind = self.repacked.is_empty() == input.uncompressed.is_none();
+        // A small block goes without repacking rather than end, or batches that can be repacked and batches that cannot
+        // would get a block each when they alternate.
+        let may_stay_as_produced = self.size_bytes() < block_bytes / SMALL_BLOCK_DIVISOR
+            && !self.as_produced.is_empty()
+            && !input.placed.batch.is_decompressed();
         self.size_bytes() == 0
-            || (self.size_bytes() + input.size_bytes() <= block_bytes
-                && self.repacked.is_empty() == input.uncompressed.is_none())
+            || (self.size_bytes() + input.size_bytes() <= block_bytes && (is_same_kind || may_stay_as_produced))
     }
 
     /// Appends a batch that the block accepts. If the batch is a marker that aborts records, `aborts_from` is the first
@@ -115,13 +122,15 @@ impl OpenBlock {
             start as u32..block.len() as u32
         };
         let mut position = BatchPosition { as_produced: 0..0, repacked: 0..0 };
+        let may_be_repacked = self.size_bytes() == 0 || !self.repacked.is_empty();
         if input.placed.batch.is_decompressed() {
             self.as_produced = Vec::new();
         } else if self.repacked.is_empty() || !self.as_produced.is_empty() {
             position.as_produced = append(&input.placed.batch, false, &mut self.as_produced);
         }
-        if let Some(uncompressed) = &input.uncompressed {
-            position.repacked = append(uncompressed, true, &mut self.repacked);
+        match input.uncompressed.as_ref().filter(|_| may_be_repacked) {
+            Some(uncompressed) => position.repacked = append(uncompressed, true, &mut self.repacked),
+            None => self.repacked = Vec::new(),
         }
         position
     }
@@ -166,7 +175,7 @@ impl EncodedBlock {
 
     /// Packs the block and unpacks it again, because the result is about to become the only copy of these records.
     fn repacked(plain: &[u8], schemas: &Schemas) -> Option<Self> {
-        let packed = siltlog_repack::pack_with_layouts(plain, &|id| avro_layout(schemas, SchemaId(id)))?;
+        let packed = siltlog_repack::pack(plain, &|id| avro_layout(schemas, SchemaId(id)))?;
         if !siltlog_repack::unpack(&packed, plain.len()).is_ok_and(|unpacked| unpacked == plain) {
             tracing::error!("a block did not unpack to its own bytes, and is stored unpacked; please report this");
             return None;

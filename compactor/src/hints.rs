@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use siltlog_manifest::chain::keys::Object;
-use siltlog_metadata::{Extent, FormatLevel, FullScan, Offset, Partition, StorageClass, TopicConfig};
+use siltlog_metadata::{Extent, FormatLevel, FullScan, Offset, Partition, StorageClass, TopicConfig, TopicId};
 use siltlog_reader::{BatchTime, BlockKey, ReadError};
 use tokio::time::Instant;
 
@@ -46,6 +46,8 @@ pub(crate) struct Hints {
     /// How many stored bytes the repack job has read in this pass, and the time before which its rate allows no more.
     pub repack_read_bytes: u64,
     pub repack_paused_until: Option<Instant>,
+    /// The topics whose pages had no segment that was due for repacking, with their settings at that time.
+    pub nothing_to_repack: BTreeMap<TopicId, Arc<TopicConfig>>,
     /// The faults that a pass reports in its summary.
     pub problems: BTreeSet<String>,
     /// For each partition, the time before which its dirty ratio need not be worked out again while its settings stay
@@ -70,7 +72,8 @@ pub(crate) enum Boundary {
 const HINTS_LIFETIME: Duration = Duration::from_secs(3600);
 
 impl Hints {
-    /// Clears the hints once they are old, so that whatever has been repaired or left behind meanwhile is noticed.
+    /// Resets what is counted for each pass. It also clears the hints once they are old, so that whatever has been
+    /// repaired or left behind meanwhile is noticed.
     pub fn begin_pass(&mut self) {
         self.repack_read_bytes = 0;
         if self.since.is_none_or(|since| since.elapsed() >= HINTS_LIFETIME) {

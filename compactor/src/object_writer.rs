@@ -190,7 +190,8 @@ impl<'a> ObjectWriter<'a> {
             plain_bytes: Some(plain_bytes).filter(|size_bytes| *size_bytes != extent.totals.batch_bytes),
         };
         let extents = extents.iter().map(owned).collect();
-        self.append(encode_contents(&Contents { extents, block_table: block_table.finish() }).into()).await?;
+        self.append(encode_contents(&Contents { extents, block_table: block_table.finish(), key_index }).into())
+            .await?;
 
         let (key, last_part) = (self.key(), Vec::from(std::mem::take(&mut self.unsent)));
         let (class, class_from_bytes) = self.class;

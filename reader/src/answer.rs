@@ -1,7 +1,7 @@
 //! Fills one partition's part of a fetch's answer from the blocks that were loaded for it.
 
 use siltlog_metadata::{Offset, Partition};
-use siltlog_segment::{PlacedBatch, Recompressor, Rope};
+use siltlog_segment::{Recompressor, Rope};
 
 use crate::plan::PartitionPlan;
 use crate::{AbortedTransactions, BlockKey, LoadedBlocks, ReadError, batches};
@@ -60,15 +60,21 @@ impl FetchedPartition {
             // records would ask again forever.
             let wanted = batches(leaf, block)?.into_iter().filter(|placed| placed.records_end_offset() > from_offset);
             let mut wanted = wanted.take_while(|placed| placed.base_offset < plan.until_offset).peekable();
-            while let Some(placed) = match &mut recompressor {
-                Some(recompressor) => recompressor
-                    .next(&mut wanted, limits.max_bytes.saturating_sub(self.batches.len()))
-                    .map_err(|error| ReadError::damaged(&leaf.block, error))?,
-                None => wanted.next(),
-            } {
-                if !self.push(&placed, limits) {
+            while let Some(next) = wanted.peek() {
+                let room_bytes = limits.max_bytes.saturating_sub(self.batches.len());
+                let placed = match recompressor.as_mut().filter(|_| next.batch.is_decompressed()) {
+                    // A batch that is unlikely to fit is not worth compressing.
+                    Some(_) if !self.has_room_for(next.batch.produced_bytes(), limits) => return Ok(()),
+                    Some(recompressor) => recompressor
+                        .next(&mut wanted, room_bytes)
+                        .map_err(|error| ReadError::damaged(&leaf.block, error))?,
+                    None => wanted.next().expect("it was seen just now"),
+                };
+                if !self.has_room_for(placed.batch.bytes().len(), limits) {
                     return Ok(());
                 }
+                placed.batch.stamp_into(placed.base_offset, &mut self.batches);
+                self.next_offset = placed.end_offset();
             }
         }
         // If the partition's last records have been removed, the position moves over the gap. Otherwise the consumer
@@ -79,14 +85,7 @@ impl FetchedPartition {
         Ok(())
     }
 
-    /// Appends a batch if it fits, and returns whether it did.
-    fn push(&mut self, placed: &PlacedBatch, limits: AnswerLimits) -> bool {
-        let fits = self.batches.len() + placed.batch.bytes().len() <= limits.max_bytes
-            || (limits.is_first && self.batches.is_empty());
-        if fits {
-            placed.batch.stamp_into(placed.base_offset, &mut self.batches);
-            self.next_offset = placed.end_offset();
-        }
-        fits
+    fn has_room_for(&self, size_bytes: usize, limits: AnswerLimits) -> bool {
+        self.batches.len() + size_bytes <= limits.max_bytes || (limits.is_first && self.batches.is_empty())
     }
 }

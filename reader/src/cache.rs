@@ -16,6 +16,7 @@ use siltlog_metadata::{Block, Contradiction, Marker};
 use siltlog_repack::{UnpackError, unpack};
 use siltlog_segment::{Batch, Rope, checksum, decompress_block};
 use siltlog_store::{RangeBytes, Store};
+use tokio::sync::Semaphore;
 
 use crate::{BlockKey, DiskCache, ReadError};
 
@@ -33,6 +34,8 @@ struct BlockLoader {
     /// The blocks that some caller has claimed and is loading.
     loading: Mutex<BTreeSet<BlockKey>>,
     counts: Mutex<CacheCounts>,
+    /// One permit for each core. Unpacking takes several times a block's size, which no budget counts.
+    unpack_permits: Semaphore,
 }
 
 /// Counts look-ups of blocks, including those of read-ahead. A block that is already being loaded counts as a hit in
@@ -91,9 +94,16 @@ impl BlockCache {
             .with_eviction_config(LruConfig { high_priority_pool_ratio: TAIL_SHARE })
             .with_weighter(|_: &BlockKey, bytes: &Bytes| bytes.len() + ENTRY_OVERHEAD_BYTES)
             .build();
+        let unpack_permits = Semaphore::new(std::thread::available_parallelism().map_or(1, usize::from));
         Self {
             memory,
-            loader: Arc::new(BlockLoader { store, disk, loading: Mutex::default(), counts: Mutex::default() }),
+            loader: Arc::new(BlockLoader {
+                store,
+                disk,
+                loading: Mutex::default(),
+                counts: Mutex::default(),
+                unpack_permits,
+            }),
         }
     }
 
@@ -233,6 +243,7 @@ impl BlockLoader {
     async fn load(&self, block: &Arc<Block>, request: SharedGet) -> Result<Bytes, ReadError> {
         let stored = self.load_stored(block, request).await?;
         let Some(plain_bytes) = block.plain_bytes else { return Ok(stored) };
+        let _permit = if block.is_repacked { self.unpack_permits.acquire().await.ok() } else { None };
         let block = block.clone();
         self.store.host().offload(move || decode(&block, &stored, plain_bytes as usize).map(Bytes::from)).await
     }

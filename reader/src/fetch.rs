@@ -223,7 +223,11 @@ impl Reader {
     ) -> (Result<(), ReadError>, FetchedPartition) {
         let may_compress = limits.compresses && plan.leaves.iter().any(|leaf| leaf.block.is_repacked);
         let fill = move || (fetched.fill(plan, &blocks, limits), fetched);
-        if may_compress { self.manifest.host().offload(fill).await } else { fill() }
+        if !may_compress {
+            return fill();
+        }
+        let _permit = self.decompression.core_permits.acquire().await;
+        self.manifest.host().offload(fill).await
     }
 
     /// Adds each requested partition to `plan`, and returns what was planned for it.

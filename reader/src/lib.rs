@@ -56,7 +56,7 @@ pub use range::{
 pub use read_ahead::ReadAhead;
 pub use shares::{FetchShares, PartitionShare};
 use siltlog_manifest::Manifest;
-use siltlog_metadata::{BlockInfo, Partition, SegmentId, State, Topic, TopicRef};
+use siltlog_metadata::{BlockInfo, Partition, SegmentId, State, Topic, TopicId, TopicRef};
 use siltlog_segment::Rope;
 use siltlog_store::Budget;
 pub use time::{TimeQuery, TimestampAndOffset};
@@ -118,6 +118,12 @@ impl Reader {
         if self.tailed_topics.has_any(info.batches.iter().map(|batch| batch.topic)) {
             self.cache.insert(BlockKey { segment, position, crc32c: info.crc32c }, bytes);
         }
+    }
+
+    /// Catches up with the chain, and returns the partition as it is now. An object that could not be read may have
+    /// been replaced there.
+    pub async fn latest_partition(&self, topic: TopicId, index: u32) -> Result<Partition, ReadError> {
+        Ok(locate(&*self.manifest.sync().await?, &TopicRef::Id(topic), index)?.1.clone())
     }
 
     pub fn memory_bytes(&self) -> usize {

@@ -7,6 +7,10 @@ use crate::prediction::{FIELD_COUNT, Predictor};
 use crate::values::{Splitting, ValueReader, ValueWriter};
 use crate::{UnpackError, WRONG_SIZE, fields, numbers};
 
+/// An item takes eight bytes or more while a block is packed or unpacked, which can be many times its own size. This
+/// bounds that memory for a large batch of tiny records or fields.
+const MAX_ITEMS: usize = 1 << 20;
+
 /// All the columns of a block.
 #[derive(Default)]
 pub struct BatchColumns<'a> {
@@ -30,7 +34,8 @@ struct NumberColumns {
 }
 
 impl<'a> BatchColumns<'a> {
-    /// Returns `None` if a record is malformed, or is spelled in a way that [`join`] would not reproduce.
+    /// Returns `None` if a record is malformed, or is spelled in a way that [`join`] would not reproduce, or if
+    /// the columns would have more than [`MAX_ITEMS`].
     pub fn split(batches: &[&'a [u8]], splitting: Splitting, layouts: &mut AvroLayouts<'_>) -> Option<Self> {
         let (mut columns, mut predictor) = (Self::default(), Predictor::default());
         for batch in batches {
@@ -49,6 +54,9 @@ impl<'a> BatchColumns<'a> {
                     Splitting::Whole => fields::whole(value, out),
                 });
                 columns.headers.push(Some(record.headers), fields::of_headers);
+                if columns.item_count() > MAX_ITEMS {
+                    return None;
+                }
             }
             let numbers = &mut columns.numbers;
             let timestamps = &numbers.timestamps[first_record..];
@@ -64,6 +72,11 @@ impl<'a> BatchColumns<'a> {
             }
         }
         Some(columns)
+    }
+
+    /// Each record has three numbers of its own, and its key, value and headers each have a shape and their fields.
+    fn item_count(&self) -> usize {
+        6 * self.numbers.timestamps.len() + self.keys.field_count + self.values.field_count + self.headers.field_count
     }
 
     pub fn has_split_values(&self) -> bool {

@@ -54,19 +54,15 @@ const WRONG_SIZE: UnpackError = UnpackError::Damaged("its batches do not have th
 ///
 /// The plain form has, for each batch, the producer's codec in one byte, the batch's size as produced in four, and the
 /// uncompressed batch. The result is at most 6 bytes longer than `plain` at zstd's level 3.
-pub fn pack(plain: &[u8]) -> Option<Vec<u8>> {
-    pack_with_layouts(plain, &|_| None)
-}
-
-/// Like [`pack`], but also cuts Avro values by field. `layout_of` is asked about the schema ids in their frames.
 ///
-/// A wrong layout can only make the block larger, and [`unpack`] needs none.
-pub fn pack_with_layouts(plain: &[u8], layout_of: &dyn Fn(i32) -> Option<AvroLayout>) -> Option<Vec<u8>> {
+/// Avro values are cut by field if `layout_of` knows the schema id in their frames. A wrong layout can only make the
+/// block larger, and [`unpack`] needs none.
+pub fn pack(plain: &[u8], layout_of: &dyn Fn(i32) -> Option<AvroLayout>) -> Option<Vec<u8>> {
     let batches = plain::batches(plain).filter(|_| plain.len() <= MAX_PLAIN_BYTES)?;
     let (mut method, mut frame) = (WHOLE, zstd::bulk::compress(plain, FAST_LEVEL).ok()?);
     let (whole_bytes, mut layouts) = (frame.len(), AvroLayouts::new(layout_of));
     for splitting in [Splitting::ByField, Splitting::Whole] {
-        let Some(columns) = BatchColumns::split(&batches, splitting, &mut layouts) else { break };
+        let Some(columns) = BatchColumns::split(&batches, splitting, &mut layouts) else { continue };
         let mut body = BodyWriter::default();
         columns.write(&mut body);
         if body.is_within_limits(plain.len()) {

@@ -9,7 +9,7 @@ use crate::batch::{at, field, finish_header, flag, set};
 use crate::record::{RecordPrefix, TRUNCATED_RECORD};
 use crate::{Batch, BatchError, Codec, HEADER_BYTES, PlacedBatch};
 
-/// Compresses the batches that repacking has decompressed, and passes the others on unchanged.
+/// Compresses the batches that repacking has decompressed.
 #[derive(Default)]
 pub struct Recompressor {
     zstd: Option<zstd::bulk::Compressor<'static>>,
@@ -27,17 +27,14 @@ const ZSTD_LEVEL: i32 = 1;
 const GZIP_LEVEL: u32 = 2;
 
 impl Recompressor {
-    /// Builds the next batch for a consumer from the front of `batches`, which must be consecutive in one partition.
-    /// It joins no more of them than were produced as `max_bytes`.
+    /// Builds the next batch for a consumer from the front of `batches`, which must be consecutive in one partition
+    /// and begin with a decompressed one. It joins no more of them than were produced as `max_bytes`.
     pub fn next(
         &mut self,
         batches: &mut Peekable<impl Iterator<Item = PlacedBatch>>,
         max_bytes: usize,
-    ) -> Result<Option<PlacedBatch>, BatchError> {
-        let Some(first) = batches.next() else { return Ok(None) };
-        if !first.batch.is_decompressed() {
-            return Ok(Some(first));
-        }
+    ) -> Result<PlacedBatch, BatchError> {
+        let first = batches.next().expect("the caller has seen a batch");
         self.records.clear();
         self.records.extend_from_slice(first.batch.body());
         let (mut last, mut produced_bytes) = (first.clone(), first.batch.produced_bytes());
@@ -55,13 +52,18 @@ impl Recompressor {
             last = next;
         }
         let (codec, mut bytes) = (first.batch.produced_codec()?, first.batch.bytes()[..HEADER_BYTES].to_vec());
-        self.compress(codec, &mut bytes)?;
+        // A large batch that only just fits as it was produced would not fit at a quicker level than its producer's.
+        if self.records.len() > MAX_JOINED_BYTES && produced_bytes > max_bytes / 4 * 3 {
+            codec.compress(&self.records, &mut bytes)?;
+        } else {
+            self.compress_quickly(codec, &mut bytes)?;
+        }
         let last_offset_delta = (last.end_offset() - first.base_offset - 1) as i32;
         set(&mut bytes, at::ATTRIBUTES, &(first.batch.attributes() | codec as u16).to_be_bytes());
         set(&mut bytes, at::LAST_OFFSET_DELTA, &last_offset_delta.to_be_bytes());
         set(&mut bytes, at::MAX_TIMESTAMP, &max_timestamp_ms.to_be_bytes());
         finish_header(&mut bytes, record_count);
-        Ok(Some(PlacedBatch { base_offset: first.base_offset, batch: Batch::split_from(&mut bytes.into())? }))
+        Ok(PlacedBatch { base_offset: first.base_offset, batch: Batch::split_from(&mut bytes.into())? })
     }
 
     /// Appends the records of `batch`, as part of a batch that has `base_timestamp_ms` and `record_count` records.
@@ -75,7 +77,7 @@ impl Recompressor {
         Ok(())
     }
 
-    fn compress(&mut self, codec: Codec, out: &mut Vec<u8>) -> std::io::Result<()> {
+    fn compress_quickly(&mut self, codec: Codec, out: &mut Vec<u8>) -> std::io::Result<()> {
         match codec {
             Codec::Zstd => {
                 let zstd = match &mut self.zstd {

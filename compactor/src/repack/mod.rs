@@ -12,11 +12,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use siltlog_manifest::chain::keys::Object;
-use siltlog_metadata::{Block, BlockLocation, Extent, Offset, Sealed, SegmentId, State, Topic, TopicId};
+use siltlog_metadata::{Block, BlockLocation, Extent, Offset, Sealed, SegmentId, State, StorageClass, Topic, TopicId};
 use siltlog_reader::PartitionExtent;
 use tokio::time::Instant;
 
-use self::payback::{has_served_minimum, pays_back};
+use self::payback::{has_served_minimum, outlasts_size_limit, pays_back};
 use crate::job_queue::{JobQueue, PlannedJob};
 use crate::segment_writer::{ExtentEdit, SegmentOptions};
 use crate::swap::Swap;
@@ -31,7 +31,7 @@ const MAX_BYTES_PER_PASS: u64 = 4 << 30;
 const MAX_SEGMENTS_PER_SEARCH: usize = 256;
 
 impl Compactor {
-    /// Repacks the segments that are due, oldest first, as far as the limits on one pass allow.
+    /// Repacks the segments that are due, as far as the limits on one pass allow.
     pub(crate) async fn repack(&self, mode: PassMode) -> Result<(), CompactError> {
         let began_at = Instant::now();
         if self.hints.lock().repack_paused_until.is_some_and(|until| began_at < until) {
@@ -81,12 +81,15 @@ impl Compactor {
         let (state, now_ms, mut due) = (self.manifest.snapshot(), self.now_ms(), BTreeMap::new());
         for topic in state.topics().filter(|topic| state.repacks(topic)) {
             let class = self.usable_class(topic.config.storage_class);
+            // Pages whose segments have to wait, as in a storage class, must not be read again in every pass.
+            let skips_pages = self.hints.lock().nothing_to_repack.get(&topic.id) == Some(&topic.config);
+            let mut has_found = false;
             let may_be_due = |extent: &Extent| {
                 extent.totals.repacked_bytes < extent.totals.batch_bytes
                     && !self.is_damaged(extent)
                     && match extent.sealed() {
                         Some(sealed) => self.is_due_for_repacking(mode, topic, extent, sealed, now_ms),
-                        None => extent.is_page() && pays_back(extent, class, &topic.config, now_ms),
+                        None => extent.is_page() && !skips_pages && pays_back(extent, class, &topic.config, now_ms),
                     }
             };
             for (_, partition) in topic.partitions() {
@@ -96,11 +99,18 @@ impl Compactor {
                         Ok(None) => break,
                         Ok(Some(extent)) => {
                             let sealed = extent.sealed().expect("only sealed extents are due").clone();
+                            has_found = true;
                             due.insert(extent.block.segment, (topic.id, extent, sealed));
                         }
                         Err(error) => drop(self.note_unreadable(error)?),
                     }
                 }
+            }
+            let nothing_to_repack = &mut self.hints.lock().nothing_to_repack;
+            if !has_found && due.len() < MAX_SEGMENTS_PER_SEARCH {
+                nothing_to_repack.insert(topic.id, topic.config.clone());
+            } else {
+                nothing_to_repack.remove(&topic.id);
             }
         }
         Ok(due)
@@ -121,6 +131,7 @@ impl Compactor {
             // Records that a wrong clock has dated age from when their segment was made, and a copy would restart that.
             && !self.is_future(extent.written_ms)
             && has_served_minimum(sealed, now_ms)
+            && outlasts_size_limit(sealed, &topic.config, now_ms)
             && pays_back(extent, sealed.class, &topic.config, now_ms)
     }
 
@@ -137,7 +148,9 @@ impl Compactor {
         if inputs.is_empty() {
             return Ok(());
         }
-        if !self.lacks_class(inputs[0].topic, sealed) && self.gains_nothing(&inputs).await {
+        // A key index alone is worth a copy only where the copy costs nothing but its requests.
+        let wants_key_index = sealed.class == StorageClass::Standard;
+        if !self.lacks_class(inputs[0].topic, sealed) && self.gains_nothing(&inputs, wants_key_index).await {
             return self.mark_repacked(&state, inputs, sealed).await;
         }
         let merges = sealed.merges + u32::from(sealed.size_bytes >= self.options.size_targets.small_segment_bytes);

@@ -16,6 +16,11 @@ pub(super) fn pays_back(extent: &Extent, class: StorageClass, config: &TopicConf
     life_ms.min(HORIZON_DAYS * DAY_MS) >= payback_days(class) * DAY_MS
 }
 
+/// Nobody knows when `retention.bytes` will remove a segment, so it is assumed to stay as long again as it has so far.
+pub(super) fn outlasts_size_limit(sealed: &Sealed, config: &TopicConfig, now_ms: i64) -> bool {
+    config.retention_bytes.is_none() || now_ms.saturating_sub(sealed.born_ms) >= payback_days(sealed.class) * DAY_MS
+}
+
 /// Whether the segment has been stored for as long as its class bills it anyway.
 pub(super) fn has_served_minimum(sealed: &Sealed, now_ms: i64) -> bool {
     let minimum_days = match sealed.class {

@@ -13,13 +13,17 @@ use crate::prefetch::leaves;
 const SAMPLES: usize = 8;
 
 impl Compactor {
-    /// Whether a rewrite of these extents would neither shrink them nor give them a key index. It is false if they
-    /// cannot be read, since the rewrite then reports why.
-    pub(super) async fn gains_nothing(&self, inputs: &[PartitionExtent<'_>]) -> bool {
-        self.has_gain_in_samples(inputs).await == Ok(false)
+    /// Whether a rewrite of these extents would not shrink them. With `wants_key_index`, it is false if they have keys.
+    /// It is also false if they cannot be read, since the rewrite then reports why.
+    pub(super) async fn gains_nothing(&self, inputs: &[PartitionExtent<'_>], wants_key_index: bool) -> bool {
+        self.has_gain_in_samples(inputs, wants_key_index).await == Ok(false)
     }
 
-    async fn has_gain_in_samples(&self, inputs: &[PartitionExtent<'_>]) -> Result<bool, ReadError> {
+    async fn has_gain_in_samples(
+        &self,
+        inputs: &[PartitionExtent<'_>],
+        wants_key_index: bool,
+    ) -> Result<bool, ReadError> {
         let extents = inputs.iter().map(|input| (&input.extent, input.partition.start_offset()));
         let leaves = leaves(&self.reader, extents).await?.concat();
         // The samples are spread evenly over the bytes, since a large leaf says more than a small one.
@@ -28,7 +32,7 @@ impl Compactor {
         for leaf in &leaves {
             if passed_bytes >= step_bytes {
                 let (batches, state) = (self.reader.batches(leaf).await?, self.manifest.snapshot());
-                if self.manifest.host().offload(move || has_gain(batches, state.schemas())).await {
+                if self.manifest.host().offload(move || has_gain(wants_key_index, batches, state.schemas())).await {
                     return Ok(true);
                 }
                 passed_bytes = 0;
@@ -39,13 +43,13 @@ impl Compactor {
     }
 }
 
-/// Whether the first block's worth of these batches has a key, or would be repacked.
-fn has_gain(batches: Vec<PlacedBatch>, schemas: &Schemas) -> bool {
+/// Whether the first block's worth of these batches would be repacked, or has a key for an index that is wanted.
+fn has_gain(wants_key_index: bool, batches: Vec<PlacedBatch>, schemas: &Schemas) -> bool {
     let mut block = OpenBlock::default();
     for input in InputBatch::decompress_next(&mut VecDeque::from(batches), &mut BatchDecompressor::default()) {
         let mut has_key = false;
         let read = input.placed.for_each_key(|_, record| has_key |= record.key.is_some());
-        if read.is_err() || (has_key && !input.placed.batch.is_marker()) {
+        if read.is_err() || (wants_key_index && has_key && !input.placed.batch.is_marker()) {
             return true;
         }
         if block.accepts(&input, BLOCK_BYTES) {

@@ -171,7 +171,7 @@ async fn records_that_gain_nothing_stay_as_they_are_and_are_not_copied() {
 
 #[tokio::test(start_paused = true)]
 async fn a_batch_beyond_the_limits_stays_as_it_is_among_repacked_ones() {
-    let (cluster, a) = Cluster::with_topic(SizeTargets::default(), &[]).await;
+    let (cluster, a) = Cluster::with_topic(SizeTargets { block_bytes: 64_000, ..SizeTargets::default() }, &[]).await;
     let too_large = Vec::from_iter((0..90).map(|seed| set("k", &incompressible(seed, 2000).repeat(50))));
     for rows in [&too_large[..], &[set("k", &"-".repeat(1 << 20))]] {
         send_orders(&a, 1, 20, Codec::Zstd).await;
@@ -181,6 +181,36 @@ async fn a_batch_beyond_the_limits_stays_as_it_is_among_repacked_ones() {
     a.compact_thoroughly().await;
     assert!(leaves(&a, 1, 0).await.iter().map(|leaf| leaf.block.is_repacked).eq([true, false, true, false]));
     assert_eq!(cluster.start().await.read(1, 0).await, rows);
+}
+
+#[tokio::test(start_paused = true)]
+async fn batches_that_can_and_cannot_be_repacked_share_blocks_when_they_alternate() {
+    let (cluster, a) = Cluster::with_topic(SizeTargets::default(), &[]).await;
+    for _ in 0..30 {
+        send_orders(&a, 1, 1, Codec::Zstd).await;
+        a.send(&[(1, 0, &[set("k", &"-".repeat(100_000))])], Codec::Zstd).await.unwrap();
+    }
+    let rows = a.read(1, 0).await;
+    a.compact_thoroughly().await;
+    assert_eq!((leaves(&a, 1, 0).await.len(), cluster.start().await.read(1, 0).await), (1, rows));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_rebuilt_page_still_knows_its_segments_key_indexes() {
+    let (cluster, a) = Cluster::with_topic(FINISHED, &[]).await;
+    for _ in 0..2 {
+        send_orders(&a, 1, 20, Codec::Lz4).await;
+        a.compact_thoroughly().await;
+    }
+    let key_indexes =
+        async || Vec::from_iter(leaves(&a, 1, 0).await.iter().map(|leaf| leaf.sealed().unwrap().key_index));
+    let before = key_indexes().await;
+    a.client.store.delete(&a.list(keys::PAGES).await).await.unwrap();
+    let compactor = cluster.start().await.compactor(GRACE);
+    let report = compactor.verify(VerifyDepth::Deep).await.unwrap();
+    assert!(report.damage.len() == 1 && compactor.repair(report).await.unwrap().damage.is_empty());
+    assert!(before.iter().all(Option::is_some) && key_indexes().await == before);
+    assert_eq!(cluster.start().await.compact().await.repacked_segments, 0);
 }
 
 #[tokio::test(start_paused = true)]
@@ -198,6 +228,7 @@ async fn history_in_a_storage_class_is_repacked_only_where_that_saves_money() {
         let config = [OFF, ("siltlog.storage.class", class), ("retention.ms", &retention_ms)];
         let (cluster, a) = Cluster::with_topic(SizeTargets::default(), &config).await;
         a.write(&[set("k", &incompressible(1, 200_000))]).await;
+        a.send(&[(1, 0, &Vec::from_iter((0..9000).step_by(3).flat_map(orders)))], Codec::Snappy).await.unwrap();
         a.compact_thoroughly().await;
         cluster.advance_clock(days_waited * DAY_MS);
         a.configure(1, OFF.0, "true").await;

@@ -57,8 +57,9 @@ impl Compactor {
             // it is rewritten in due course.
             let batch_bytes = unplaced.iter().map(|(_, extent)| extent.totals.batch_bytes).sum();
             let (size_bytes, merges) = (listed.size_bytes, u8::MAX.into());
-            let home =
-                BlockLocation::Sealed(Arc::new(Sealed { epoch, size_bytes, batch_bytes, merges, ..Sealed::default() }));
+            let (is_repacked, key_index) = (contents.key_index.is_some(), contents.key_index);
+            let sealed = Sealed { epoch, size_bytes, batch_bytes, merges, is_repacked, key_index, ..Sealed::default() };
+            let home = BlockLocation::Sealed(Arc::new(sealed));
             for (partition_id, extent) in listed_extents(&contents, id, &home).into_iter().flatten() {
                 let partition = state.any_partition(partition_id.0, partition_id.1);
                 let is_live = partition.is_some_and(|partition| extent.offsets.end > partition.start_offset());

@@ -53,18 +53,24 @@ impl RangeReader {
 
         let (Scan { chunks, sink, .. }, memory, scanned) =
             reader.run_scan(Scan::new(chunks, sink, self.times, Direction::Forward, max_bytes)).await;
-        let mut failure = scanned.err();
+        let mut unreadable_block = None;
         for PartitionRound { step, end_offset, failure: unreadable, .. } in rounds {
             let unfinished = chunks.iter().find(|chunk| chunk.partition == step.partition && !chunk.offsets.is_empty());
             self.cursor(step.partition).next_offset = unfinished.map_or(end_offset, |chunk| chunk.offsets.start);
-            failure = failure.or(unreadable.filter(|_| unfinished.is_none()).map(|error| (step.partition, error)));
+            unreadable_block =
+                unreadable_block.or(unreadable.filter(|_| unfinished.is_none()).map(|error| (step.partition, error)));
         }
         let is_at_end = |cursor: &PartitionCursor| {
             let partition = state.topic(self.topic).and_then(|topic| topic.partition(cursor.partition));
             partition.is_some_and(|partition| cursor.next_offset >= partition.stable_offset())
         };
         let is_caught_up = self.cursors.iter().all(is_at_end);
-        RoundOutcome { sink, memory, is_caught_up, failure: self.confirm_failure(failure).await }
+        // A batch that cannot be decoded is not tried again, since the sink has already had its first records.
+        let failure = match scanned {
+            Ok(()) => self.confirm_failure(unreadable_block).await,
+            Err(failure) => Some(failure),
+        };
+        RoundOutcome { sink, memory, is_caught_up, failure }
     }
 
     /// Chooses the leaves of several partitions at once, and keeps the first `max_bytes` of them.

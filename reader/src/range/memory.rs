@@ -18,9 +18,9 @@ pub(crate) struct DecompressionBudget {
     oversized: Budget,
     /// Whether the holder of `oversized` has ended its scan, and waits for a client to take the output.
     is_sending: watch::Sender<bool>,
-    /// One permit for each core, so that scans do not take all the blocking threads, which the store's file I/O needs
+    /// One permit for each core, so that scans and fetches do not take all the blocking threads, which the store's file I/O needs
     /// too.
-    pub(super) core_permits: Arc<Semaphore>,
+    pub(crate) core_permits: Arc<Semaphore>,
 }
 
 /// The memory granted to one scan. Hold it until the sink's output is counted in another budget.

@@ -21,16 +21,32 @@ pub(crate) async fn offsets_of_last_matches(
 ) -> Result<Vec<Offset>, ReadError> {
     let max_bytes = KEY_ROUND_BYTES / partitions.len().clamp(1, PARALLEL_PARTITIONS);
     let searches = partitions.map(|index| async move {
-        let partition = topic.partition(index).ok_or(ReadError::NoSuchPartition)?;
+        let mut partition = topic.partition(index).ok_or(ReadError::NoSuchPartition)?.clone();
+        let mut last_damage = None;
         let mut first_offset = partition.stable_offset().max(partition.start_offset());
         let (mut offsets, mut count_left) = (partition.start_offset()..first_offset, count);
         while count_left > 0 && !offsets.is_empty() {
             let (times, direction) = (TimeRange::default(), Direction::Backward);
-            let step = StepRequest { partition: index, offsets, times, direction, max_bytes, max_records: u64::MAX };
+            let step = StepRequest {
+                partition: index,
+                offsets: offsets.clone(),
+                times,
+                direction,
+                max_bytes,
+                max_records: u64::MAX,
+            };
             let limit = count_left.min((MAX_HELD_HITS / PARALLEL_PARTITIONS) as u64) as usize;
             let sink = Hits::new(selector.clone(), direction, limit);
             let StepOutcome { sink, unread, .. } =
-                reader.read_step(partition, step, selector.key_lookup(), sink).await?;
+                match reader.read_step(&partition, step, selector.key_lookup(), sink).await {
+                    // The compactor may have replaced the object since the search began.
+                    Err(damage @ ReadError::Damaged { .. }) if last_damage.as_ref() != Some(&damage) => {
+                        (last_damage, partition) = (Some(damage), reader.latest_partition(topic.id, index).await?);
+                        offsets.start = offsets.start.max(partition.start_offset());
+                        continue;
+                    }
+                    outcome => outcome?,
+                };
             let hits;
             (hits, offsets) = sink.finish(unread);
             first_offset = hits.back().map_or(first_offset, |hit| hit.offset);

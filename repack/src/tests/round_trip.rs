@@ -2,13 +2,14 @@ use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
 use super::blocks::{self, Header, Record};
+use super::pack_without_layouts;
 use super::round_trip;
 use super::samples::{self, Order};
 use crate::batches::{self, BatchColumns};
 use crate::body::{self, BodyReader, BodyWriter};
 use crate::fields::AvroLayouts;
 use crate::values::Splitting;
-use crate::{WHOLE, numbers, pack, plain};
+use crate::{WHOLE, numbers, plain};
 
 fn columns_of(plain: &[u8], splitting: Splitting) -> Option<BodyWriter> {
     let (mut body, mut layouts) = (BodyWriter::default(), AvroLayouts::new(&samples::avro_layout));
@@ -37,7 +38,7 @@ fn any_batches_come_back_byte_for_byte() {
         let rng = &mut StdRng::seed_from_u64(seed);
         let plain: Vec<u8> = (0..rng.random_range(0..20)).flat_map(|_| samples::batch(rng)).collect();
         assert_columns_round_trip(&plain);
-        assert_eq!(pack(&plain), pack(&plain));
+        assert_eq!(pack_without_layouts(&plain), pack_without_layouts(&plain));
     }
 }
 
@@ -122,12 +123,12 @@ fn malformed_records_and_padded_varints_come_back() {
 #[test]
 fn what_is_not_in_the_plain_form_is_refused() {
     let plain = blocks::of_values(["a", "b"]);
-    assert!((1..plain.len()).all(|len| pack(&plain[..len]).is_none()));
+    assert!((1..plain.len()).all(|len| pack_without_layouts(&plain[..len]).is_none()));
     for at in [plain::at::LENGTH.start, plain::at::MAGIC.start, plain::at::CRC.start, plain.len() - 1] {
         let mut changed = plain.clone();
         changed[at] ^= 0x80;
-        assert_eq!(pack(&changed), None);
+        assert_eq!(pack_without_layouts(&changed), None);
     }
-    assert_eq!(pack(&Header { codec: 5, ..Header::default() }.encode(&[])), None);
-    assert_eq!(pack(&Header { attributes: 4, ..Header::default() }.encode(&[])), None);
+    assert_eq!(pack_without_layouts(&Header { codec: 5, ..Header::default() }.encode(&[])), None);
+    assert_eq!(pack_without_layouts(&Header { attributes: 4, ..Header::default() }.encode(&[])), None);
 }

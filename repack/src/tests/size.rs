@@ -1,6 +1,6 @@
+use super::pack_without_layouts;
 use super::samples::Order;
 use super::{blocks, round_trip};
-use crate::pack;
 
 fn orders(spell: fn(&Order) -> Vec<u8>) -> Vec<u8> {
     blocks::of_values((0..5000).map(|number| spell(&Order::new(number))))
@@ -18,7 +18,7 @@ fn an_order_takes_a_few_bytes_in_any_format() {
 #[test]
 fn avro_is_smaller_with_its_layout() {
     let plain = orders(Order::avro);
-    assert!(round_trip(&plain).len() < pack(&plain).unwrap().len() * 2 / 3);
+    assert!(round_trip(&plain).len() < pack_without_layouts(&plain).unwrap().len() * 2 / 3);
 }
 
 #[test]

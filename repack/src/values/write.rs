@@ -14,6 +14,8 @@ const MAX_STEPS: usize = 1 << 16;
 
 #[derive(Default)]
 pub struct ValueWriter<'a> {
+    /// How many fields the values so far have had.
+    pub field_count: usize,
     shapes: Dictionary<Vec<u32>>,
     steps: Vec<Step<'a>>,
     step_positions: HashMap<(&'a [u8], Option<ColumnName>), u32>,
@@ -52,6 +54,7 @@ impl<'a> ValueWriter<'a> {
             Some(value) => fields::whole(value, &mut fields),
             None => {}
         }
+        self.field_count += fields.len();
         let mut previous = self.shape.last().copied();
         self.shape.clear();
         for field in fields.drain(..) {

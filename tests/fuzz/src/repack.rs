@@ -1,7 +1,7 @@
 //! Fuzzes the stored form of a repacked block. The input's first byte says what the rest is: the columns of a block
 //! before compression, the records of a batch, or values one to a line. What is packed must unpack to the same bytes.
 
-use siltlog_repack::{AvroLayout, AvroType, pack_with_layouts, unpack};
+use siltlog_repack::{AvroLayout, AvroType, pack, unpack};
 use siltlog_segment::{BatchBuilder, Codec, Header, Record};
 
 use crate::batch::{fix_length_and_checksum, sample};
@@ -30,7 +30,7 @@ pub fn run(input: &[u8]) -> bool {
 }
 
 fn round_trip(plain: &[u8]) -> Option<Vec<u8>> {
-    let packed = pack_with_layouts(plain, &layout)?;
+    let packed = pack(plain, &layout)?;
     assert!(unpack(&packed, plain.len()).expect("what was packed cannot be unpacked") == plain);
     Some(packed)
 }
