@@ -97,7 +97,12 @@ fn run_once(options: &Options, backlog: &Backlog, count: u64) -> Run {
     drop(node);
 
     let proxies = Vec::from_iter((0..count).map(|_| deployment.store.another_proxy()));
-    proxies.iter().zip(0..).for_each(|(proxy, seed)| proxy.model_s3(seed));
+    for (proxy, seed) in proxies.iter().zip(0..) {
+        // The first write through a new address runs the thorough probe, which a real bucket passes only once.
+        deployment.siltlog.through_proxy(proxy).create_topic(&format!("unused{seed}"), 1);
+        proxy.clear();
+        proxy.model_s3(seed);
+    }
     let start = Instant::now();
     let compact = |proxy: &Proxy| {
         let mut command = deployment.siltlog.through_proxy(proxy).command(&["compact", "--json", "--memory", MEMORY]);
