@@ -66,8 +66,8 @@ impl<'a, T> JobQueue<'a, T> {
         self.jobs.len()
     }
 
-    /// Takes the next job. A background pass leaves the others' jobs to them, while a command waits for those, and takes
-    /// them if their compactors die.
+    /// Takes the next job. A background pass leaves the others' jobs to them, while a command waits for those, and
+    /// takes them if their compactors die.
     pub async fn next(&mut self, mode: PassMode) -> Result<Option<(T, JobClaim<'a>)>, CompactError> {
         loop {
             let next = self.next_free().await?;

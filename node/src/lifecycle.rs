@@ -157,7 +157,8 @@ impl Node {
         listeners_closed.await;
         self.writer.drain().await;
         let has_left = matches!(timeout(MEMBERSHIP_TIMEOUT, self.cluster.leave()).await, Ok(Ok(())));
-        // A compactor that was stopped in a job has asked to release its claims. A writer's leaving has waited for that.
+        // A compactor that was stopped in a job has asked to release its claims. On a writer, that request has landed
+        // before the one to leave.
         let released = async {
             while self.is_compactor && !self.me.is_writer && self.manifest.oldest_submission_wait().is_some() {
                 sleep(RELEASE_POLL_INTERVAL).await;
