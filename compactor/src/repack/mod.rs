@@ -7,12 +7,13 @@
 mod payback;
 mod sample;
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use siltlog_manifest::chain::keys::Object;
-use siltlog_metadata::{Block, BlockLocation, Extent, Offset, Sealed, SegmentId, State, StorageClass, Topic, TopicId};
+use siltlog_metadata::{Block, BlockLocation, Extent, Sealed, SegmentId, State, StorageClass, Topic, TopicId};
 use siltlog_reader::PartitionExtent;
 use tokio::time::Instant;
 
@@ -42,7 +43,8 @@ impl Compactor {
         if due.is_empty() {
             return Ok(());
         }
-        due.sort_by_key(|(_, _, sealed)| sealed.born_ms);
+        // The newest go first. If there is more than the rate allows, the oldest would expire soon after their copy.
+        due.sort_by_key(|(_, _, sealed)| Reverse(sealed.born_ms));
         let total_bytes = due.iter().map(|(_, _, sealed)| sealed.batch_bytes).sum();
         self.report_progress(Progress::Began { job: "repacking", total_bytes: Some(total_bytes) });
         let jobs = due
@@ -93,7 +95,7 @@ impl Compactor {
                     }
             };
             for (_, partition) in topic.partitions() {
-                let mut walk = self.reader.walk(partition, Offset::ZERO);
+                let mut walk = self.reader.walk_back(partition);
                 while due.len() < MAX_SEGMENTS_PER_SEARCH {
                     match walk.next_where(1, may_be_due).await {
                         Ok(None) => break,
