@@ -43,12 +43,17 @@ impl Compactor {
 
     /// Reads the baseline, unless `known` is that very checkpoint. Returns `None` if a full scan must be made instead.
     pub(crate) async fn read_baseline(&self, known: Option<&State>) -> Result<Option<BaselineState>, CompactError> {
-        let Some(Baseline { volume, late_keys }) = self.manifest.snapshot().baseline().cloned() else {
-            return Ok(None);
-        };
         if self.grace().is_zero() || self.hints.lock().has_damaged_page() {
             return Ok(None);
         }
+        self.load_baseline(known).await
+    }
+
+    /// Reads the baseline from which any collector might work, whether or not this one would.
+    pub(crate) async fn load_baseline(&self, known: Option<&State>) -> Result<Option<BaselineState>, CompactError> {
+        let Some(Baseline { volume, late_keys }) = self.manifest.snapshot().baseline().cloned() else {
+            return Ok(None);
+        };
         let chain = Chain::new(self.manifest.store().clone());
         let state = match known.filter(|known| known.next_slot().volume - 1 == volume) {
             Some(known) => Some(known.clone()),

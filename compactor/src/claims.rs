@@ -102,7 +102,9 @@ impl Compactor {
             ClaimId { compactor: claims.me, number: claims.next_number }
         };
         let claim = JobClaim { compactor: self, id };
-        if !is_large || !self.shares_work(&self.manifest.snapshot()) {
+        // An idle store with a damaged object would otherwise be written to whenever that object is tried again.
+        let rechecks_damage = self.hints.lock().rechecks_damage;
+        if !is_large || rechecks_damage || !self.shares_work(&self.manifest.snapshot()) {
             return Ok(Some((0, claim)));
         }
         self.claims.lock().held.insert(id, false);
@@ -180,7 +182,11 @@ impl Compactor {
 
     /// Waits for the jobs that others took before `floor`, since raising the floor would undo their uploads.
     pub(crate) async fn wait_for_uploads(&self, floor: Epoch) -> Result<(), CompactError> {
-        let waiting = self.wait_for_rivals(|claim| claim.epoch() < floor && !claim.job.is_collection);
+        // Key compaction commits every minute, so after a longer grace period it has no upload from before the floor.
+        let outlasts_cleaning = self.grace() > MAX_UPLOAD_WAIT;
+        let waiting = self.wait_for_rivals(|claim| {
+            claim.epoch() < floor && !claim.job.is_collection && (claim.job.partitions.is_empty() || !outlasts_cleaning)
+        });
         tokio::time::timeout(MAX_UPLOAD_WAIT, waiting).await.unwrap_or(Ok(()))
     }
 

@@ -30,7 +30,7 @@ impl Compactor {
     }
 
     /// Whether this round should look for dead bytes and orphans.
-    pub(crate) fn wants_full_scan(&self, mode: PassMode) -> bool {
+    pub(crate) fn is_time_to_reclaim(&self, mode: PassMode) -> bool {
         let state = self.manifest.snapshot();
         !matches!(mode, PassMode::Background { .. }) || !self.hints.lock().has_scanned || self.will_sweep(&state)
     }
@@ -58,8 +58,8 @@ impl Compactor {
     }
 
     /// Ends the current cycle if it is due, and starts another if there is garbage. With no grace period it ends that
-    /// one too.
-    pub(crate) async fn collect(&self, wants_full_scan: bool) -> Result<(), CompactError> {
+    /// one too. `has_reclaimed` is whether this round has looked for dead bytes.
+    pub(crate) async fn collect(&self, has_reclaimed: bool) -> Result<(), CompactError> {
         let state = self.manifest.snapshot();
         let (has_no_grace, mut has_orphans) = (self.grace().is_zero(), false);
         if self.is_in_grace_period(&state) {
@@ -67,12 +67,14 @@ impl Compactor {
             self.hints.lock().has_scanned = true;
             return Ok(());
         }
-        if !(wants_full_scan || self.is_cycle_due(&state) || has_garbage(&state))
+        // A cycle that has come due since this round began ends in the next. Its sweep moves the baseline, and the
+        // reclaimer must have seen the changes before that.
+        if !(has_reclaimed || (has_garbage(&state) && !self.is_cycle_due(&state)))
             || self.is_manifest_outdated(&state).await?
         {
             return Ok(());
         }
-        if (wants_full_scan || self.is_cycle_due(&state)) && !(has_no_grace && has_garbage(&state)) {
+        if has_reclaimed && !(has_no_grace && has_garbage(&state)) {
             has_orphans = self.end_cycle(&state).await?;
         }
         let latest = self.manifest.snapshot();

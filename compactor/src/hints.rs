@@ -41,6 +41,8 @@ pub(crate) struct Hints {
     earlier_suspects: BTreeSet<String>,
     /// The objects that are known to be damaged, which the jobs leave out.
     damaged: BTreeSet<Object>,
+    /// Whether this pass has forgotten some damage, and so will try jobs that are likely to fail again.
+    pub rechecks_damage: bool,
     /// The storage classes that the store has turned out not to have.
     pub refused_classes: BTreeSet<StorageClass>,
     /// How many stored bytes the repack job has read in this pass, and the time before which its rate allows no more.
@@ -76,8 +78,9 @@ impl Hints {
     /// repaired or left behind meanwhile is noticed.
     pub fn begin_pass(&mut self) {
         self.repack_read_bytes = 0;
+        self.rechecks_damage = false;
         if self.since.is_none_or(|since| since.elapsed() >= HINTS_LIFETIME) {
-            *self = Self { since: Some(Instant::now()), ..Self::default() };
+            *self = Self { since: Some(Instant::now()), rechecks_damage: !self.damaged.is_empty(), ..Self::default() };
         }
     }
 

@@ -77,6 +77,18 @@ impl<'a, T> JobQueue<'a, T> {
         }
     }
 
+    /// Takes the next job, and waits for others only while they rewrite the same segments. Key compaction can take hours,
+    /// so the jobs that give way to it are left out.
+    pub async fn next_after_rewrites(&mut self) -> Result<Option<(T, JobClaim<'a>)>, CompactError> {
+        loop {
+            let next = self.next_free().await?;
+            let overlaps = |claim: &Claim| self.jobs.iter().any(|job| job.job.overlaps(&claim.job));
+            if next.is_some() || !self.compactor.wait_for_rival(overlaps).await? {
+                return Ok(next);
+            }
+        }
+    }
+
     /// Takes the next job that no other compactor has, and never waits for one.
     pub async fn next_free(&mut self) -> Result<Option<(T, JobClaim<'a>)>, CompactError> {
         loop {

@@ -113,6 +113,7 @@ impl<'a> ObjectWriter<'a> {
     pub async fn list(&mut self, children: &mut [Extent], height: u8) -> Result<Extent, StoreError> {
         self.resolve(children).await?;
         assert!(children.is_sorted_by(|a, b| a.offsets.end <= b.offsets.start), "about to list extents out of order");
+        assert!(children.iter().all(|child| child.height < height), "about to write a list that no reader accepts");
         if self.open_lists.len() >= LIST_BLOCK_BYTES {
             self.end_lists().await?;
         }

@@ -143,8 +143,8 @@ impl Compactor {
         }
         self.clean(mode, dirty, planned_at).await?;
         self.merge(mode).await?;
-        let wants_full_scan = self.wants_full_scan(mode);
-        if wants_full_scan {
+        let reclaims = self.is_time_to_reclaim(mode);
+        if reclaims {
             self.reclaim(mode).await?;
         }
         self.repack(mode).await?;
@@ -156,11 +156,11 @@ impl Compactor {
         if self.hints.lock().needs_another_round {
             return Ok(());
         }
-        self.collect_alone(mode, wants_full_scan).await
+        self.collect_alone(mode, reclaims).await
     }
 
     /// Collects, unless another compactor is doing so. A command then waits for its turn.
-    async fn collect_alone(&self, mode: PassMode, wants_full_scan: bool) -> Result<(), CompactError> {
+    async fn collect_alone(&self, mode: PassMode, has_reclaimed: bool) -> Result<(), CompactError> {
         loop {
             let state = self.manifest.snapshot();
             if self.rival_claims(&state).iter().all(|claim| !claim.job.is_collection) {
@@ -168,7 +168,7 @@ impl Compactor {
                 let (is_large, planned_at) = (self.will_sweep(&state) && self.has_rivals(&state), state.next_slot());
                 drop(state);
                 if let Some(_claim) = self.claim_first(vec![Job::collection()], planned_at, is_large).await? {
-                    return self.collect(wants_full_scan).await;
+                    return self.collect(has_reclaimed).await;
                 }
             } else if matches!(mode, PassMode::Background { .. }) {
                 return Ok(());

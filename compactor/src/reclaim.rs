@@ -60,6 +60,8 @@ impl Compactor {
         }
         // Finding a job's extents takes a walk through its pages, so one walk serves as many jobs as memory allows.
         let mut remaining = &jobs[..];
+        // A topic may be under key compaction all day, and its dead records must not stay for ever.
+        let gives_way = mode != PassMode::Thorough && !is_scheduled;
         while !remaining.is_empty() {
             let mut size_bytes = 0;
             let overflows = |job: &ReclaimJob| {
@@ -67,7 +69,7 @@ impl Compactor {
                 size_bytes > self.window_bytes()
             };
             let count = remaining.iter().position(overflows).unwrap_or(remaining.len()).max(1);
-            self.run_jobs(mode, remaining.split_off(..count).expect("there are that many")).await?;
+            self.run_jobs(mode, gives_way, remaining.split_off(..count).expect("there are that many")).await?;
         }
         self.hints.lock().full_scan = is_scheduled.then_some(FullScan { reclaim_at_ms });
         Ok(())
@@ -90,7 +92,8 @@ impl Compactor {
         }
     }
 
-    async fn run_jobs(&self, mode: PassMode, jobs: &[ReclaimJob]) -> Result<(), CompactError> {
+    /// If the jobs give way, they are not run while another compactor compacts one of their topics by key.
+    async fn run_jobs(&self, mode: PassMode, gives_way: bool, jobs: &[ReclaimJob]) -> Result<(), CompactError> {
         let state = self.manifest.snapshot();
         let owners = jobs
             .iter()
@@ -105,13 +108,16 @@ impl Compactor {
         // A job has no inputs if another compactor has done it since the index was scanned.
         let planned = jobs.iter().zip(inputs).filter(|(_, inputs)| !inputs.is_empty()).map(|(job, inputs)| {
             let segments = BTreeSet::from_iter(inputs.iter().map(|input| input.extent.block.segment));
-            let topics = BTreeSet::from_iter(inputs.iter().map(|input| input.topic.id));
+            let topics = BTreeSet::from_iter(inputs.iter().filter(|_| gives_way).map(|input| input.topic.id));
             PlannedJob::rewriting(segments, topics, (job, inputs))
         });
         let mut queue = JobQueue::new(self, state.next_slot(), total_bytes, planned);
-        // Even a node waits for the others' jobs. The sweep that follows moves the baseline, and a dead compactor's
+        // Even a node waits for the others' rewrites. The sweep that follows moves the baseline, and a dead compactor's
         // segments would then not be looked at until the next full scan.
-        while let Some(((job, inputs), claim)) = queue.next(PassMode::Due).await? {
+        while let Some(((job, inputs), claim)) = match mode {
+            PassMode::Background { .. } => queue.next_after_rewrites().await?,
+            PassMode::Due | PassMode::Thorough => queue.next(mode).await?,
+        } {
             self.seal_if_urgent(mode).await?;
             claim.finish_with_next_swap();
             let segment_options = SegmentOptions {

@@ -214,7 +214,9 @@ impl<'a> Swap<'a> {
                 return Ok(Vec::new());
             }
             // A list in a segment's footer cannot be written again, so its remaining children move up a level.
-            if extent.is_page() && children.len() > 1 {
+            // So do those of a list that another compactor wrote while this one was folding the same extents, since a
+            // list must be higher than its children.
+            if extent.is_page() && children.len() > 1 && children.iter().all(|child| child.height < extent.height) {
                 children = vec![self.pages.list(&mut children, extent.height).await?];
             }
             rebuilt.extend(children);

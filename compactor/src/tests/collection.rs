@@ -230,3 +230,39 @@ async fn collectors_that_race_and_crash_delete_all_that_is_dead_and_nothing_else
         cluster.assert_undamaged().await;
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_page_of_the_baseline_is_not_rebuilt_from_an_orphan_that_a_cycle_could_delete() {
+    let (cluster, a) = Cluster::with_topic(PAGED, &[PLAIN]).await;
+    for value in ["first", "second"] {
+        a.add_segment(&[1], value).await;
+    }
+    cluster.finish_cycles().await;
+    let (store, state) = (&a.client.store, a.manifest.sync().await.unwrap());
+    let copy = store.get(&a.list(keys::SEGMENTS).await[0]).await.unwrap().unwrap();
+    let orphan = Object::Segment { epoch: state.epoch(), id: 7.into() };
+    store.upload(&orphan.key(), &[copy]).await.unwrap();
+    store.delete(&a.list(keys::PAGES).await).await.unwrap();
+
+    let compactor = cluster.start().await.compactor(GRACE);
+    let report = compactor.verify(VerifyDepth::Deep).await.unwrap();
+    assert!(report.damage.len() == 1 && compactor.repair(report).await.unwrap().damage.is_empty());
+    assert!(!a.referenced_objects(&a.manifest.sync().await.unwrap()).await.contains(&orphan));
+    assert_eq!(cluster.replay().await, "k=first k=second");
+}
+
+#[tokio::test(start_paused = true)]
+async fn two_compactors_that_page_the_same_extents_leave_lists_that_can_be_read() {
+    let (cluster, a) = Cluster::with_topic(PAGED, &[PLAIN]).await;
+    let slow = a.compactor(GRACE);
+    for value in ["1", "2"] {
+        a.write(&[set("k", value)]).await;
+        slow.seal(PassMode::Due, MEMORY_BYTES).await.unwrap();
+    }
+    let (old, mut swap) = (Vec::from_iter(a.partition(1, 0).await.extents()), crate::swap::Swap::new(&slow));
+    let new = vec![swap.pages.list(&mut old.clone(), 2).await.unwrap()];
+    swap.add(crate::segment_writer::ExtentEdit { partition_id: (topic(1), 0), old, new });
+    a.add_segment(&[1], "3").await;
+    swap.commit().await.unwrap();
+    assert_eq!(cluster.replay().await, "k=1 k=2 k=3");
+}

@@ -28,8 +28,8 @@ impl Compactor {
         Ok(found)
     }
 
-    /// Finds what damaged pages listed, by going through every segment in the bucket. No segment is deleted while a
-    /// page is damaged, so some of them are dead: where two have the same offsets, the newer wins.
+    /// Finds what damaged pages listed, by going through every segment in the bucket. No segment that a
+    /// damaged page may have listed is deleted, so some of them are dead: where two have the same offsets, the newer wins.
     async fn salvage_pages(&self, state: &State, findings: &[&Finding]) -> Result<Vec<Vec<Extent>>, CompactError> {
         let mut pages = BTreeMap::<PartitionId, Vec<usize>>::new();
         for (index, finding) in findings.iter().enumerate().filter(|(_, finding)| finding.extent.is_page()) {
@@ -37,6 +37,10 @@ impl Compactor {
         }
         let store = self.manifest.store();
         let mut segments = if pages.is_empty() { Vec::new() } else { store.list_objects(keys::SEGMENTS).await? };
+        // A collector does not open the baseline's pages, so it may at any moment delete an orphan that came after them.
+        // Such a page cannot have listed a later segment, and must not be rebuilt from one.
+        let baseline = if pages.is_empty() { None } else { self.load_baseline(None).await? };
+        let is_later = |object| baseline.as_ref().is_some_and(|baseline| baseline.predates(object));
         let epoch =
             |key: &str| if let Some(Object::Segment { epoch, .. }) = Object::parse(key) { Some(epoch) } else { None };
         segments.sort_by_cached_key(|listed| std::cmp::Reverse((epoch(&listed.key), listed.modified_ms)));
@@ -67,7 +71,9 @@ impl Compactor {
                     let (page, Range { start, end }) = (&findings[index].extent.offsets, extent.offsets.clone());
                     let is_free =
                         found[index].range(start + 1..).next().is_none_or(|(_, next)| next.offsets.start >= end);
-                    if page.start <= start && end <= page.end && is_free {
+                    let may_be_listed =
+                        is_later(Object::of(&findings[index].extent.block)) || !is_later(Object::Segment { epoch, id });
+                    if page.start <= start && end <= page.end && is_free && may_be_listed {
                         found[index].insert(end, extent.clone());
                     }
                 }
