@@ -38,6 +38,13 @@ pub struct Args {
     json: bool,
 }
 
+impl Args {
+    /// Whether the allocator must be told to give freed memory back at once.
+    pub fn is_memory_tight(&self) -> bool {
+        self.memory < TIGHT_MEMORY_BYTES
+    }
+}
+
 /// What `--json` prints.
 #[derive(serde::Serialize)]
 struct Report<'a> {
@@ -47,6 +54,8 @@ struct Report<'a> {
     tables: &'a [SyncOutcome],
 }
 
+/// Below this, what the allocator keeps of a job's freed windows could take the process well past `--memory`.
+const TIGHT_MEMORY_BYTES: u64 = 384 << 20;
 const INTERIM_INTERVAL: Duration = Duration::from_secs(5 * 60);
 
 pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {

@@ -116,6 +116,7 @@ fn main() -> ExitCode {
     if matches!(&cli.command, Command::Export(args) if args.is_memory_tight())
         || matches!(&cli.command, Command::Table(command) if command.is_memory_tight())
         || matches!(&cli.command, Command::Produce(args) if args.is_memory_tight())
+        || matches!(&cli.command, Command::Compact(args) if args.is_memory_tight())
     {
         stop_keeping_freed_memory();
     }

@@ -33,6 +33,9 @@ const PARALLEL_LISTS: usize = 32;
 impl LeafReader {
     /// Begins to read at once.
     pub fn new(reader: &Reader, leaves: Vec<Extent>, window_bytes: usize) -> Self {
+        // A merge of many small partitions has so many extents that they take as much memory as a window. Each of the
+        // two windows gives up half of that.
+        let window_bytes = window_bytes.saturating_sub(leaves.len() * EXTENT_OVERHEAD_BYTES / 2).max(window_bytes / 2);
         let mut leaf_reader = Self { window_bytes, leaves: leaves.into(), ..Self::preloaded(reader, VecDeque::new()) };
         leaf_reader.read_ahead();
         leaf_reader
