@@ -32,7 +32,7 @@ impl BaselineState {
 
 impl Compactor {
     /// Whether it is time for the full scan that applies the rules which go by age, and finds what was uploaded after
-    /// its epoch had been swept. Once a store has been idle since its last scan it needs no more, and so stays unwritten.
+    /// its epoch had been swept. A store that has been idle since its last scan needs no more, and so stays unwritten.
     pub(crate) fn is_full_scan_due(&self, state: &State) -> bool {
         let now_ms = self.now_ms();
         let Some(last) = state.last_full_scan() else { return true };

@@ -39,8 +39,8 @@ pub fn build(bucket: &siltlog_rig::Store, partitions: u32, extents_each: u32) {
     });
 }
 
-/// Leaves [`TOPIC`] with `extents_each` fresh extents in each partition. Three quarters of them are in a checkpoint, and
-/// the others in the commits after it.
+/// Leaves [`TOPIC`] with `extents_each` fresh extents in each partition. Three quarters of them are in a checkpoint,
+/// and the others in the commits after it.
 pub fn build_backlog(bucket: &siltlog_rig::Store, partitions: u32, extents_each: u32) {
     Runtime::new().expect("start a runtime").block_on(async {
         let mut producer = Producer::create(bucket, partitions).await;
