@@ -10,10 +10,10 @@ use crate::options::Options;
 use crate::report::{Bound, MIB, Section, cell, count, ratio};
 use crate::requests::Requests;
 
-const PARTITIONS: u32 = 200;
-/// The lengths of the two histories. Each segment has one record of each partition. Both indexes have one level of
-/// pages, since each further level costs a trim two more GETs for each partition in each run.
-const HISTORY_SEGMENTS: [u32; 2] = [1000, 100];
+const PARTITIONS: u32 = 8;
+/// The lengths of the two histories. Each segment has one record of each partition. The longer one has a further level
+/// of pages, which costs a trim two more GETs for each partition in each run.
+const HISTORY_SEGMENTS: [u32; 2] = [1500, 150];
 /// How many segments die in each cycle.
 const TRIMMED_SEGMENTS: u32 = 10;
 const GC_GRACE: Duration = Duration::from_secs(2);
