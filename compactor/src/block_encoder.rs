@@ -150,8 +150,9 @@ impl OpenBlock {
             return EncodedBlock::repacked(&repacked, schemas)
                 .unwrap_or_else(|| EncodedBlock::new(repacked, None, true));
         }
-        let may_gain =
-            !repacked.is_empty() && sample_compression(&repacked).is_none_or(|sample| sample.is_worthwhile());
+        let has_shrunk_before = as_produced.len() < repacked.len() / 10 * 9;
+        let may_gain = has_shrunk_before
+            || (!repacked.is_empty() && sample_compression(&repacked).is_none_or(|sample| sample.is_worthwhile()));
         let Some(packed) = may_gain.then(|| EncodedBlock::repacked(&repacked, schemas)).flatten() else {
             return EncodedBlock::compressed(as_produced);
         };

@@ -42,6 +42,9 @@ pub(crate) struct SegmentOptions {
     pub is_final: bool,
 }
 
+/// Handing this little to another thread would take longer than decompressing it.
+const MAX_INLINE_DECOMPRESS_BYTES: usize = 16 << 10;
+
 impl<'a> SegmentWriter<'a> {
     pub fn new(
         compactor: &'a Compactor,
@@ -124,13 +127,14 @@ impl<'a> SegmentWriter<'a> {
         if !self.sealed.is_repacked || source.block.is_repacked {
             return batches.drain(..).map(|placed| InputBatch::unchanged(placed, source.block.is_repacked)).collect();
         }
-        let is_compressed = batches.iter().any(|placed| placed.batch.codec() != Ok(Codec::None));
+        let compressed = batches.iter().filter(|placed| placed.batch.codec() != Ok(Codec::None));
+        let is_slow = compressed.map(|placed| placed.batch.bytes().len()).sum::<usize>() > MAX_INLINE_DECOMPRESS_BYTES;
         let (mut remaining, mut decompressor) = (std::mem::take(batches), self.decompressor.take().unwrap_or_default());
         let decompress =
             move || (InputBatch::decompress_next(&mut remaining, &mut decompressor), remaining, Some(decompressor));
         let inputs;
         (inputs, *batches, self.decompressor) =
-            if is_compressed { self.compactor.manifest.host().offload(decompress).await } else { decompress() };
+            if is_slow { self.compactor.manifest.host().offload(decompress).await } else { decompress() };
         inputs
     }
 

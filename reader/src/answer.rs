@@ -3,7 +3,9 @@
 use siltlog_metadata::{Offset, Partition};
 use siltlog_segment::{Recompressor, Rope};
 
+use crate::block_form::BlockForm;
 use crate::plan::PartitionPlan;
+use crate::walk::parse_batches;
 use crate::{AbortedTransactions, BlockKey, LoadedBlocks, ReadError, batches};
 
 /// The answer for one partition.
@@ -20,6 +22,12 @@ pub struct FetchedPartition {
     pub next_offset: Offset,
     /// Whether `next_offset` lies beyond the batches, because the partition's last records have been removed.
     pub ends_in_gap: bool,
+}
+
+/// The blocks that have been loaded for a fetch, in each form.
+pub(crate) struct AnswerBlocks {
+    pub plain: LoadedBlocks,
+    pub recompressed: LoadedBlocks,
 }
 
 /// What one partition's answer may hold.
@@ -49,16 +57,20 @@ impl FetchedPartition {
     pub(crate) fn fill(
         &mut self,
         plan: PartitionPlan,
-        blocks: &LoadedBlocks,
+        blocks: &AnswerBlocks,
         limits: AnswerLimits,
     ) -> Result<(), ReadError> {
         let mut recompressor = limits.compresses.then(Recompressor::default);
-        for leaf in &plan.leaves {
-            let block = blocks[&BlockKey::from(&*leaf.block)].as_ref().map_err(Clone::clone)?;
+        for (leaf, form) in &plan.leaves {
+            let key = BlockKey::from(&*leaf.block);
+            let stored = match form {
+                BlockForm::Plain => batches(leaf, blocks.plain[&key].as_ref().map_err(Clone::clone)?)?,
+                BlockForm::Recompressed => parse_batches(leaf, blocks.recompressed[&key].clone()?, false)?,
+            };
             let from_offset = self.next_offset;
             // A batch with no record at or after the offset is left out, because a consumer that got only earlier
             // records would ask again forever.
-            let wanted = batches(leaf, block)?.into_iter().filter(|placed| placed.records_end_offset() > from_offset);
+            let wanted = stored.into_iter().filter(|placed| placed.records_end_offset() > from_offset);
             let mut wanted = wanted.take_while(|placed| placed.base_offset < plan.until_offset).peekable();
             while let Some(next) = wanted.peek() {
                 let room_bytes = limits.max_bytes.saturating_sub(self.batches.len());

@@ -12,27 +12,29 @@ use futures_util::future::{BoxFuture, Either, Shared, join_all, ready};
 use parking_lot::Mutex;
 use siltlog_guards::Guard;
 use siltlog_manifest::chain::keys::{self, Object};
-use siltlog_metadata::{Block, Contradiction, Marker};
-use siltlog_repack::{UnpackError, unpack};
-use siltlog_segment::{Batch, Rope, checksum, decompress_block};
+use siltlog_metadata::{Block, Marker};
+use siltlog_segment::{Batch, Rope, checksum};
 use siltlog_store::{RangeBytes, Store};
 use tokio::sync::Semaphore;
 
+use crate::block_form::BlockForm;
 use crate::{BlockKey, DiskCache, ReadError};
 
 /// The memory tier of the cache, in front of a [`BlockLoader`].
 #[derive(Clone)]
 pub(crate) struct BlockCache {
-    memory: Cache<BlockKey, Bytes>,
+    memory: Cache<MemoryKey, Bytes>,
     loader: Arc<BlockLoader>,
 }
+
+type MemoryKey = (BlockKey, BlockForm);
 
 /// Loads the blocks that are not in memory, from the disk cache or the bucket.
 struct BlockLoader {
     store: Store,
     disk: Option<DiskCache>,
     /// The blocks that some caller has claimed and is loading.
-    loading: Mutex<BTreeSet<BlockKey>>,
+    loading: Mutex<BTreeSet<MemoryKey>>,
     counts: Mutex<CacheCounts>,
     /// One permit for each core. Unpacking takes several times a block's size, which no budget counts.
     unpack_permits: Semaphore,
@@ -67,7 +69,7 @@ struct SharedGet {
 type SharedRanges = Arc<[RangeBytes]>;
 
 /// Marks a block as being loaded until it is dropped, which keeps the block out of other consumers' requests.
-struct LoadClaim(Arc<BlockLoader>, BlockKey);
+struct LoadClaim(Arc<BlockLoader>, MemoryKey);
 
 /// Whether a block is at the end of its partition or further back. Part of the memory is kept for the tail, so that a
 /// long replay cannot evict it.
@@ -92,7 +94,7 @@ impl BlockCache {
         let memory = CacheBuilder::new(memory_bytes)
             .with_shards(1)
             .with_eviction_config(LruConfig { high_priority_pool_ratio: TAIL_SHARE })
-            .with_weighter(|_: &BlockKey, bytes: &Bytes| bytes.len() + ENTRY_OVERHEAD_BYTES)
+            .with_weighter(|_: &MemoryKey, bytes: &Bytes| bytes.len() + ENTRY_OVERHEAD_BYTES)
             .build();
         let unpack_permits = Semaphore::new(std::thread::available_parallelism().map_or(1, usize::from));
         Self {
@@ -116,13 +118,13 @@ impl BlockCache {
     }
 
     /// Whether the block needs no I/O. A marker that is not sealed needs none, since it is built from its extent.
-    pub fn is_in_memory(&self, block: &Block) -> bool {
-        block.marker().is_some() || self.memory.contains(&BlockKey::from(block))
+    pub fn is_in_memory(&self, block: &Block, form: BlockForm) -> bool {
+        block.marker().is_some() || self.memory.contains(&(BlockKey::from(block), form))
     }
 
     /// Returns the block's decompressed bytes.
     pub async fn get(&self, block: &Arc<Block>, priority: CachePriority) -> Result<Bytes, ReadError> {
-        self.get_group(std::slice::from_ref(block), priority).await.remove(0)
+        self.get_group(std::slice::from_ref(block), BlockForm::Plain, priority).await.remove(0)
     }
 
     /// Returns one result for each block of a [`BlockGroup`]. The reads begin at once, and continue even if the future
@@ -130,11 +132,12 @@ impl BlockCache {
     pub fn get_group(
         &self,
         blocks: &[Arc<Block>],
+        form: BlockForm,
         priority: CachePriority,
     ) -> impl Future<Output = Vec<Result<Bytes, ReadError>>> + use<> {
         let claim = |block: &Arc<Block>| {
-            let key = BlockKey::from(&**block);
-            let is_ours = !self.is_in_memory(block) && self.loader.loading.lock().insert(key);
+            let key = (BlockKey::from(&**block), form);
+            let is_ours = !self.is_in_memory(block, form) && self.loader.loading.lock().insert(key);
             is_ours.then(|| LoadClaim(self.loader.clone(), key))
         };
         let claims: Vec<_> = blocks.iter().map(claim).collect();
@@ -157,10 +160,13 @@ impl BlockCache {
                 async move {
                     let _claim = claim;
                     let request = request.unwrap_or_else(|| loader.request(&[&block]));
-                    loader.load(&block, request).await.map(|bytes| (bytes, CacheProperties::default().with_hint(hint)))
+                    loader
+                        .load(&block, form, request)
+                        .await
+                        .map(|bytes| (bytes, CacheProperties::default().with_hint(hint)))
                 }
             };
-            Either::Right(self.memory.get_or_fetch(&BlockKey::from(&**block), load).map(|entry| match entry {
+            Either::Right(self.memory.get_or_fetch(&(BlockKey::from(&**block), form), load).map(|entry| match entry {
                 Ok(entry) => Ok(entry.value().clone()),
                 Err(error) => {
                     Err(error.downcast_ref().cloned().unwrap_or_else(|| ReadError::Unavailable(error.to_string())))
@@ -184,7 +190,7 @@ impl BlockCache {
         if let Some((disk, grant)) = disk {
             disk.write_reserved(key, &bytes, grant);
         }
-        self.memory.insert(key, bytes);
+        self.memory.insert((key, BlockForm::Plain), bytes);
     }
 
     pub async fn close(&self) {
@@ -239,13 +245,15 @@ impl BlockLoader {
         SharedGet { ranges, answer: answer.boxed().shared() }
     }
 
-    /// Loads a block and decompresses it.
-    async fn load(&self, block: &Arc<Block>, request: SharedGet) -> Result<Bytes, ReadError> {
+    /// Loads a block and brings it into `form`.
+    async fn load(&self, block: &Arc<Block>, form: BlockForm, request: SharedGet) -> Result<Bytes, ReadError> {
         let stored = self.load_stored(block, request).await?;
-        let Some(plain_bytes) = block.plain_bytes else { return Ok(stored) };
+        if block.plain_bytes.is_none() && form == BlockForm::Plain {
+            return Ok(stored);
+        }
         let _permit = if block.is_repacked { self.unpack_permits.acquire().await.ok() } else { None };
         let block = block.clone();
-        self.store.host().offload(move || decode(&block, &stored, plain_bytes as usize).map(Bytes::from)).await
+        self.store.host().offload(move || form.decode(&block, stored)).await
     }
 
     /// Loads a block as it is stored. A block from the bucket is checked against its checksum and then written to the
@@ -275,16 +283,6 @@ impl BlockLoader {
         }
         Ok(bytes)
     }
-}
-
-fn decode(block: &Block, stored: &[u8], plain_bytes: usize) -> Result<Vec<u8>, ReadError> {
-    if !block.is_repacked {
-        return decompress_block(stored, plain_bytes).map_err(|error| ReadError::damaged(block, error));
-    }
-    unpack(stored, plain_bytes).map_err(|error| match error {
-        UnpackError::UnknownVersion(_) => ReadError::rejected(block, Contradiction::UNKNOWN_KIND),
-        UnpackError::Damaged(_) => ReadError::damaged(block, error),
-    })
 }
 
 impl Drop for LoadClaim {

@@ -9,13 +9,14 @@ use siltlog_segment::HEADER_BYTES;
 use siltlog_store::Grant;
 use tokio::time::Instant;
 
-use crate::answer::AnswerLimits;
+use crate::answer::{AnswerBlocks, AnswerLimits};
+use crate::block_form::BlockForm;
 use crate::block_key::BlockKey;
 use crate::load::PARALLEL_READS;
 use crate::plan::{FetchPlan, PartitionPlan, bytes_from};
 use crate::read_ahead::ServedRange;
 use crate::waiters::FetchWaiter;
-use crate::{AbortedTransactions, FetchedPartition, LoadedBlocks, ReadAhead, ReadError, Reader, locate};
+use crate::{AbortedTransactions, FetchedPartition, ReadAhead, ReadError, Reader, locate};
 
 /// A request for the batches of some partitions.
 #[derive(Debug, Clone)]
@@ -154,8 +155,11 @@ impl Reader {
         let mut plan = FetchPlan::new(bytes_left, max_cost, fetch.compresses);
         let planned = self.plan_partitions(state, fetch, &mut plan).await;
         let memory = self.answer_budget.take(plan.block_bytes).await;
-        let wanted: Vec<_> = plan.blocks.values().map(|(block, _)| block.clone()).collect();
-        let blocks = self.load_with_priority(&wanted, |block| plan.blocks[&BlockKey::from(block)].1);
+        let load = async |form| {
+            let of_form = plan.blocks.iter().filter(|((_, planned_form), _)| *planned_form == form);
+            let wanted = Vec::from_iter(of_form.map(|(_, (block, _))| block.clone()));
+            self.load_with_priority(&wanted, form, |block| plan.blocks[&(BlockKey::from(block), form)].1).await
+        };
         let abort_searches = fetch.partitions.iter().zip(&planned).map(|(request, planned)| async move {
             match planned {
                 Ok((_, partition, partition_plan)) if fetch.isolation == Isolation::Committed => {
@@ -165,9 +169,14 @@ impl Reader {
             }
         });
         let abort_searches = futures_util::stream::iter(abort_searches.collect::<Vec<_>>()).buffered(PARALLEL_READS);
-        let (blocks, aborted) = tokio::join!(biased; blocks, abort_searches.collect::<Vec<_>>());
+        let (plain, recompressed, aborted) = tokio::join!(
+            biased;
+            load(BlockForm::Plain),
+            load(BlockForm::Recompressed),
+            abort_searches.collect::<Vec<_>>()
+        );
 
-        let (blocks, mut results) = (Arc::new(blocks), Vec::with_capacity(planned.len()));
+        let (blocks, mut results) = (Arc::new(AnswerBlocks { plain, recompressed }), Vec::with_capacity(planned.len()));
         let (mut served, mut damaged) = (Vec::new(), Vec::new());
         let mut is_first = true;
         for ((request, planned), aborted) in fetch.partitions.iter().zip(planned).zip(aborted) {
@@ -209,7 +218,7 @@ impl Reader {
             };
             results.push(answer.await);
         }
-        ahead.advance(self, &served);
+        ahead.advance(self, &served, fetch.compresses);
         (Fetched { partitions: results, memory, began_at }, damaged)
     }
 
@@ -218,10 +227,11 @@ impl Reader {
         &self,
         mut fetched: FetchedPartition,
         plan: PartitionPlan,
-        blocks: Arc<LoadedBlocks>,
+        blocks: Arc<AnswerBlocks>,
         limits: AnswerLimits,
     ) -> (Result<(), ReadError>, FetchedPartition) {
-        let may_compress = limits.compresses && plan.leaves.iter().any(|leaf| leaf.block.is_repacked);
+        let may_compress = limits.compresses
+            && plan.leaves.iter().any(|(leaf, form)| leaf.block.is_repacked && *form == BlockForm::Plain);
         let fill = move || (fetched.fill(plan, &blocks, limits), fetched);
         if !may_compress {
             return fill();

@@ -5,6 +5,7 @@
 
 mod aborted;
 mod answer;
+mod block_form;
 mod block_key;
 mod cache;
 mod contents;

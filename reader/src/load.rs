@@ -9,6 +9,7 @@ use futures_util::StreamExt;
 use siltlog_metadata::{Block, Extent};
 use siltlog_store::Budget;
 
+use crate::block_form::BlockForm;
 use crate::block_key::BlockKey;
 use crate::cache::{BlockGroup, CachePriority};
 use crate::{ReadError, Reader};
@@ -22,19 +23,20 @@ pub(crate) const PARALLEL_READS: usize = 64;
 impl Reader {
     /// Loads `blocks`, which must have no duplicates.
     pub async fn load_blocks(&self, blocks: Vec<Arc<Block>>) -> LoadedBlocks {
-        self.load_with_priority(&blocks, |_| CachePriority::History).await
+        self.load_with_priority(&blocks, BlockForm::Plain, |_| CachePriority::History).await
     }
 
-    /// Like [`Self::load_blocks`]. Each group of blocks is cached with the `priority` of its last block.
+    /// Like [`Self::load_blocks`], in any form. Each group of blocks is cached with the `priority` of its last block.
     pub(crate) async fn load_with_priority(
         &self,
         blocks: &[Arc<Block>],
+        form: BlockForm,
         priority: impl Fn(&Block) -> CachePriority,
     ) -> LoadedBlocks {
         let reads = BlockGroup::gather(blocks, usize::MAX).into_iter().map(|group| {
             let priority = priority(&group.blocks[group.blocks.len() - 1]);
             async move {
-                let read = self.cache.get_group(&group.blocks, priority).await;
+                let read = self.cache.get_group(&group.blocks, form, priority).await;
                 group.blocks.iter().map(|block| BlockKey::from(&**block)).zip(read).collect::<Vec<_>>()
             }
         });
@@ -53,8 +55,10 @@ impl Reader {
         let reads = BlockGroup::gather(wanted.keys().copied(), spare_bytes / 4).into_iter().map(|group| async move {
             let _grant = spare.take(group.plain_bytes).await;
             let mut found = Vec::new();
-            for (block, read) in
-                group.blocks.iter().zip(self.cache.get_group(&group.blocks, CachePriority::History).await)
+            for (block, read) in group
+                .blocks
+                .iter()
+                .zip(self.cache.get_group(&group.blocks, BlockForm::Plain, CachePriority::History).await)
             {
                 let ranges = &wanted[block];
                 // A slice keeps its whole block in memory, so the leaves are copied out unless they make up most of it.

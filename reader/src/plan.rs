@@ -6,14 +6,15 @@ use std::sync::Arc;
 
 use siltlog_metadata::{Block, Extent, Offset, Partition};
 
+use crate::block_form::BlockForm;
 use crate::block_key::BlockKey;
 use crate::cache::CachePriority;
 use crate::{ReadError, Reader};
 
 /// The blocks that one fetch will read, and how much more it may add.
 pub(crate) struct FetchPlan {
-    pub blocks: BTreeMap<BlockKey, (Arc<Block>, CachePriority)>,
-    /// The decompressed size of `blocks`.
+    pub blocks: BTreeMap<(BlockKey, BlockForm), (Arc<Block>, CachePriority)>,
+    /// The size of `blocks` in memory.
     pub block_bytes: usize,
     /// How much more the blocks may [`cost`]. A small extent can lie in a large block, so this limit is separate from
     /// the answer's size.
@@ -25,7 +26,8 @@ pub(crate) struct FetchPlan {
 
 /// The leaf extents that a fetch will read from one partition.
 pub(crate) struct PartitionPlan {
-    pub leaves: Vec<Extent>,
+    /// Each leaf comes with the form in which its block is loaded.
+    pub leaves: Vec<(Extent, BlockForm)>,
     /// Whether the leaves reach to `until_offset`. It is an error if the extent list after them could not be read.
     pub is_complete: Result<bool, ReadError>,
     /// The consumer's isolation level hides everything from this offset on.
@@ -35,7 +37,7 @@ pub(crate) struct PartitionPlan {
 impl PartitionPlan {
     /// The offsets that the leaves cover, starting at `offset`.
     pub fn offsets(&self, offset: Offset) -> Range<Offset> {
-        offset..self.leaves.last().map_or(offset, |last| last.offsets.end.min(self.until_offset))
+        offset..self.leaves.last().map_or(offset, |(last, _)| last.offsets.end.min(self.until_offset))
     }
 }
 
@@ -45,9 +47,9 @@ pub(crate) const MIN_BLOCK_COST: usize = 64 << 10;
 /// A marker that is not sealed takes no request, so it counts as much less.
 const MARKER_COST: usize = 512;
 
-/// What reading the block counts as, in bytes, against the limits on one answer and on read-ahead.
-pub(crate) fn cost(block: &Block) -> usize {
-    block.plain_bytes().max(if block.marker().is_some() { MARKER_COST } else { MIN_BLOCK_COST })
+/// What reading the block of `leaf` counts as, in bytes, against the limits on one answer and on read-ahead.
+pub(crate) fn cost(leaf: &Extent, form: BlockForm) -> usize {
+    form.size_bytes(leaf).max(if leaf.block.marker().is_some() { MARKER_COST } else { MIN_BLOCK_COST })
 }
 
 /// About how many of the extent's bytes hold `offset` and later.
@@ -81,10 +83,11 @@ impl FetchPlan {
         let is_complete = loop {
             let is_wanted = |extent: &Extent| extent.offsets.start.max(offset) < offsets.end;
             let Some(extent) = walk.next().filter(is_wanted) else { break Ok(true) };
-            let key = BlockKey::from(&*extent.block);
+            let form = BlockForm::for_fetch(&extent, partition, self.compresses);
+            let key = (BlockKey::from(&*extent.block), form);
             let cost = match extent.height {
                 0 if self.blocks.contains_key(&key) => 0,
-                0 => cost(&extent.block),
+                0 => cost(&extent, form),
                 // The list's leaves may lie in blocks that the plan already has. But if no room is left, finding out is
                 // not worth reading the list.
                 _ if reader.lists.get(&extent).is_some() => 0,
@@ -101,17 +104,17 @@ impl FetchPlan {
                 }
             }
             if cost > 0 {
-                self.block_bytes += extent.block.plain_bytes();
+                self.block_bytes += form.size_bytes(&extent);
                 self.blocks.insert(key, (extent.block.clone(), CachePriority::History));
             }
             let whole_bytes = if self.compresses { extent.totals.batch_bytes } else { extent.bytes.len() as u64 };
             size_bytes += extent.share_from(offset, whole_bytes) as usize;
-            leaves.push(extent);
+            leaves.push((extent, form));
         };
         if is_complete == Ok(true) {
-            for leaf in &leaves {
+            for (leaf, form) in &leaves {
                 self.blocks
-                    .entry(BlockKey::from(&*leaf.block))
+                    .entry((BlockKey::from(&*leaf.block), *form))
                     .and_modify(|(_, priority)| *priority = CachePriority::Tail);
             }
         }

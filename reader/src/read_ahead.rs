@@ -6,6 +6,7 @@ use std::sync::Arc;
 use siltlog_metadata::{Extent, Offset, Partition, TopicId};
 
 use crate::Reader;
+use crate::block_form::BlockForm;
 use crate::cache::{BlockGroup, CachePriority};
 use crate::plan::{MIN_BLOCK_COST, cost};
 
@@ -42,12 +43,20 @@ pub(crate) struct ServedRange<'a> {
     pub offsets: std::ops::Range<Offset>,
 }
 
+/// Blocks that are to be requested together, and the memory that they will take in their form.
+#[derive(Default)]
+struct PendingGroup {
+    blocks: BlockGroup,
+    form: BlockForm,
+    size_bytes: usize,
+}
+
 const FIRST_WINDOW_BYTES: usize = 4 << 20;
 const MAX_WINDOW_BYTES: usize = 128 << 20;
 
 impl ReadAhead {
     /// Records what a fetch has served, and starts read-ahead in each partition where it continued the previous fetch.
-    pub(crate) fn advance(&mut self, reader: &Reader, served: &[ServedRange<'_>]) {
+    pub(crate) fn advance(&mut self, reader: &Reader, served: &[ServedRange<'_>], compresses: bool) {
         let behind = || served.iter().filter(|served| served.offsets.end < served.partition.end_offset());
         let mut earlier = std::mem::take(&mut self.windows);
         let Some(partitions) = std::num::NonZero::new(behind().count()) else {
@@ -65,7 +74,7 @@ impl ReadAhead {
             if let Some(last) = earlier.remove(&key).filter(|last| last.next_offset == served.offsets.start) {
                 window.window_bytes = (last.window_bytes * 2).max(FIRST_WINDOW_BYTES).min(max_window_bytes);
                 window.requested_until = last.requested_until.max(next_offset);
-                window.fill(reader, served.partition);
+                window.fill(reader, served.partition, compresses);
             }
             self.windows.insert(key, window);
         }
@@ -79,15 +88,15 @@ impl ReadAhead {
 
 impl PartitionWindow {
     /// Requests the blocks within the window that have not been requested yet.
-    fn fill(&mut self, reader: &Reader, partition: &Partition) {
+    fn fill(&mut self, reader: &Reader, partition: &Partition, compresses: bool) {
         let mut walk = reader.walk(partition, self.next_offset);
-        let (mut spent, mut group, mut group_until) = (0, BlockGroup::default(), self.requested_until);
+        let (mut spent, mut group, mut group_until) = (0, PendingGroup::default(), self.requested_until);
         // After an extent list that has not been loaded yet, only other lists are requested, and no blocks of records.
         let mut has_skipped = false;
         while let Some(extent) = walk.next() {
             if spent >= self.window_bytes {
                 // A small group waits until the window has moved on, so that several blocks share one request.
-                if group.plain_bytes < self.window_bytes / 2 {
+                if group.size_bytes < self.window_bytes / 2 {
                     return;
                 }
                 break;
@@ -103,18 +112,20 @@ impl PartitionWindow {
                 }
                 continue;
             }
-            spent += cost(&extent.block);
+            let form = BlockForm::for_fetch(&extent, partition, compresses);
+            spent += cost(&extent, form);
             if has_skipped || extent.offsets.end <= self.requested_until {
                 continue;
             }
-            let is_cached = reader.cache.is_in_memory(&extent.block);
-            if !is_cached && group.blocks.last() != Some(&extent.block) {
-                if !group.can_add(&extent.block)
+            let is_cached = reader.cache.is_in_memory(&extent.block, form);
+            if !is_cached && group.blocks.blocks.last() != Some(&extent.block) {
+                if !(group.form == form && group.blocks.can_add(&extent.block))
                     && !self.request_blocks(reader, std::mem::take(&mut group), group_until)
                 {
                     return;
                 }
-                group.push(&extent.block);
+                group.blocks.push(&extent.block);
+                (group.form, group.size_bytes) = (form, group.size_bytes + form.size_bytes(&extent));
             }
             group_until = extent.offsets.end;
         }
@@ -122,12 +133,13 @@ impl PartitionWindow {
     }
 
     /// Starts loading `group` in the background. Returns false if the read-ahead budget has no room for it.
-    fn request_blocks(&mut self, reader: &Reader, group: BlockGroup, until_offset: Offset) -> bool {
-        if !group.blocks.is_empty() {
-            let Some(grant) = reader.read_ahead_budget.try_take(group.plain_bytes.max(MIN_BLOCK_COST)) else {
+    fn request_blocks(&mut self, reader: &Reader, group: PendingGroup, until_offset: Offset) -> bool {
+        let PendingGroup { blocks: BlockGroup { blocks, .. }, form, size_bytes } = group;
+        if !blocks.is_empty() {
+            let Some(grant) = reader.read_ahead_budget.try_take(size_bytes.max(MIN_BLOCK_COST)) else {
                 return false;
             };
-            let read = reader.cache.get_group(&group.blocks, CachePriority::History);
+            let read = reader.cache.get_group(&blocks, form, CachePriority::History);
             // If this fails, the fetch that needs the block tries again and reports it.
             tokio::spawn(async move { drop((read.await, grant)) });
         }

@@ -146,9 +146,14 @@ pub fn batches(leaf: &Extent, block: &Bytes) -> Result<Vec<PlacedBatch>, ReadErr
 /// Parses the batches of `leaf` out of its own bytes, and checks them against the index. A fresh segment stores no base
 /// offsets, so there they are counted from the leaf's start.
 pub fn batches_in(leaf: &Extent, bytes: Bytes) -> Result<Vec<PlacedBatch>, ReadError> {
+    parse_batches(leaf, bytes, leaf.block.is_repacked)
+}
+
+/// Like [`batches_in`], for batches that are laid out as in a repacked block or not, whatever the leaf's own block is.
+pub(crate) fn parse_batches(leaf: &Extent, bytes: Bytes, is_repacked: bool) -> Result<Vec<PlacedBatch>, ReadError> {
     let mut end_offset = if leaf.is_fresh() { leaf.offsets.start } else { Offset::ZERO };
     let (mut batches, mut records, mut is_in_order) = (Vec::new(), 0, true);
-    for batch in Batch::all_in(bytes, leaf.block.is_repacked) {
+    for batch in Batch::all_in(bytes, is_repacked) {
         let batch = batch.map_err(|error| ReadError::damaged(&leaf.block, error))?;
         let base_offset = if leaf.is_fresh() { end_offset } else { batch.base_offset() };
         is_in_order &= base_offset >= end_offset;

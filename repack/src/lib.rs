@@ -19,6 +19,8 @@ mod texts;
 mod values;
 mod varint;
 
+use std::cell::LazyCell;
+
 use batches::BatchColumns;
 use body::{BodyReader, BodyWriter};
 use fields::AvroLayouts;
@@ -35,6 +37,7 @@ const COLUMNS: u8 = 1;
 /// The largest plain form that can be packed.
 pub const MAX_PLAIN_BYTES: usize = 1 << 30;
 
+const SAMPLE_BYTES: usize = 64 << 10;
 const FAST_LEVEL: i32 = 3;
 const THOROUGH_LEVEL: i32 = 7;
 
@@ -53,32 +56,44 @@ const WRONG_SIZE: UnpackError = UnpackError::Damaged("its batches do not have th
 /// Returns the stored form of `plain`, or `None` if that is not a block in the plain form.
 ///
 /// The plain form has, for each batch, the producer's codec in one byte, the batch's size as produced in four, and the
-/// uncompressed batch. The result is at most 6 bytes longer than `plain` at zstd's level 3.
+/// uncompressed batch.
 ///
 /// Avro values are cut by field if `layout_of` knows the schema id in their frames. A wrong layout can only make the
 /// block larger, and [`unpack`] needs none.
 pub fn pack(plain: &[u8], layout_of: &dyn Fn(i32) -> Option<AvroLayout>) -> Option<Vec<u8>> {
     let batches = plain::batches(plain).filter(|_| plain.len() <= MAX_PLAIN_BYTES)?;
-    let (mut method, mut frame) = (WHOLE, zstd::bulk::compress(plain, FAST_LEVEL).ok()?);
-    let (whole_bytes, mut layouts) = (frame.len(), AvroLayouts::new(layout_of));
+    let (mut layouts, mut best) = (AvroLayouts::new(layout_of), None::<Vec<u8>>);
+    let whole = LazyCell::new(|| zstd::bulk::compress(plain, FAST_LEVEL).expect("compressing into memory cannot fail"));
+    let finish = |method: u8, frame: &[u8]| [&[VERSION, method][..], &checksum(plain).to_be_bytes(), frame].concat();
     for splitting in [Splitting::ByField, Splitting::Whole] {
         let Some(columns) = BatchColumns::split(&batches, splitting, &mut layouts) else { continue };
         let mut body = BodyWriter::default();
         columns.write(&mut body);
         if body.is_within_limits(plain.len()) {
             // The thorough level is several times slower, unless there is little to search or most of it repeats.
-            let is_cheap = body.len() < plain.len() / 3 || whole_bytes < plain.len() / 16;
-            let candidate = body.compress(if is_cheap { THOROUGH_LEVEL } else { FAST_LEVEL }).ok()?;
-            if candidate.len() < frame.len() {
-                (method, frame) = (COLUMNS, candidate);
+            let is_cheap = body.len() < plain.len() / 3 || whole.len() < plain.len() / 16;
+            let frame = body.compress(if is_cheap { THOROUGH_LEVEL } else { FAST_LEVEL }).ok()?;
+            // Compressing the whole block as well takes a fifth of the time, so a wide lead over a sample is believed.
+            if best.is_none() && estimate_whole_bytes(plain).is_some_and(|whole_bytes| frame.len() < whole_bytes / 2) {
+                return Some(finish(COLUMNS, &frame));
             }
+            best = best.into_iter().chain([frame]).min_by_key(Vec::len);
         }
         // Values whose fields repeat each other may be smaller whole. That is tried only if splitting gained little.
-        if !columns.has_split_values() || frame.len() < whole_bytes / 5 * 4 {
+        if !columns.has_split_values() || best.as_ref().is_some_and(|frame| frame.len() < whole.len() / 5 * 4) {
             break;
         }
     }
-    Some([&[VERSION, method][..], &checksum(plain).to_be_bytes(), &frame].concat())
+    Some(match best.filter(|frame| frame.len() < whole.len()) {
+        Some(frame) => finish(COLUMNS, &frame),
+        None => finish(WHOLE, &whole),
+    })
+}
+
+/// The size to which `plain` would compress if it all did as well as its middle. It is `None` for a small block.
+fn estimate_whole_bytes(plain: &[u8]) -> Option<usize> {
+    let sample = plain.get(plain.len() / 2..)?.get(..2 * SAMPLE_BYTES)?;
+    Some(zstd::bulk::compress(&sample[..SAMPLE_BYTES], FAST_LEVEL).ok()?.len() * plain.len() / SAMPLE_BYTES)
 }
 
 /// Returns the plain form of a packed block, which must be `plain_bytes` long.

@@ -31,7 +31,7 @@ pub use error::{BatchError, RefusedRecords};
 pub use filter::FilterOutcome;
 pub use layout::{BLOCK_BYTES, BlockLayout, FreshSegment};
 pub use placed::PlacedBatch;
-pub use recompress::Recompressor;
+pub use recompress::{Recompressor, recompress_block};
 pub use record::{Header, Record, RecordKey};
 pub use rope::Rope;
 

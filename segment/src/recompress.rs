@@ -5,6 +5,8 @@
 use std::io::Write;
 use std::iter::Peekable;
 
+use bytes::Bytes;
+
 use crate::batch::{at, field, finish_header, flag, set};
 use crate::record::{RecordPrefix, TRUNCATED_RECORD};
 use crate::{Batch, BatchError, Codec, HEADER_BYTES, PlacedBatch};
@@ -19,12 +21,35 @@ pub struct Recompressor {
 
 /// Batches are joined up to this size before compression.
 const MAX_JOINED_BYTES: usize = 128 << 10;
+/// They are also joined only up to this size as they were produced, so that a consumer with a small limit gets them.
+const MAX_JOINED_PRODUCED_BYTES: usize = 32 << 10;
+/// Most consumers fetch this much of a partition at a time.
+const USUAL_FETCH_BYTES: usize = 1 << 20;
 /// Batches whose base timestamps are further apart are not joined, because some clients read a record's timestamp delta
 /// as 32 bits.
 const MAX_JOINED_SPAN_MS: u64 = 1 << 30;
 /// A consumer waits for this compression, so it is quick rather than tight.
 const ZSTD_LEVEL: i32 = 1;
 const GZIP_LEVEL: u32 = 2;
+
+/// Turns the plain form of a repacked block into batches for consumers, back to back. The block must hold the batches
+/// of only one partition.
+pub fn recompress_block(plain: Bytes) -> Result<Bytes, BatchError> {
+    let place = |batch: Batch| PlacedBatch { base_offset: batch.base_offset(), batch };
+    let batches: Vec<PlacedBatch> =
+        Batch::all_in(plain, true).map(|batch| batch.map(place)).collect::<Result<_, _>>()?;
+    let (mut batches, mut recompressor, mut out) =
+        (batches.into_iter().peekable(), Recompressor::default(), Vec::new());
+    while let Some(next) = batches.peek() {
+        let placed = match next.batch.is_decompressed() {
+            true => recompressor.next(&mut batches, USUAL_FETCH_BYTES)?,
+            false => batches.next().expect("it was seen just now"),
+        };
+        out.extend_from_slice(placed.batch.bytes());
+    }
+    out.shrink_to_fit();
+    Ok(out.into())
+}
 
 impl Recompressor {
     /// Builds the next batch for a consumer from the front of `batches`, which must be consecutive in one partition
@@ -41,7 +66,7 @@ impl Recompressor {
         let (mut record_count, mut max_timestamp_ms) = (first.batch.record_count(), first.batch.max_timestamp_ms());
         while let Some(next) = batches.next_if(|next| {
             self.records.len() + next.batch.body().len() <= MAX_JOINED_BYTES
-                && produced_bytes + next.batch.produced_bytes() <= max_bytes
+                && produced_bytes + next.batch.produced_bytes() <= max_bytes.min(MAX_JOINED_PRODUCED_BYTES)
                 && next.batch.base_timestamp_ms().abs_diff(first.batch.base_timestamp_ms()) <= MAX_JOINED_SPAN_MS
                 && continues(&last, next)
         }) {
