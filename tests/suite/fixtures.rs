@@ -9,12 +9,13 @@ use siltlog_rig::{Siltlog, Store, repository, wait_until};
 use crate::BINARY;
 
 /// The commands whose output is recorded for a new fixture.
-const COMMANDS: [&str; 15] = [
+const COMMANDS: [&str; 16] = [
     "topic list --json",
     "topic list --deleted --json",
     "consume orders --format json -p 0",
     "consume orders --format json -p 1",
     "consume orders --format json -p 0 --from 2026-01-01T00:00:00.020Z -n 1",
+    "consume orders --format json -p 0 --key k",
     "consume accounts --format json",
     "group describe billing --json",
     "group describe audit --json",

@@ -219,6 +219,13 @@ impl Process<'_> {
         self.writer.append_atomic(append, Some(idempotency_key), memory, std::future::pending::<()>()).await.unwrap();
     }
 
+    async fn assert_has_repacked_block(&self) {
+        let (state, reader) = (self.manifest.snapshot(), Reader::new(self.manifest.clone(), MEMORY_BYTES, None));
+        let mut walk = reader.walk(state.any_partition(ORDERS.into(), 0).unwrap(), Offset::ZERO);
+        let repacked = walk.next_where(0, |extent| extent.height > 0 || extent.block.is_repacked).await.unwrap();
+        assert!(repacked.is_some_and(|leaf| leaf.sealed().unwrap().key_index.is_some()), "nothing is repacked");
+    }
+
     async fn manage_topics(&self) {
         self.create(ORDERS, "orders", 1, &[]).await;
         let config = [BTreeMap::new(), BTreeMap::from([("max.message.bytes".into(), "2000000".into())])];
@@ -475,6 +482,7 @@ async fn two_stores_have_every_kind_of_fact_and_object() {
     process.submit(Request::DeleteTopic(DeleteTopic { topic: (SPARE + 1).into(), purge: false })).await;
     process.transact("open", None).await;
     process.compact(Duration::ZERO).await;
+    process.assert_has_repacked_block().await;
     process.send(topic_partition(ORDERS, 0), world.batch(16, "").finish(Codec::None, None), None).await;
     process.leave_crash_debris().await;
     let collected = process.objects().await;
