@@ -119,9 +119,8 @@ impl PartitionWindow {
             }
             let is_cached = reader.cache.is_in_memory(&extent.block, form);
             if !is_cached && group.blocks.blocks.last() != Some(&extent.block) {
-                if !(group.form == form && group.blocks.can_add(&extent.block))
-                    && !self.request_blocks(reader, std::mem::take(&mut group), group_until)
-                {
+                let starts_group = group.form != form || !group.blocks.can_add(&extent.block);
+                if starts_group && !self.request_blocks(reader, std::mem::take(&mut group), group_until) {
                     return;
                 }
                 group.blocks.push(&extent.block);
