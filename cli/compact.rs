@@ -18,8 +18,9 @@ use crate::values::{self, show_time};
 #[derive(clap::Args)]
 #[command(
     after_help = "It brings tables up to date, seals new records into large compressed segments, applies retention \
-and key compaction, and deletes what is dead. It is safe beside servers and other compactors, and may be stopped at any \
-moment.
+and key compaction, repacks history, and deletes what is dead. It is safe beside servers and other compactors, shares the \
+work with them, and may be stopped at any moment. It waits for a job that another compactor has taken, and takes the job \
+over once that compactor has been silent for 30 seconds.
 
 Examples:
   siltlog compact

@@ -131,6 +131,7 @@ fn note_repack_saving(report: &CostReport) {
     if saving_bytes > 0 {
         let saving = size(saving_bytes);
         note(format_args!("Repacking the rest would save about {saving}, if it shrinks like what is repacked."));
+        note("Records that expire soon, or that lie in a cheaper storage class, are repacked only where that pays.");
     }
 }
 

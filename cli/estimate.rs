@@ -120,6 +120,9 @@ pub fn run(args: &Args, prices: Prices, json: bool) -> Result<()> {
         (false, None) => {
             terminal::note("This assumes that repacking saves nothing. If it does, give --repacked-ratio.")
         }
+        (false, Some(ratio)) if ratio > args.stored_ratio => terminal::note(
+            "--repacked-ratio is above --stored-ratio. Repacking never makes records larger, so this assumes that it saves nothing.",
+        ),
         (false, Some(_)) => {}
     }
     if estimate.repacking_compactors > 1 {

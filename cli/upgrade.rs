@@ -3,6 +3,7 @@
 use anyhow::Result;
 use siltlog_admin::{ExecutionMode, UpgradeReport};
 use siltlog_manifest::{Manifest, ManifestOptions};
+use siltlog_metadata::FormatLevel;
 use siltlog_store::Access;
 
 use crate::store::{StoreArgs, admin};
@@ -44,5 +45,10 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
         ),
         (false, false) => format!("raised the store from format level {from_level} to {to_level}"),
     });
+    if from_level == FormatLevel::FIRST {
+        note(
+            "From level 2 on, the compactor rewrites history once to repack it, except in topics with siltlog.repack=false.",
+        );
+    }
     Ok(())
 }

@@ -13,7 +13,8 @@ pub struct Compression {
     pub stored_ratio: Option<f64>,
     /// The size as produced of the batches that have been repacked.
     pub repacked_bytes: u64,
-    /// The size as produced of the batches that are not repacked yet. It is 0 if repacking is off for the topic.
+    /// The size as produced of the batches that are not repacked yet. It is 0 if repacking is off for the topic, or
+    /// the topic is deleted.
     pub unrepacked_bytes: u64,
 }
 
@@ -24,7 +25,11 @@ impl Compression {
         Self {
             stored_ratio: (retained_bytes > 0).then(|| topic.stored_bytes() as f64 / retained_bytes as f64),
             repacked_bytes,
-            unrepacked_bytes: if state.repacks(topic) { retained_bytes.saturating_sub(repacked_bytes) } else { 0 },
+            unrepacked_bytes: if state.repacks(topic) && topic.deleted_at_ms.is_none() {
+                retained_bytes.saturating_sub(repacked_bytes)
+            } else {
+                0
+            },
         }
     }
 

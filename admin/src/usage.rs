@@ -152,6 +152,9 @@ impl TopicUsage {
 /// The size of the records that the compactor has yet to seal, in all topics.
 pub fn fresh_bytes(state: &State) -> u64 {
     let partitions = state.all_topics().flat_map(|topic| topic.partitions());
-    let fresh = partitions.flat_map(|(_, partition)| partition.extents().rev().take_while(|extent| extent.is_fresh()));
+    // Several compactors seal out of order, so fresh extents are not always a partition's last.
+    let extents =
+        partitions.filter(|(_, partition)| partition.has_fresh()).flat_map(|(_, partition)| partition.extents());
+    let fresh = extents.filter(|extent| extent.is_fresh());
     fresh.map(|extent| extent.totals.stored_bytes).sum()
 }

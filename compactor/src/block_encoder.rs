@@ -33,6 +33,13 @@ pub(crate) struct InputBatch {
     uncompressed: Option<Batch>,
 }
 
+/// Decompresses the batches of one segment, within the limits on a batch's size and on their average expansion.
+pub(crate) struct InputDecompressor {
+    decompressor: BatchDecompressor,
+    /// How much more decompressing may yield. A stray batch that expands a great deal is paid for by its neighbours.
+    allowance_bytes: usize,
+}
+
 /// Where a batch lies in each form of its block.
 pub(crate) struct BatchPosition {
     pub as_produced: Range<u32>,
@@ -53,9 +60,9 @@ pub(crate) struct EncodedBlock {
 /// A batch that is larger than this when it is uncompressed is not repacked. This bounds the memory that repacking
 /// takes, and that reading a repacked block takes.
 const MAX_BATCH_BYTES: usize = 8 << 20;
-/// Nor is a batch that its producer has shrunk by more than this factor. It has little left to gain, and a segment of
-/// such batches would have too many blocks.
-const MAX_PRODUCER_RATIO: usize = 128;
+/// Decompressing may yield this many times its input, on average. Batches that keep expanding more have little left to
+/// gain, and a segment of them would have too many blocks.
+const MAX_EXPANSION: usize = 128;
 /// A block is small if it has less than one part in this many of a full one.
 const SMALL_BLOCK_DIVISOR: usize = 16;
 
@@ -65,25 +72,34 @@ impl InputBatch {
         Self { uncompressed: is_repacked.then(|| placed.batch.clone()), placed }
     }
 
-    /// Takes batches off the front of `batches` and decompresses them, until they come to a block's size. A batch that
-    /// cannot be decompressed within the limits will be stored as it is.
-    pub fn decompress_next(batches: &mut VecDeque<PlacedBatch>, decompressor: &mut BatchDecompressor) -> Vec<Self> {
-        let (mut inputs, mut size_bytes) = (Vec::new(), 0);
-        while size_bytes < BLOCK_BYTES
-            && let Some(placed) = batches.pop_front()
-        {
-            let limit_bytes = MAX_BATCH_BYTES.min(placed.batch.bytes().len() * MAX_PRODUCER_RATIO);
-            let uncompressed = decompressor.decompress(&placed.batch, limit_bytes).ok();
-            size_bytes += inputs.push_mut(Self { placed, uncompressed }).size_bytes();
-        }
-        inputs
-    }
-
     fn size_bytes(&self) -> usize {
         match &self.uncompressed {
             Some(batch) => PRODUCED_PREFIX_BYTES + batch.bytes().len(),
             None => self.placed.batch.bytes().len(),
         }
+    }
+}
+
+impl Default for InputDecompressor {
+    fn default() -> Self {
+        Self { decompressor: BatchDecompressor::default(), allowance_bytes: MAX_BATCH_BYTES }
+    }
+}
+
+impl InputDecompressor {
+    /// Takes batches off the front of `batches` and decompresses them, until they come to a block's size. A batch that
+    /// cannot be decompressed within the limits will be stored as it is.
+    pub fn next(&mut self, batches: &mut VecDeque<PlacedBatch>) -> Vec<InputBatch> {
+        let (mut inputs, mut size_bytes) = (Vec::new(), 0);
+        while size_bytes < BLOCK_BYTES
+            && let Some(placed) = batches.pop_front()
+        {
+            let limit_bytes = MAX_BATCH_BYTES.min(self.allowance_bytes + placed.batch.bytes().len() * MAX_EXPANSION);
+            let uncompressed = self.decompressor.decompress(&placed.batch, limit_bytes).ok();
+            self.allowance_bytes = uncompressed.as_ref().map_or(0, |batch| limit_bytes - batch.bytes().len());
+            size_bytes += inputs.push_mut(InputBatch { placed, uncompressed }).size_bytes();
+        }
+        inputs
     }
 }
 

@@ -163,6 +163,7 @@ impl Compactor {
             return Ok(false);
         }
         self.report_progress(Progress::Began { job: "waiting for another compactor", total_bytes: None });
+        tracing::info!("waiting for another compactor's job, which is taken over after {CLAIM_TIMEOUT:?} of silence");
         self.release_claims().await?;
         loop {
             // The jitter keeps those who wait for one job from racing for the next slot.

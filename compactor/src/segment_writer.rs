@@ -5,10 +5,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use siltlog_metadata::{Block, BlockLocation, Epoch, Extent, FormatLevel, Offset, Sealed, StorageClass, Totals};
-use siltlog_segment::{BatchDecompressor, Codec, PlacedBatch};
+use siltlog_segment::{Codec, PlacedBatch};
 use siltlog_store::StoreError;
 
-use crate::block_encoder::{InputBatch, OpenBlock};
+use crate::block_encoder::{InputBatch, InputDecompressor, OpenBlock};
 use crate::object_writer::{ListedExtent, ObjectWriter};
 use crate::sizing::{MIN_CLASS_BYTES, SegmentAffinity};
 use crate::{Compactor, PartitionId};
@@ -23,7 +23,9 @@ pub(crate) struct SegmentWriter<'a> {
     /// For each new leaf of `edits` in turn, where it lies in its block if that turns out to be repacked.
     repacked_ranges: Vec<Range<u32>>,
     open: OpenBlock,
-    decompressor: Option<BatchDecompressor>,
+    decompressor: Option<InputDecompressor>,
+    /// The produced size of the batches that are being repacked for the first time.
+    pub newly_repacked_bytes: u64,
 }
 
 /// Extents that follow one another in a partition, and those that take their place.
@@ -77,6 +79,7 @@ impl<'a> SegmentWriter<'a> {
             repacked_ranges: Vec::new(),
             open: OpenBlock::default(),
             decompressor: None,
+            newly_repacked_bytes: 0,
         }
     }
 
@@ -130,8 +133,7 @@ impl<'a> SegmentWriter<'a> {
         let compressed = batches.iter().filter(|placed| placed.batch.codec() != Ok(Codec::None));
         let is_slow = compressed.map(|placed| placed.batch.bytes().len()).sum::<usize>() > MAX_INLINE_DECOMPRESS_BYTES;
         let (mut remaining, mut decompressor) = (std::mem::take(batches), self.decompressor.take().unwrap_or_default());
-        let decompress =
-            move || (InputBatch::decompress_next(&mut remaining, &mut decompressor), remaining, Some(decompressor));
+        let decompress = move || (decompressor.next(&mut remaining), remaining, Some(decompressor));
         let inputs;
         (inputs, *batches, self.decompressor) =
             if is_slow { self.compactor.manifest.host().offload(decompress).await } else { decompress() };
@@ -153,6 +155,9 @@ impl<'a> SegmentWriter<'a> {
         let mut leaf = batch_leaf(placed, source, self.object.open_block().clone(), position.as_produced);
         leaf.offsets.start = leaf.offsets.start.max(start_offset);
         self.sealed.batch_bytes += leaf.totals.batch_bytes;
+        if source.totals.repacked_bytes == 0 {
+            self.newly_repacked_bytes += leaf.totals.repacked_bytes;
+        }
         let leaves = &mut self.edits.last_mut().expect("an extent has begun").new;
         match leaves.last_mut().filter(|last| Arc::ptr_eq(&last.block, &leaf.block)) {
             Some(last) => {
@@ -190,7 +195,7 @@ impl<'a> SegmentWriter<'a> {
         if self.open.size_bytes() > 0 {
             self.end_block().await?;
         }
-        let Self { compactor, mut object, sealed, mut edits, repacked_ranges, .. } = self;
+        let Self { mut object, sealed, mut edits, repacked_ranges, .. } = self;
         let blocks = object.place_all().await?;
         for (leaf, range) in edits.iter_mut().flat_map(|edit| &mut edit.new).zip(repacked_ranges) {
             if blocks[leaf.block.position as usize].is_repacked {
@@ -210,11 +215,6 @@ impl<'a> SegmentWriter<'a> {
             Some(ListedExtent { partition_id: edit.partition_id, extent: edit.new.first()?, plain_bytes })
         });
         let written = object.finish(&Vec::from_iter(listed)).await?;
-        if sealed.is_repacked {
-            let mut summary = compactor.summary.lock();
-            summary.repacked_segments += 1;
-            summary.repacked_bytes += sealed.batch_bytes;
-        }
         let home = BlockLocation::Sealed(Arc::new(Sealed {
             size_bytes: written.size_bytes,
             class: written.class,

@@ -10,7 +10,7 @@ pub struct PassSummary {
     pub merged_segments: u64,
     /// The segments that were rewritten to leave their dead bytes behind, or to change their storage class.
     pub rewritten_segments: u64,
-    /// The segments that were written in repacked form, and the size of their batches as produced.
+    /// The segments that hold newly repacked batches, and the size of those batches as produced.
     pub repacked_segments: u64,
     pub repacked_bytes: u64,
     pub expired_records: u64,

@@ -21,6 +21,8 @@ pub(crate) struct Swap<'a> {
     pub pages: ObjectWriter<'a>,
     /// The keys of the uploaded objects, which are deleted if the swap is refused.
     uploaded: Vec<String>,
+    /// For each uploaded segment that has any, the size of the batches that it repacks for the first time.
+    newly_repacked: Vec<u64>,
     changes: BTreeMap<PartitionId, PartitionChange>,
     abandoned: BTreeSet<PartitionId>,
 }
@@ -42,7 +44,15 @@ impl<'a> Swap<'a> {
     pub fn new(compactor: &'a Compactor) -> Self {
         let epoch = compactor.manifest.snapshot().epoch();
         let pages = ObjectWriter::new(compactor, BlockLocation::Page { epoch }, Default::default());
-        Self { compactor, epoch, pages, uploaded: Vec::new(), changes: BTreeMap::new(), abandoned: BTreeSet::new() }
+        Self {
+            compactor,
+            epoch,
+            pages,
+            uploaded: Vec::new(),
+            newly_repacked: Vec::new(),
+            changes: BTreeMap::new(),
+            abandoned: BTreeSet::new(),
+        }
     }
 
     /// Starts a segment in this swap's epoch. It is repacked if it is final or `wants_repacking`, where that is allowed.
@@ -57,6 +67,7 @@ impl<'a> Swap<'a> {
 
     /// Finishes the segment, and adds its edits.
     pub async fn add_output(&mut self, output: SegmentWriter<'_>) -> Result<(), StoreError> {
+        self.newly_repacked.extend(Some(output.newly_repacked_bytes).filter(|size_bytes| *size_bytes > 0));
         let (key, edits) = output.finish().await?;
         self.uploaded.extend(key);
         edits.into_iter().for_each(|edit| self.add(edit));
@@ -126,6 +137,11 @@ impl<'a> Swap<'a> {
             }
         }
         if left_out.len() < count {
+            {
+                let mut summary = compactor.summary.lock();
+                summary.repacked_segments += self.newly_repacked.len() as u64;
+                summary.repacked_bytes += self.newly_repacked.iter().sum::<u64>();
+            }
             compactor.hints.lock().needs_another_round |= !left_out.is_empty();
             return Ok(left_out);
         }

@@ -17,14 +17,22 @@ pub(crate) enum BlockForm {
     Recompressed,
 }
 
+const MIN_RECOMPRESSED_FETCH_BYTES: usize = 64 << 10;
+
 impl BlockForm {
-    /// The form from which a fetch that `compresses` or not takes the batches of `leaf`.
-    pub fn for_fetch(leaf: &Extent, partition: &Partition, compresses: bool) -> Self {
+    /// Whether a fetch that `compresses` or not, and takes `max_bytes` of a partition, can use recompressed blocks. Their
+    /// joined batches might never fit in a smaller answer.
+    pub fn suits_recompressed(compresses: bool, max_bytes: usize) -> bool {
+        compresses && max_bytes >= MIN_RECOMPRESSED_FETCH_BYTES
+    }
+
+    /// The form from which a fetch takes the batches of `leaf`.
+    pub fn for_fetch(leaf: &Extent, partition: &Partition, suits_recompressed: bool) -> Self {
         // Batches are joined, so the block must hold no other partition's, and none that a trim has removed.
         let is_whole_block =
             leaf.bytes.len() == leaf.block.plain_bytes() && leaf.offsets.start >= partition.start_offset();
         let was_compressed = leaf.totals.batch_bytes < leaf.bytes.len() as u64 / 10 * 9;
-        let is_recompressed = compresses && leaf.block.is_repacked && is_whole_block && was_compressed;
+        let is_recompressed = suits_recompressed && leaf.block.is_repacked && is_whole_block && was_compressed;
         if is_recompressed { Self::Recompressed } else { Self::Plain }
     }
 

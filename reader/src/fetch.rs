@@ -213,12 +213,13 @@ impl Reader {
                     index: request.partition,
                     partition,
                     offsets: request.offset..fetched.next_offset,
+                    suits_recompressed: BlockForm::suits_recompressed(fetch.compresses, request.max_bytes),
                 });
                 Ok(fetched)
             };
             results.push(answer.await);
         }
-        ahead.advance(self, &served, fetch.compresses);
+        ahead.advance(self, &served);
         (Fetched { partitions: results, memory, began_at }, damaged)
     }
 

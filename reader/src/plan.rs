@@ -77,13 +77,13 @@ impl FetchPlan {
         offsets: Range<Offset>,
         max_bytes: usize,
     ) -> PartitionPlan {
-        let offset = offsets.start;
+        let (offset, suits_recompressed) = (offsets.start, BlockForm::suits_recompressed(self.compresses, max_bytes));
         let limit_bytes = max_bytes.min(self.answer_bytes_left);
         let (mut walk, mut leaves, mut size_bytes) = (reader.walk(partition, offset), Vec::new(), 0);
         let is_complete = loop {
             let is_wanted = |extent: &Extent| extent.offsets.start.max(offset) < offsets.end;
             let Some(extent) = walk.next().filter(is_wanted) else { break Ok(true) };
-            let form = BlockForm::for_fetch(&extent, partition, self.compresses);
+            let form = BlockForm::for_fetch(&extent, partition, suits_recompressed);
             let key = (BlockKey::from(&*extent.block), form);
             let cost = match extent.height {
                 0 if self.blocks.contains_key(&key) => 0,

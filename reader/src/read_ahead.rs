@@ -41,6 +41,7 @@ pub(crate) struct ServedRange<'a> {
     pub index: u32,
     pub partition: &'a Partition,
     pub offsets: std::ops::Range<Offset>,
+    pub suits_recompressed: bool,
 }
 
 /// Blocks that are to be requested together, and the memory that they will take in their form.
@@ -56,7 +57,7 @@ const MAX_WINDOW_BYTES: usize = 128 << 20;
 
 impl ReadAhead {
     /// Records what a fetch has served, and starts read-ahead in each partition where it continued the previous fetch.
-    pub(crate) fn advance(&mut self, reader: &Reader, served: &[ServedRange<'_>], compresses: bool) {
+    pub(crate) fn advance(&mut self, reader: &Reader, served: &[ServedRange<'_>]) {
         let behind = || served.iter().filter(|served| served.offsets.end < served.partition.end_offset());
         let mut earlier = std::mem::take(&mut self.windows);
         let Some(partitions) = std::num::NonZero::new(behind().count()) else {
@@ -74,7 +75,7 @@ impl ReadAhead {
             if let Some(last) = earlier.remove(&key).filter(|last| last.next_offset == served.offsets.start) {
                 window.window_bytes = (last.window_bytes * 2).max(FIRST_WINDOW_BYTES).min(max_window_bytes);
                 window.requested_until = last.requested_until.max(next_offset);
-                window.fill(reader, served.partition, compresses);
+                window.fill(reader, served.partition, served.suits_recompressed);
             }
             self.windows.insert(key, window);
         }
@@ -88,7 +89,7 @@ impl ReadAhead {
 
 impl PartitionWindow {
     /// Requests the blocks within the window that have not been requested yet.
-    fn fill(&mut self, reader: &Reader, partition: &Partition, compresses: bool) {
+    fn fill(&mut self, reader: &Reader, partition: &Partition, suits_recompressed: bool) {
         let mut walk = reader.walk(partition, self.next_offset);
         let (mut spent, mut group, mut group_until) = (0, PendingGroup::default(), self.requested_until);
         // After an extent list that has not been loaded yet, only other lists are requested, and no blocks of records.
@@ -112,7 +113,7 @@ impl PartitionWindow {
                 }
                 continue;
             }
-            let form = BlockForm::for_fetch(&extent, partition, compresses);
+            let form = BlockForm::for_fetch(&extent, partition, suits_recompressed);
             spent += cost(&extent, form);
             if has_skipped || extent.offsets.end <= self.requested_until {
                 continue;

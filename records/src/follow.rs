@@ -77,7 +77,17 @@ impl TopicFollower {
         }
 
         let last_matches = match selector.zip(selection.last_records) {
-            Some((selector, count)) => offsets_of_last_matches(reader, topic, chosen.clone(), selector, count).await?,
+            Some((selector, count)) => {
+                offsets_of_last_matches(
+                    reader,
+                    topic,
+                    chosen.clone(),
+                    selector,
+                    count,
+                    (until.unwrap_or(OffsetSpec::End), now_ms),
+                )
+                .await?
+            }
             None => Vec::new(),
         };
         let mut cursors = Vec::new();

@@ -78,10 +78,14 @@ impl Recompressor {
         }
         let (codec, mut bytes) = (first.batch.produced_codec()?, first.batch.bytes()[..HEADER_BYTES].to_vec());
         // A large batch that only just fits as it was produced would not fit at a quicker level than its producer's.
-        if self.records.len() > MAX_JOINED_BYTES && produced_bytes > max_bytes / 4 * 3 {
-            codec.compress(&self.records, &mut bytes)?;
-        } else {
+        let is_near_limit = self.records.len() > MAX_JOINED_BYTES && produced_bytes > max_bytes / 4 * 3;
+        if !is_near_limit {
             self.compress_quickly(codec, &mut bytes)?;
+        }
+        // Readers budget for the produced size, which a quick level can miss by far if the records repeat far apart.
+        if is_near_limit || bytes.len() > 2 * produced_bytes {
+            bytes.truncate(HEADER_BYTES);
+            codec.compress(&self.records, &mut bytes)?;
         }
         let last_offset_delta = (last.end_offset() - first.base_offset - 1) as i32;
         set(&mut bytes, at::ATTRIBUTES, &(first.batch.attributes() | codec as u16).to_be_bytes());

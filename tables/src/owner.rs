@@ -56,7 +56,7 @@ impl TableSyncer {
         // The jitter keeps several nodes from taking over at once.
         let takeover =
             self.options.sizes.takeover.mul_f64(1.0 + f64::from(self.manifest.host().random() as u8) / 512.0);
-        let mut due_since = None;
+        let (mut before, mut due_since) = (before.clone(), None);
         loop {
             let (state, now) = (self.manifest.snapshot(), Instant::now());
             let Some(table) = state.any_table(before.definition.id).filter(|table| self.has_other_owner(table)) else {
@@ -71,11 +71,14 @@ impl TableSyncer {
             };
             if has_moved {
                 (watch.next_sync, watch.next_idle_turn) = (now + duration(settings.every_ms), now + idle_interval);
+                before = table.clone();
             }
             let has_records = has_new_records(&state, table);
             let is_due = (has_records && now >= watch.next_sync)
+                // A backfill that a restart has interrupted goes on at once.
+                || (!watch.is_alive && is_overdue(&state, table, self.manifest.host().now_ms()))
                 || needs_attention(&state, table)
-                || (is_changed(before, table) && table.progress.version == before.progress.version);
+                || is_changed(&before, table);
             due_since = (is_due && !has_moved).then(|| due_since.unwrap_or(now));
             let is_idle_turn = !is_due && !has_records && now >= watch.next_idle_turn;
             if is_idle_turn || due_since.is_some_and(|since| now >= since + patience) {
@@ -113,4 +116,15 @@ impl TableSyncer {
         let busy = surplus.filter(|table| has_new_records(state, table) && !needs_attention(state, table));
         busy.max_by_key(|table| counts[&table.owner])
     }
+}
+
+/// Whether some record has waited for longer than the time between the table's commits.
+fn is_overdue(state: &State, table: &Table, now_ms: i64) -> bool {
+    let mut partitions = state.any_topic(table.definition.topic).into_iter().flat_map(|topic| topic.partitions());
+    partitions.any(|(index, partition)| {
+        let first_unread = partition.extents_in(table.next_offset(index)..partition.stable_offset()).next();
+        partition.stable_offset() > table.next_offset(index)
+            && first_unread
+                .is_some_and(|extent| now_ms.saturating_sub(extent.written_ms) > table.definition.settings.every_ms)
+    })
 }

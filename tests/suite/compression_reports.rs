@@ -125,7 +125,7 @@ fn an_estimate_counts_what_repacking_saves_and_what_it_costs() {
     let brief = "--rate 4.5MB --retention 12h";
     assert_eq!((share(brief), repacking_dollars(&format!("{brief} --repacked-ratio 0.4"))), (1.0, 0.0));
     assert!(run(brief).stderr.contains("expire too soon"));
-    assert!(run("--rate 40MiB --retention 7d").stderr.contains("only with 3 compactors"));
+    assert!(run("--rate 20MiB --retention 7d").stderr.contains("only with 3 compactors"));
 
     run(&format!("{orders} --repacked-ratio 0")).assert_fails(2, "up to 1");
     run(&format!("{orders} --repacked-ratio 0.4 --no-repack")).assert_fails(2, "--no-repack");

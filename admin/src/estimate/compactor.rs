@@ -41,8 +41,8 @@ const MERGE_COUNT: f64 = 8.0;
 const DAY_SECONDS: f64 = 86_400.0;
 /// A segment is rewritten only to repack it if its records will stay this long.
 const PAYBACK_SECONDS: f64 = DAY_SECONDS;
-/// The most that one compactor reads in a second for such rewrites.
-const MAX_REPACK_RATE: f64 = 16.0 * MIB;
+/// What one compactor reads in a second for such rewrites. It reads twice as much during a pass, and then pauses.
+const MAX_REPACK_RATE: f64 = 8.0 * MIB;
 const KEYS_PER_LIST: f64 = 1000.0;
 /// A compactor claims each job with a commit of its own once this much work is due.
 const MIN_CLAIMED_BYTES: f64 = 8.0 * MIB;

@@ -91,7 +91,11 @@ impl Compactor {
                     && !self.is_damaged(extent)
                     && match extent.sealed() {
                         Some(sealed) => self.is_due_for_repacking(mode, topic, extent, sealed, now_ms),
-                        None => extent.is_page() && !skips_pages && pays_back(extent, class, &topic.config, now_ms),
+                        None => {
+                            extent.is_page()
+                                && !skips_pages
+                                && (is_asked_for(mode, class) || pays_back(extent, class, &topic.config, now_ms))
+                        }
                     }
             };
             for (_, partition) in topic.partitions() {
@@ -133,8 +137,9 @@ impl Compactor {
             // Records that a wrong clock has dated age from when their segment was made, and a copy would restart that.
             && !self.is_future(extent.written_ms)
             && has_served_minimum(sealed, now_ms)
-            && outlasts_size_limit(sealed, &topic.config, now_ms)
-            && pays_back(extent, sealed.class, &topic.config, now_ms)
+            && (is_asked_for(mode, sealed.class)
+                || (outlasts_size_limit(sealed, &topic.config, now_ms)
+                    && pays_back(extent, sealed.class, &topic.config, now_ms)))
     }
 
     fn lacks_class(&self, topic: &Topic, sealed: &Sealed) -> bool {
@@ -183,6 +188,11 @@ impl Compactor {
         self.report_progress(Progress::Advanced { bytes: sealed.batch_bytes });
         swap.commit().await.map(drop)
     }
+}
+
+/// A pass with no grace period repacks whatever costs only requests, since people use it to see what repacking gains.
+fn is_asked_for(mode: PassMode, class: StorageClass) -> bool {
+    mode == PassMode::Thorough && class == StorageClass::Standard
 }
 
 /// How long reading this many stored bytes takes at the greatest rate.

@@ -4,10 +4,10 @@ use std::collections::VecDeque;
 
 use siltlog_metadata::schemas::Schemas;
 use siltlog_reader::{PartitionExtent, ReadError};
-use siltlog_segment::{BLOCK_BYTES, BatchDecompressor, PlacedBatch};
+use siltlog_segment::{BLOCK_BYTES, PlacedBatch};
 
 use crate::Compactor;
-use crate::block_encoder::{InputBatch, OpenBlock};
+use crate::block_encoder::{InputDecompressor, OpenBlock};
 use crate::prefetch::leaves;
 
 const SAMPLES: usize = 8;
@@ -46,7 +46,7 @@ impl Compactor {
 /// Whether the first block's worth of these batches would be repacked, or has a key for an index that is wanted.
 fn has_gain(wants_key_index: bool, batches: Vec<PlacedBatch>, schemas: &Schemas) -> bool {
     let mut block = OpenBlock::default();
-    for input in InputBatch::decompress_next(&mut VecDeque::from(batches), &mut BatchDecompressor::default()) {
+    for input in InputDecompressor::default().next(&mut VecDeque::from(batches)) {
         let mut has_key = false;
         let read = input.placed.for_each_key(|_, record| has_key |= record.key.is_some());
         if read.is_err() || (wants_key_index && has_key && !input.placed.batch.is_marker()) {

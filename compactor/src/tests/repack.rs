@@ -173,7 +173,7 @@ async fn records_that_gain_nothing_stay_as_they_are_and_are_not_copied() {
 async fn a_batch_beyond_the_limits_stays_as_it_is_among_repacked_ones() {
     let (cluster, a) = Cluster::with_topic(SizeTargets { block_bytes: 64_000, ..SizeTargets::default() }, &[]).await;
     let too_large = Vec::from_iter((0..90).map(|seed| set("k", &incompressible(seed, 2000).repeat(50))));
-    for rows in [&too_large[..], &[set("k", &"-".repeat(1 << 20))]] {
+    for rows in [&too_large[..], &[set("k", &"-".repeat(9 << 20))]] {
         send_orders(&a, 1, 20, Codec::Zstd).await;
         a.send(&[(1, 0, rows)], Codec::Zstd).await.unwrap();
     }
@@ -186,13 +186,25 @@ async fn a_batch_beyond_the_limits_stays_as_it_is_among_repacked_ones() {
 #[tokio::test(start_paused = true)]
 async fn batches_that_can_and_cannot_be_repacked_share_blocks_when_they_alternate() {
     let (cluster, a) = Cluster::with_topic(SizeTargets::default(), &[]).await;
-    for _ in 0..30 {
+    for _ in 0..300 {
         send_orders(&a, 1, 1, Codec::Zstd).await;
-        a.send(&[(1, 0, &[set("k", &"-".repeat(100_000))])], Codec::Zstd).await.unwrap();
+        a.send(&[(1, 0, &[set("k", &"-".repeat(200_000))])], Codec::Zstd).await.unwrap();
     }
     let rows = a.read(1, 0).await;
     a.compact_thoroughly().await;
-    assert_eq!((leaves(&a, 1, 0).await.len(), cluster.start().await.read(1, 0).await), (1, rows));
+    assert!(leaves(&a, 1, 0).await.len() < 20);
+    assert!(cluster.start().await.read(1, 0).await == rows);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_few_very_compressible_batches_do_not_keep_their_neighbours_from_being_repacked() {
+    let (_cluster, a) = Cluster::with_topic(SizeTargets::default(), &[]).await;
+    for _ in 0..3 {
+        a.send(&[(1, 0, &[set("k", &"-".repeat(100_000))])], Codec::Zstd).await.unwrap();
+        send_orders(&a, 1, 30, Codec::Zstd).await;
+    }
+    a.compact_thoroughly().await;
+    assert!(is_repacked(&a, 1).await);
 }
 
 #[tokio::test(start_paused = true)]
@@ -232,7 +244,7 @@ async fn history_in_a_storage_class_is_repacked_only_where_that_saves_money() {
         a.compact_thoroughly().await;
         cluster.advance_clock(days_waited * DAY_MS);
         a.configure(1, OFF.0, "true").await;
-        let summary = a.compact_thoroughly().await;
+        let summary = a.compact().await;
         assert_eq!(summary.repacked_segments, u64::from(is_expected), "{class} after {days_waited} days");
         assert_eq!(leaves(&a, 1, 0).await[0].sealed().unwrap().class.name(), class);
     }

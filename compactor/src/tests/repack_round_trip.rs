@@ -183,7 +183,9 @@ async fn any_batches_fetch_back_as_the_same_records_from_any_offset() {
         assert_eq!(fetch_all(&b).await, expected);
         let partition = b.partition(1, 0).await;
         for offset in (partition.start_offset().0..partition.stable_offset().0).map(Offset) {
-            let (seen, next_offset) = fetch_once(&b, offset, rng.random_range(1..1500)).await;
+            // Only a fetch with a large limit is served from the blocks that the cache has recompressed.
+            let max_bytes = if rng.random_bool(0.05) { 1 << 20 } else { rng.random_range(1..1500) };
+            let (seen, next_offset) = fetch_once(&b, offset, max_bytes).await;
             assert!(next_offset > offset);
             assert!(seen.iter().eq(expected.iter().filter(|record| (offset..next_offset).contains(&record.offset))));
         }

@@ -28,8 +28,8 @@ impl Compactor {
         Ok(found)
     }
 
-    /// Finds what damaged pages listed, by going through every segment in the bucket. No segment that a
-    /// damaged page may have listed is deleted, so some of them are dead: where two have the same offsets, the newer wins.
+    /// Finds what damaged pages listed, by going through every segment in the bucket. The bucket may
+    /// also hold segments that have been replaced, so where two have the same offsets, the newer wins.
     async fn salvage_pages(&self, state: &State, findings: &[&Finding]) -> Result<Vec<Vec<Extent>>, CompactError> {
         let mut pages = BTreeMap::<PartitionId, Vec<usize>>::new();
         for (index, finding) in findings.iter().enumerate().filter(|(_, finding)| finding.extent.is_page()) {

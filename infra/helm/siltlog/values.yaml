@@ -84,7 +84,7 @@ compactor:
   # run loses only the work that it had in progress.
   deadlineSeconds: 3600
   memory: 1GiB
-  # The limit leaves room for the index of unsealed data, which is not part of `memory` and is largest after an outage.
+  # The limit leaves room for the program, its allocator and the manifest's state, which `memory` does not cover.
   resources:
     requests: { cpu: "1", memory: 1280Mi }
     limits: { memory: 2560Mi }

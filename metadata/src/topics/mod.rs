@@ -150,7 +150,7 @@ impl Topic {
         self.partitions.iter().map(|partition| partition.produced_bytes()).sum()
     }
 
-    /// The size of the batches that the topic still has, as consumers get them.
+    /// The size of the batches that the topic still has, as they were produced.
     pub fn retained_bytes(&self) -> u64 {
         self.partitions.iter().map(|partition| partition.totals().batch_bytes).sum()
     }

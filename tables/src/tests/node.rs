@@ -103,3 +103,17 @@ async fn nodes_that_start_later_take_their_share_of_the_tables_and_keep_it() {
     owners.iter().for_each(|owner| *counts.entry(*owner).or_default() += 1);
     assert_eq!((Vec::from_iter(counts.into_values()), later), (vec![2, 2, 2], owners));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_restarted_node_goes_on_at_once_with_records_that_are_overdue() {
+    let world = World::new(1, |definition| definition.settings.every_ms = 3_600_000).await;
+    let (node, _) = world.syncer(SyncOptions::for_node(64 << 20)).await;
+    tokio::select! { () = node.run_forever() => unreachable!(), _ = world.freshness() => {} }
+    // These records were written long before the table's last commit, as those of an unfinished backfill are.
+    world.advance_clock(-7_200_000);
+    world.write(0, &[row(PAST_MS, "old", Some("{}"))]).await;
+    world.advance_clock(7_200_000);
+    let (node, _) = world.syncer(SyncOptions::for_node(64 << 20)).await;
+    let waited = tokio::select! { () = node.run_forever() => unreachable!(), waited = world.freshness() => waited };
+    assert!(waited <= Duration::from_secs(6), "{waited:?}");
+}

@@ -72,6 +72,7 @@ fn last_counts_only_the_records_that_have_the_key() {
     produce(&env, 40..50);
     assert_eq!(consume(&env, "--key k3 --last 3"), [23, 33, 43]);
     assert_eq!(consume(&env, "--key k3 --last 9 -n 2"), [3, 13]);
+    assert_eq!(consume(&env, "--key k3 --last 1 --until 2026-01-01T00:00:30Z"), [23]);
 }
 
 #[test]
