@@ -159,7 +159,8 @@ impl OpenBlock {
         EncodedBlock { keys, ..self.encode(state.schemas()) }
     }
 
-    /// Repacks the block if that saves a tenth of what it would take otherwise, or if there is no other way to store it.
+    /// Repacks the block if that saves a tenth of what it would take otherwise, or if there is no other way to store
+    /// it.
     pub fn encode(self, schemas: &Schemas) -> EncodedBlock {
         let Self { as_produced, repacked } = self;
         if as_produced.is_empty() {

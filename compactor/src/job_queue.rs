@@ -77,8 +77,8 @@ impl<'a, T> JobQueue<'a, T> {
         }
     }
 
-    /// Takes the next job, and waits for others only while they rewrite the same segments. Key compaction can take hours,
-    /// so the jobs that give way to it are left out.
+    /// Takes the next job, and waits for others only while they rewrite the same segments. Key compaction can take
+    /// hours, so the jobs that give way to it are left out.
     pub async fn next_after_rewrites(&mut self) -> Result<Option<(T, JobClaim<'a>)>, CompactError> {
         loop {
             let next = self.next_free().await?;

@@ -63,7 +63,8 @@ pub(crate) struct WrittenObject {
 const MAX_PART_BYTES: usize = 16 << 20;
 /// Lists are read one at a time, so their blocks are smaller than those of records.
 const LIST_BLOCK_BYTES: usize = 256 << 10;
-/// A key index is held in memory until it has the size of this many blocks. A look-up makes one read for each such group.
+/// A key index is held in memory until it has the size of this many blocks. A look-up makes one read for each such
+/// group.
 const KEY_GROUP_BLOCKS: usize = 4;
 const PARALLEL_BLOCKS: usize = 3;
 

@@ -49,8 +49,8 @@ pub(crate) const MIN_CLASS_BYTES: u64 = 128 << 10;
 const MAX_WRITTEN_PERCENT: u128 = 390;
 /// Records that compress better than this count as if they did not, so that a segment's lists stay small.
 const MAX_COMPRESSION_RATIO: u64 = 16;
-/// A segment that repacking has shrunk is finished at a size this many times smaller. Otherwise a finished segment would
-/// become small enough to be merged again, and its records would be repacked twice.
+/// A segment that repacking has shrunk is finished at a size this many times smaller. Otherwise a finished segment
+/// would become small enough to be merged again, and its records would be repacked twice.
 const REPACKED_DIVISOR: u64 = 4;
 
 impl Default for SizeTargets {

@@ -55,7 +55,8 @@ impl<'a> Swap<'a> {
         }
     }
 
-    /// Starts a segment in this swap's epoch. It is repacked if it is final or `wants_repacking`, where that is allowed.
+    /// Starts a segment in this swap's epoch. It is repacked if it is final or `wants_repacking`, where that is
+    /// allowed.
     pub fn output(
         &self,
         affinity: SegmentAffinity,

@@ -20,8 +20,8 @@ pub(crate) enum BlockForm {
 const MIN_RECOMPRESSED_FETCH_BYTES: usize = 64 << 10;
 
 impl BlockForm {
-    /// Whether a fetch that `compresses` or not, and takes `max_bytes` of a partition, can use recompressed blocks. Their
-    /// joined batches might never fit in a smaller answer.
+    /// Whether a fetch that `compresses` or not, and takes `max_bytes` of a partition, can use recompressed blocks.
+    /// Their joined batches might never fit in a smaller answer.
     pub fn suits_recompressed(compresses: bool, max_bytes: usize) -> bool {
         compresses && max_bytes >= MIN_RECOMPRESSED_FETCH_BYTES
     }

@@ -36,7 +36,8 @@ struct BlockLoader {
     /// The blocks that some caller has claimed and is loading.
     loading: Mutex<BTreeSet<MemoryKey>>,
     counts: Mutex<CacheCounts>,
-    /// Limits how many repacked blocks are decoded at once, because that takes several times a block's size, which no budget counts.
+    /// Limits how many repacked blocks are decoded at once, because that takes several times a block's size, which no
+    /// budget counts.
     unpack_permits: Semaphore,
 }
 

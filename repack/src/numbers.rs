@@ -1,7 +1,8 @@
 //! A column of 64-bit integers.
 //!
 //! The numbers are first made small, in whichever of three ways suits them. They are then stored as byte planes: every
-//! number's lowest byte, then every number's second byte, and so on. The arithmetic wraps, so any numbers can be stored.
+//! number's lowest byte, then every number's second byte, and so on. The arithmetic wraps, so any numbers can be
+//! stored.
 
 use crate::body::{BodyReader, BodyWriter};
 use crate::dictionary::{self, Dictionary};

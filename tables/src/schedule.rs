@@ -68,8 +68,9 @@ impl TableSyncer {
             last_read = if plan.reads_records { started } else { last_read };
             let commits_before = cache.summary.commits;
             let outcome = self.take_turn(id, &mut cache, plan).await;
-            // Only progress makes an owner, or nodes would pass a table that cannot go on back and forth for ever. An owner
-            // whose problem another node has cleared is replaced too, or it would report the problem again and again.
+            // Only progress makes an owner, or nodes would pass a table that cannot go on back and forth for ever. An
+            // owner whose problem another node has cleared is replaced too, or it would report the problem again and
+            // again.
             let has_cleared_problem =
                 table.problem.is_some() && self.table(id).is_some_and(|now| now.problem.is_none());
             if (cache.summary.commits > commits_before || (outcome.is_ok() && has_cleared_problem))

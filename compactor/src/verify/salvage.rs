@@ -37,8 +37,8 @@ impl Compactor {
         }
         let store = self.manifest.store();
         let mut segments = if pages.is_empty() { Vec::new() } else { store.list_objects(keys::SEGMENTS).await? };
-        // A collector does not open the baseline's pages, so it may at any moment delete an orphan that came after them.
-        // Such a page cannot have listed a later segment, and must not be rebuilt from one.
+        // A collector does not open the baseline's pages, so it may at any moment delete an orphan that came after
+        // them. Such a page cannot have listed a later segment, and must not be rebuilt from one.
         let baseline = if pages.is_empty() { None } else { self.load_baseline(None).await? };
         let is_later = |object| baseline.as_ref().is_some_and(|baseline| baseline.predates(object));
         let epoch =

@@ -27,7 +27,8 @@ pub type RowEdit =
 pub struct RewriteOptions {
     pub period: Period,
     pub edit: Option<Arc<RowEdit>>,
-    /// A large row group that already has the writer's columns is copied as it is, and its records are not decoded again.
+    /// A large row group that already has the writer's columns is copied as it is, and its records are not decoded
+    /// again.
     pub copies_row_groups: bool,
     /// How many row groups are read and encoded at once.
     pub workers: usize,

@@ -18,8 +18,8 @@ pub(crate) struct DecompressionBudget {
     oversized: Budget,
     /// Whether the holder of `oversized` has ended its scan, and waits for a client to take the output.
     is_sending: watch::Sender<bool>,
-    /// One permit for each core, so that scans and fetches do not take all the blocking threads, which the store's file I/O needs
-    /// too.
+    /// One permit for each core, so that scans and fetches do not take all the blocking threads, which the store's file
+    /// I/O needs too.
     pub(crate) core_permits: Arc<Semaphore>,
 }
 

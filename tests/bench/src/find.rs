@@ -62,7 +62,8 @@ fn key(number: usize) -> String {
     format!("customer-{number}")
 }
 
-/// Produces the flights over and over with random keys, to each partition in turn. Returns each key's number of records.
+/// Produces the flights over and over with random keys, to each partition in turn. Returns each key's number of
+/// records.
 fn load(deployment: &Deployment<'_>, flights: &str, partitions: u32) -> Vec<usize> {
     let node = deployment.serve();
     let mut connection = Connection::connect(node.address());
