@@ -35,6 +35,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     // These are larger than any other fact, and would make every fact as large.
     config.boxed("siltlog.commit.StoredFact.fact.table_created");
     config.boxed("siltlog.commit.StoredFact.fact.claims_updated");
+    config.boxed("siltlog.commit.StoredFact.fact.erasure_begun");
     configure_traits(&mut config, &pool);
     configure_json(&mut config, &pool);
     for file in &mut files.file {

@@ -5,7 +5,7 @@ use siltlog_guards::Guard;
 pub use crate::proto::commit::stored_fact::Fact;
 pub use crate::proto::commit::{Commit, StoredFact};
 use crate::{Epoch, FormatLevel, SchemaId, Slot, State};
-use crate::{claims, groups, log, producers, tables, topics, transactions};
+use crate::{claims, erasures, groups, log, producers, tables, topics, transactions};
 
 /// A commit or a checkpoint says something that cannot be true. The state that it was applied to must be thrown away.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
@@ -66,6 +66,9 @@ impl State {
             Fact::Appended(appended) => log::apply_appended(self, appended, commit)?,
             Fact::Trimmed(trimmed) => log::apply_trimmed(self, trimmed)?,
             Fact::Swapped(swapped) => log::apply_swapped(self, swapped)?,
+
+            Fact::ErasureBegun(erasure) => erasures::apply_begun(self, erasure)?,
+            Fact::ErasuresAdvanced(advanced) => erasures::apply_advanced(self, advanced)?,
 
             Fact::ProducersExpired(before_ms) => producers::apply_expired(self, *before_ms, commit)?,
 

@@ -11,7 +11,8 @@ use crate::{
     Submission, SubmissionOutcome,
 };
 use crate::{
-    access, claims, clamp, cluster, collection, groups, level, log, schemas, sessions, tables, topics, transactions,
+    access, claims, clamp, cluster, collection, erasures, groups, level, log, schemas, sessions, tables, topics,
+    transactions,
 };
 
 /// What the committer brings to a decision, since `decide` reads no clock and no configuration.
@@ -95,6 +96,7 @@ fn decide_submissions(state: &State, submissions: &[Submission], context: Commit
             }
             _ if submission.in_doubt => Err(Refusal::OutcomeUnknown),
             Request::ClampTimes(()) => Ok(clamp::decide(&draft, context)),
+            Request::EraseKeys(erase) => erasures::decide_erase(&draft, erase, context.now_ms),
             Request::Swap(swap) => log::decide_swap(&draft, swap, &mut decided.left_out),
             Request::Transaction(request) => draft.decide_transaction(request).map(|decision| {
                 decided.producer = Some(decision.producer);
@@ -140,6 +142,9 @@ impl State {
 
             Request::Trim(trim) => log::decide_trim(self, trim),
             Request::Expire(expire) => log::decide_expire(self, expire),
+
+            Request::EraseKeys(erase) => erasures::decide_erase(self, erase, self.last_commit_ms),
+            Request::AdvanceErasures(advance) => erasures::decide_advance(self, advance),
 
             Request::Group(request) => groups::decide(self, request),
 

@@ -4,8 +4,8 @@ use crate::apply::CommitInfo;
 use crate::checkpoint::CheckpointSize;
 use crate::{Checkpoint, Contradiction, Fact, FormatLevel, Request, Salvage, State, TopicId};
 use crate::{
-    access, claims, cluster, collection, groups, idempotency_keys, level, log, producers, schemas, sessions, tables,
-    topics, transactions,
+    access, claims, cluster, collection, erasures, groups, idempotency_keys, level, log, producers, schemas, sessions,
+    tables, topics, transactions,
 };
 
 /// Every feature. Hooks are called in this order.
@@ -19,6 +19,7 @@ pub(crate) const FEATURES: &[&dyn Feature] = &[
     &idempotency_keys::Hooks,
     &topics::Hooks,
     &log::Hooks,
+    &erasures::Hooks,
     &producers::Hooks,
     &sessions::Hooks,
     &collection::Hooks,

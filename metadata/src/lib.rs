@@ -14,6 +14,7 @@ pub mod access;
 pub mod claims;
 mod cluster;
 mod collection;
+pub mod erasures;
 pub mod groups;
 mod idempotency_keys;
 mod level;

@@ -6,6 +6,7 @@ use crate::access::Access;
 use crate::claims::Claims;
 use crate::cluster::Cluster;
 use crate::collection::Sweeps;
+use crate::erasures::Erasures;
 use crate::groups::Groups;
 use crate::idempotency_keys::IdempotencyRecords;
 use crate::schemas::Schemas;
@@ -32,6 +33,7 @@ pub struct State {
     pub(crate) claims: Claims,
     pub(crate) cluster: Cluster,
     pub(crate) collection: Sweeps,
+    pub(crate) erasures: Erasures,
     pub(crate) format_level: FormatLevel,
     pub(crate) groups: Groups,
     pub(crate) idempotency: IdempotencyRecords,

@@ -64,6 +64,7 @@ impl TableContents {
             bytes,
             raw_records,
             missed_offsets,
+            erased_through: 0,
         }
     }
 

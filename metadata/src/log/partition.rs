@@ -7,6 +7,7 @@ use imbl::OrdMap;
 
 use super::extent_map::ExtentMap;
 use crate::apply::require;
+use crate::erasures::ErasureFilter;
 use crate::{
     Abort, Block, Cleaning, Contradiction, Extent, Marker, Offset, OpenTransaction, ProducerState, StoredPartition,
     Totals,
@@ -31,6 +32,8 @@ pub struct Partition {
     pub(super) markers_until: Offset,
     /// The greatest distance that there has been between an aborted transaction's first record and its marker.
     pub(super) longest_abort: i64,
+    /// It follows from the topic's erasures, so it is not stored.
+    pub(super) erasure_filter: Option<Arc<ErasureFilter>>,
 }
 
 impl Partition {
@@ -82,6 +85,18 @@ impl Partition {
     /// expire.
     pub fn compacted_ms(&self) -> Option<i64> {
         self.compacted_ms
+    }
+
+    /// Says which records readers must leave out. It is `None` unless the log may still have erased records here.
+    pub fn erasure_filter(&self) -> Option<&Arc<ErasureFilter>> {
+        self.erasure_filter.as_ref()
+    }
+
+    /// Erased records leave gaps, even while their bytes are still there.
+    pub(crate) fn set_erasure_filter(&mut self, filter: Option<Arc<ErasureFilter>>) {
+        let last_range = filter.as_ref().and_then(|filter| filter.ranges().last());
+        self.gaps_until = last_range.map_or(self.gaps_until, |range| self.gaps_until.max(range.end));
+        self.erasure_filter = filter;
     }
 
     /// The size of every batch that the partition has ever accepted.

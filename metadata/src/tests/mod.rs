@@ -2,6 +2,7 @@
 
 mod access;
 mod claims;
+mod erasures;
 mod format;
 mod groups;
 mod growth;
