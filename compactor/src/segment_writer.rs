@@ -26,6 +26,9 @@ pub(crate) struct SegmentWriter<'a> {
     decompressor: Option<InputDecompressor>,
     /// The produced size of the batches that are being repacked for the first time.
     pub newly_repacked_bytes: u64,
+    /// Whether repacked batches are stored as they were produced again, where that needs no compressing. The segment
+    /// must not be one that is repacked.
+    pub unpacks: bool,
 }
 
 /// Extents that follow one another in a partition, and those that take their place.
@@ -80,6 +83,7 @@ impl<'a> SegmentWriter<'a> {
             open: OpenBlock::default(),
             decompressor: None,
             newly_repacked_bytes: 0,
+            unpacks: false,
         }
     }
 
@@ -128,7 +132,11 @@ impl<'a> SegmentWriter<'a> {
     /// Takes at least one of `batches`, and decompresses what it takes if this segment is to be repacked.
     async fn next_inputs(&mut self, batches: &mut VecDeque<PlacedBatch>, source: &Extent) -> Vec<InputBatch> {
         if !self.sealed.is_repacked || source.block.is_repacked {
-            return batches.drain(..).map(|placed| InputBatch::unchanged(placed, source.block.is_repacked)).collect();
+            let unchanged = |placed: PlacedBatch| {
+                let stays_repacked = source.block.is_repacked && (!self.unpacks || placed.batch.is_decompressed());
+                InputBatch::unchanged(placed, stays_repacked)
+            };
+            return batches.drain(..).map(unchanged).collect();
         }
         let compressed = batches.iter().filter(|placed| placed.batch.codec() != Ok(Codec::None));
         let is_slow = compressed.map(|placed| placed.batch.bytes().len()).sum::<usize>() > MAX_INLINE_DECOMPRESS_BYTES;

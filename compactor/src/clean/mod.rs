@@ -39,6 +39,8 @@ struct Cleaner<'a> {
     affinity: SegmentAffinity,
     /// Whether some of the partitions' records are repacked, so that the output should be too.
     has_repacked: bool,
+    /// Whether another scan of the same partition follows, which is likely to rewrite this one's output.
+    is_interim: bool,
     swap: Swap<'a>,
     output: SegmentWriter<'a>,
     /// When the open swap was begun.
@@ -80,7 +82,7 @@ impl Compactor {
                 }
                 self.wait_for_rewrites(job).await?;
                 let has_repacked = || partitions.iter().any(|dirty| dirty.affinity == affinity && dirty.has_repacked);
-                let cleaner = open.get_or_insert_with(|| Cleaner::new(self, mode, affinity, has_repacked()));
+                let cleaner = open.get_or_insert_with(|| Cleaner::new(self, mode, affinity, has_repacked(), false));
                 cleaner.clean_partitions(job).await?;
                 cleaner.claims.push(claim);
             }
@@ -95,15 +97,18 @@ impl Compactor {
 }
 
 impl<'a> Cleaner<'a> {
-    fn new(compactor: &'a Compactor, mode: PassMode, affinity: SegmentAffinity, has_repacked: bool) -> Self {
+    fn new(compactor: &'a Compactor, mode: PassMode, affinity: SegmentAffinity, has_repacked: bool, is_interim: bool) -> Self {
         let swap = Swap::new(compactor);
-        let output =
-            swap.output(affinity, SegmentOptions { merges: 0, is_final: mode == PassMode::Thorough }, has_repacked);
+        let options = SegmentOptions { merges: 0, is_final: mode == PassMode::Thorough && !is_interim };
+        let mut output = swap.output(affinity, options, has_repacked && !is_interim);
+        // Repacking takes longer than cleaning. What the last scan does not rewrite is left to the repack job.
+        output.unpacks = is_interim && affinity.repacks;
         Self {
             compactor,
             mode,
             affinity,
             has_repacked,
+            is_interim,
             swap,
             output,
             opened_at: Instant::now(),
@@ -128,7 +133,7 @@ impl<'a> Cleaner<'a> {
     /// Commits the open swap and begins another. `continuing` is the partition that has more to come, and this fails if
     /// the swap leaves that one out.
     async fn commit(&mut self, continuing: Option<PartitionId>) -> Result<(), CompactError> {
-        let next = Self::new(self.compactor, self.mode, self.affinity, self.has_repacked);
+        let next = Self::new(self.compactor, self.mode, self.affinity, self.has_repacked, self.is_interim);
         let Self { mut swap, output, removed_records, claims, .. } = std::mem::replace(self, next);
         swap.add_output(output).await?;
         claims.iter().for_each(JobClaim::finish_with_next_swap);
@@ -192,6 +197,10 @@ impl<'a> Cleaner<'a> {
     ) -> Result<Offset, CompactError> {
         let (compactor, before, has_keys) = (self.compactor, partition.cleaning(), !offsets.is_empty());
         let (offset_map, mapped_until) = self.build_offset_map(source, partition, offsets.clone()).await?;
+        let is_interim = mapped_until < offsets.end;
+        if std::mem::replace(&mut self.is_interim, is_interim) != is_interim {
+            self.commit(None).await?;
+        }
         let filter = Arc::new(RecordFilter {
             offset_map,
             start_offset: partition.start_offset(),
