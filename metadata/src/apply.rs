@@ -69,6 +69,7 @@ impl State {
 
             Fact::ErasureBegun(erasure) => erasures::apply_begun(self, erasure)?,
             Fact::ErasuresAdvanced(advanced) => erasures::apply_advanced(self, advanced)?,
+            Fact::ErasuresFenced(fenced) => erasures::apply_fenced(self, fenced, commit)?,
 
             Fact::ProducersExpired(before_ms) => producers::apply_expired(self, *before_ms, commit)?,
 

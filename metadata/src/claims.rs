@@ -61,6 +61,10 @@ impl Job {
         Self { is_collection: true, ..Self::default() }
     }
 
+    pub fn erasure() -> Self {
+        Self { is_erasure: true, ..Self::default() }
+    }
+
     /// The commit times of the fresh extents that the job seals. The range is empty for any other job.
     pub fn fresh_ms(&self) -> Range<i64> {
         self.fresh_from_ms..self.fresh_until_ms
@@ -71,6 +75,7 @@ impl Job {
             || self.segments.iter().any(|segment| other.segments.binary_search(segment).is_ok())
             || self.partitions.iter().any(|partition| other.partitions.binary_search(partition).is_ok())
             || (self.is_collection && other.is_collection)
+            || (self.is_erasure && other.is_erasure)
     }
 }
 

@@ -145,6 +145,7 @@ impl State {
 
             Request::EraseKeys(erase) => erasures::decide_erase(self, erase, self.last_commit_ms),
             Request::AdvanceErasures(advance) => erasures::decide_advance(self, advance),
+            Request::FenceErasures(fence) => erasures::decide_fence(self, fence),
 
             Request::Group(request) => groups::decide(self, request),
 

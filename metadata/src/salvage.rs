@@ -7,7 +7,7 @@ use std::sync::Arc;
 use crate::apply::CommitInfo;
 use crate::feature::FEATURES;
 use crate::{ClusterId, Commit, Contradiction, Fact, FormatLevel, Offset, Slot, State, TopicIdPartition};
-use crate::{log, schemas, transactions};
+use crate::{erasures, log, schemas, transactions};
 
 /// A state that is being rebuilt from a damaged chain.
 pub struct Salvage {
@@ -67,6 +67,7 @@ impl Salvage {
         transactions::abort_undecided_transactions(&mut self);
         if self.has_lost_commit {
             schemas::skip_lost_ids(&mut self);
+            erasures::restart_after_loss(&mut self);
         }
         self.state.cluster.id.get_or_insert(spare_cluster);
         self.state.next_slot = Slot { volume: volume + 1, index: 0 };

@@ -97,7 +97,13 @@ impl Compactor {
 }
 
 impl<'a> Cleaner<'a> {
-    fn new(compactor: &'a Compactor, mode: PassMode, affinity: SegmentAffinity, has_repacked: bool, is_interim: bool) -> Self {
+    fn new(
+        compactor: &'a Compactor,
+        mode: PassMode,
+        affinity: SegmentAffinity,
+        has_repacked: bool,
+        is_interim: bool,
+    ) -> Self {
         let swap = Swap::new(compactor);
         let options = SegmentOptions { merges: 0, is_final: mode == PassMode::Thorough && !is_interim };
         let mut output = swap.output(affinity, options, has_repacked && !is_interim);

@@ -1,8 +1,8 @@
-//! Decides on the requests that begin an erasure, and that move it on.
+//! Decides on the request that begins an erasure.
 
 use super::{
-    AdvanceErasures, EraseKeys, Erasure, ErasureStage, HASH_BYTES, MAX_ERASURES_BYTES, MAX_HASHES_PER_ERASURE,
-    MAX_RANGES_PER_ERASURE, PartitionRange,
+    EraseKeys, Erasure, ErasureStage, HASH_BYTES, MAX_ERASURES_BYTES, MAX_HASHES_PER_ERASURE, MAX_RANGES_PER_ERASURE,
+    PartitionRange,
 };
 use crate::{Fact, Refusal, State};
 
@@ -43,16 +43,7 @@ pub(crate) fn decide_erase(state: &State, request: &EraseKeys, now_ms: i64) -> R
         ranges,
         stage: ErasureStage::Hidden.into(),
         stage_epoch: state.epoch().0,
+        fence: None,
+        restarts: 0,
     }))])
-}
-
-/// An erasure goes through the stages one at a time.
-pub(crate) fn decide_advance(state: &State, request: &AdvanceErasures) -> Result<Vec<Fact>, Refusal> {
-    let erasures = state.erasures(request.topic).ok_or(Refusal::Invalid)?;
-    let stage = erasures.get(request.through).ok_or(Refusal::Invalid)?.stage;
-    match request.stage - stage {
-        ..=0 => Ok(Vec::new()),
-        1 => Ok(vec![Fact::ErasuresAdvanced(*request)]),
-        _ => Err(Refusal::Invalid),
-    }
 }

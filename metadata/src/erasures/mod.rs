@@ -5,6 +5,8 @@
 
 mod decide;
 mod filter;
+mod salvage;
+mod stages;
 
 use std::hash::Hasher;
 use std::sync::Arc;
@@ -12,13 +14,15 @@ use std::sync::Arc;
 use imbl::{OrdMap, Vector};
 use siphasher::sip128::{Hasher128, SipHasher13};
 
-pub(crate) use self::decide::{decide_advance, decide_erase};
+pub(crate) use self::decide::decide_erase;
 pub use self::filter::ErasureFilter;
-use crate::apply::{require, require_known};
+pub(crate) use self::salvage::restart_after_loss;
+pub(crate) use self::stages::{apply_advanced, apply_fenced, decide_advance, decide_fence, restart_all};
+use crate::apply::{CommitInfo, require, require_known};
 use crate::checkpoint::CheckpointSize;
 use crate::feature::Feature;
 pub use crate::proto::erasures::*;
-use crate::{Checkpoint, Contradiction, FormatLevel, Offset, Request, State, TopicId};
+use crate::{Checkpoint, Contradiction, Fact, FormatLevel, Offset, Request, Salvage, State, TopicId};
 
 /// The most hashes in one erasure. A key that has a schema can take several.
 pub const MAX_HASHES_PER_ERASURE: usize = 250_000;
@@ -108,7 +112,7 @@ impl TopicErasures {
     }
 
     /// The erasures whose records the log may still have, newest first.
-    fn uncollected(&self) -> impl Iterator<Item = &Erasure> {
+    pub fn uncollected(&self) -> impl Iterator<Item = &Erasure> {
         self.iter().rev().take_while(|erasure| erasure.stage() < ErasureStage::Collected)
     }
 
@@ -163,20 +167,6 @@ pub(crate) fn apply_begun(state: &mut State, erasure: &Erasure) -> Result<(), Co
     filter::install(state, erasure.topic)
 }
 
-pub(crate) fn apply_advanced(state: &mut State, advanced: &AdvanceErasures) -> Result<(), Contradiction> {
-    require_known::<ErasureStage>(advanced.stage)?;
-    let epoch = state.epoch();
-    let erasures = state.erasures.by_topic.get_mut(&advanced.topic).ok_or(Contradiction("it names no erasure"))?;
-    for number in erasures.reached(advanced.stage())..advanced.through.min(erasures.last().number) {
-        let erasure = Arc::make_mut(&mut erasures.list[number as usize]);
-        (erasure.stage, erasure.stage_epoch) = (advanced.stage, epoch.0);
-        if advanced.stage() == ErasureStage::Collected {
-            erasure.ranges = Vec::new();
-        }
-    }
-    filter::install(state, advanced.topic)
-}
-
 pub(crate) struct Hooks;
 
 impl Feature for Hooks {
@@ -196,7 +186,7 @@ impl Feature for Hooks {
 
     fn required_level(&self, request: &Request) -> FormatLevel {
         match request {
-            Request::EraseKeys(_) | Request::AdvanceErasures(_) => FormatLevel::SECOND,
+            Request::EraseKeys(_) | Request::AdvanceErasures(_) | Request::FenceErasures(_) => FormatLevel::SECOND,
             _ => FormatLevel::FIRST,
         }
     }
@@ -204,5 +194,9 @@ impl Feature for Hooks {
     fn check_forwarded(&self, request: &Request) -> Result<(), Contradiction> {
         let Request::AdvanceErasures(advance) = request else { return Ok(()) };
         require_known::<ErasureStage>(advance.stage)
+    }
+
+    fn prepare_salvage(&self, salvage: &mut Salvage, fact: &Fact, commit: CommitInfo) {
+        salvage::prepare(salvage, fact, commit);
     }
 }

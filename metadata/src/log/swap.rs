@@ -6,6 +6,7 @@ use std::ops::Range;
 use siltlog_guards::Guard;
 
 use crate::apply::require;
+use crate::erasures;
 use crate::submission::require_pair;
 use crate::{
     BlockTableBuilder, Cleaning, Contradiction, Epoch, Extent, Fact, Offset, Partition, Refusal, Removal, Replaced,
@@ -33,7 +34,7 @@ impl Swap {
             StoredReplacement { topic, partition, old, new, removal }
         };
         let replacements = replacements.into_iter().map(store).collect();
-        Self { epoch: epoch.0, block_table: table.finish(), replacements }
+        Self { epoch: epoch.0, block_table: table.finish(), replacements, ..Self::default() }
     }
 
     /// Decodes and checks the replacements.
@@ -63,7 +64,12 @@ impl Removal {
         cleaning: Option<[Cleaning; 2]>,
     ) -> Self {
         let cleaning = cleaning.into_iter().flatten().collect();
-        Self { config: config.overrides().clone(), gaps_until: gaps_until.0, compacted_ms, cleaning, drops_lost: false }
+        Self { config: config.overrides().clone(), gaps_until: gaps_until.0, compacted_ms, cleaning, ..Self::default() }
+    }
+
+    /// The removal of erased records.
+    pub fn erasure() -> Self {
+        Self { erases: true, ..Self::default() }
     }
 }
 
@@ -71,6 +77,10 @@ impl Removal {
 pub(crate) fn decide_swap(state: &State, swap: &Swap, left_out: &mut Vec<u32>) -> Result<Vec<Fact>, Refusal> {
     // The floor must be checked here too: the session may be newer than the objects, which may have been collected.
     if swap.epoch() < state.floor() {
+        return Err(Refusal::Changed);
+    }
+    // Leaving the topic's partitions out would not do, since the new objects would still hold the erased records.
+    if swap.copied_topics.iter().any(|topic| state.is_behind_fence(*topic, swap.planned_at.unwrap_or_default())) {
         return Err(Refusal::Changed);
     }
     let (mut table, mut replaced, mut seen) = (BlockTableBuilder::default(), Vec::new(), BTreeSet::new());
@@ -94,7 +104,11 @@ pub(crate) fn decide_swap(state: &State, swap: &Swap, left_out: &mut Vec<u32>) -
     if replaced.is_empty() {
         return Err(Refusal::Changed);
     }
-    Ok(vec![Fact::Swapped(Swapped { block_table: table.finish(), replaced })])
+    let mut facts = vec![Fact::Swapped(Swapped { block_table: table.finish(), replaced })];
+    if swap.is_salvaged {
+        facts.extend(erasures::restart_all(state));
+    }
+    Ok(facts)
 }
 
 /// The offsets that the replacement covers, or `None` if its inputs have changed or it would lose records.
@@ -110,7 +124,15 @@ fn replaced_offsets(state: &State, replacement: &Replacement) -> Option<Range<Of
     if !live.cloned().eq(partition.extents_in(offsets.clone())) && Guard::ChecksSwapInputs.is_on() {
         return None;
     }
+    let [old_records, new_records] = [old, new].map(|extents| extents.iter().sum::<Totals>().records);
+    let trimmed = partition.start_offset.count_since(offsets.start);
     let is_valid = match removal {
+        Some(Removal { erases: true, .. }) => {
+            let ranges = partition.erasure_filter().map_or(&[][..], |filter| filter.ranges());
+            let inside = |range: &Range<Offset>| range.end.min(offsets.end).count_since(range.start.max(offsets.start));
+            let erasable: u64 = ranges.iter().map(inside).sum();
+            (old_records.saturating_sub(trimmed + erasable)..=old_records).contains(&new_records)
+        }
         Some(removal) => {
             let compaction_limit = state.compaction_limit(topic.id, replacement.partition);
             removal.config == *topic.config.overrides()
@@ -118,11 +140,7 @@ fn replaced_offsets(state: &State, replacement: &Replacement) -> Option<Range<Of
                 && removal.gaps_until() <= partition.end_offset
                 && removal.cleaning.first().is_none_or(|before| *before == partition.cleaning)
         }
-        None => {
-            let [old_records, new_records] = [old, new].map(|extents| extents.iter().sum::<Totals>().records);
-            let trimmed = partition.start_offset.count_since(offsets.start);
-            (old_records.saturating_sub(trimmed)..=old_records).contains(&new_records)
-        }
+        None => (old_records.saturating_sub(trimmed)..=old_records).contains(&new_records),
     };
     let gaps_until = partition.gaps_until.max(removal.as_ref().map_or(Offset::ZERO, Removal::gaps_until));
     (is_valid && Partition { gaps_until, ..partition.clone() }.is_covered(offsets.clone(), new)).then_some(offsets)
