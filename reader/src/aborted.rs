@@ -3,10 +3,11 @@
 
 use std::ops::Range;
 
+use bytes::Bytes;
 use siltlog_metadata::{Abort, Extent, Offset, Partition};
 use siltlog_segment::PlacedBatch;
 
-use crate::{ReadError, Reader};
+use crate::{ReadError, Reader, batches_in};
 
 /// The aborted transactions that overlap some offsets of a partition.
 #[derive(Debug, Default, Clone)]
@@ -57,10 +58,23 @@ impl Reader {
         Ok(AbortedTransactions::new(aborts))
     }
 
-    /// The batches of a leaf extent, leaving out markers, aborted batches and those beyond the last stable offset.
+    /// The batches of a leaf extent, leaving out markers, aborted batches, those beyond the last stable offset, and
+    /// erased records.
     pub async fn committed_batches(&self, partition: &Partition, leaf: &Extent) -> Result<Vec<PlacedBatch>, ReadError> {
         let (aborted, mut batches) = (self.aborted(partition, leaf.offsets.clone()).await?, self.batches(leaf).await?);
         batches.retain(|placed| placed.end_offset() <= partition.stable_offset() && !aborted.hides(placed));
-        Ok(batches)
+        self.hide_erased(partition, leaf, batches).await
+    }
+
+    /// Like [`Self::committed_batches`], from the leaf's own bytes. The caller must stop at the last stable offset.
+    pub async fn committed_batches_in(
+        &self,
+        partition: &Partition,
+        leaf: &Extent,
+        bytes: Result<Bytes, ReadError>,
+    ) -> Result<Vec<PlacedBatch>, ReadError> {
+        let (aborted, mut batches) = (self.aborted(partition, leaf.offsets.clone()).await?, batches_in(leaf, bytes?)?);
+        batches.retain(|placed| !aborted.hides(placed));
+        self.hide_erased(partition, leaf, batches).await
     }
 }

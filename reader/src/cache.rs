@@ -194,6 +194,11 @@ impl BlockCache {
         self.memory.insert((key, BlockForm::Plain), bytes);
     }
 
+    pub fn clear_memory(&self) {
+        // The library's `clear` goes on counting the entries' sizes, which would leave the cache with no room.
+        self.memory.evict_all();
+    }
+
     pub async fn close(&self) {
         if let Some(disk) = &self.loader.disk {
             disk.close().await;

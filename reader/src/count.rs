@@ -13,7 +13,8 @@ use crate::{ReadError, Reader};
 const MAX_LEAVES: usize = 16;
 
 impl Reader {
-    /// Counts the records in `offsets` that are neither markers nor aborted.
+    /// Counts the records in `offsets` that are neither markers nor aborted. Erased records count until the compactor
+    /// has removed them.
     pub async fn count_records(&self, partition: &Partition, offsets: Range<Offset>) -> Result<u64, ReadError> {
         if offsets.is_empty() || offsets.start >= partition.plain_from() {
             return Ok((offsets.end - offsets.start).max(0) as u64);
@@ -130,8 +131,8 @@ impl Reader {
         Ok(count)
     }
 
-    /// Like [`Self::offset_of_last_records`], for a partition with transactions, where the index alone cannot say which
-    /// records are committed.
+    /// Like [`Self::offset_of_last_records`], for a partition with transactions or erased records, where the index
+    /// alone cannot say which records count.
     pub(crate) async fn offset_of_last_committed(
         &self,
         partition: &Partition,

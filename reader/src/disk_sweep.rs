@@ -2,7 +2,7 @@
 //!
 //! A sweep compares the cached blocks with the state, and not with the changes to it, so it also finds what was removed
 //! while the node was down. A block is deleted once the state no longer refers to its object, or if it holds records of
-//! a purged topic.
+//! a purged topic. That covers erased records too, once the compactor has rewritten their segments.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use siltlog_manifest::chain::keys::Object;
 use siltlog_metadata::{Block, BlockLocation, Offset, Sealed, SegmentId, State, TopicId};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::block_key::BlockKey;
 use crate::{DiskCache, PartitionExtent, ReadError, Reader, read_contents};
@@ -54,6 +54,7 @@ pub(crate) async fn run(reader: Reader) {
 impl Sweeper<'_> {
     async fn sweep_forever(mut self) {
         let (mut cached, mut last_swept) = (self.disk.keys(), None);
+        let mut erasures = self.reader.erasure_watch.clone();
         loop {
             let (state, began_at) = (self.reader.manifest.snapshot(), Instant::now());
             let inputs = Some((state.next_slot(), cached));
@@ -64,7 +65,9 @@ impl Sweeper<'_> {
                 }
             }
             drop(state);
-            sleep((began_at.elapsed() * PAUSE_RATIO).min(LONGEST_PAUSE).saturating_sub(SHORTEST_PAUSE)).await;
+            let pause = (began_at.elapsed() * PAUSE_RATIO).min(LONGEST_PAUSE).saturating_sub(SHORTEST_PAUSE);
+            // Erased records must not stay for the rest of a long pause.
+            let _ = timeout(pause, erasures.advanced()).await;
             // A writer caches its blocks before they are committed. The keys are taken before this pause, so that those
             // blocks have time to appear in the state.
             cached = self.disk.keys();

@@ -70,7 +70,9 @@ impl Reader {
     pub async fn fetch(&self, fetch: &Fetch, ahead: &mut ReadAhead, give_up: impl Future<Output = ()>) -> Fetched {
         let (mut state, mut is_confirmed) = self.wait_for_records(fetch, give_up, true).await;
         loop {
-            let (mut fetched, damaged) = self.read(&state, fetch, ahead).await;
+            let resumed = ahead.erased_runs.skip(&state, fetch);
+            let (mut fetched, damaged) = self.read(&state, &resumed, ahead).await;
+            ahead.erased_runs.record(&state, fetch, &mut fetched.partitions);
             let may_be_stale = |result: &Result<FetchedPartition, ReadError>| {
                 !matches!(result, Ok(_) | Err(ReadError::Unavailable(_)))
             };
@@ -196,7 +198,7 @@ impl Reader {
                 let (outcome, mut fetched) = self.fill(empty, partition_plan, blocks.clone(), limits).await;
                 // The batches before a failure are served. The next fetch then starts at the failure, and reports it.
                 if let Err(error) = outcome
-                    && fetched.batches.is_empty()
+                    && fetched.next_offset == request.offset
                 {
                     let top = partition.extents_from(request.offset).next();
                     let top = top.filter(|_| matches!(error, ReadError::Damaged { .. }));
@@ -223,7 +225,8 @@ impl Reader {
         (Fetched { partitions: results, memory, began_at }, damaged)
     }
 
-    /// Fills one partition's answer. Compressing takes milliseconds, so that is kept off the runtime's threads.
+    /// Fills one partition's answer. Compressing and filtering take milliseconds, so they are kept off the runtime's
+    /// threads.
     async fn fill(
         &self,
         mut fetched: FetchedPartition,
@@ -233,8 +236,9 @@ impl Reader {
     ) -> (Result<(), ReadError>, FetchedPartition) {
         let may_compress = limits.compresses
             && plan.leaves.iter().any(|(leaf, form)| leaf.block.is_repacked && *form == BlockForm::Plain);
+        let is_slow = may_compress || plan.erasure_filter.is_some();
         let fill = move || (fetched.fill(plan, &blocks, limits), fetched);
-        if !may_compress {
+        if !is_slow {
             return fill();
         }
         let _permit = self.decompression.core_permits.acquire().await;

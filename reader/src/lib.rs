@@ -12,6 +12,8 @@ mod contents;
 mod count;
 mod disk;
 mod disk_sweep;
+mod erased;
+mod erasure_watch;
 mod error;
 mod fetch;
 mod forecast;
@@ -51,8 +53,8 @@ pub use measure::BatchTime;
 pub use offset_spec::OffsetSpec;
 pub use progress::{Progress, ProgressCallback};
 pub use range::{
-    Direction, PartitionCursor, RangeReader, RecordSink, RoundOutcome, ScanGrant, StepOutcome, StepRequest, TimeRange,
-    TrimmedPartition,
+    Direction, KeySearch, LeafExaminer, PartitionCursor, RangeReader, RecordSink, RoundOutcome, ScanGrant, StepOutcome,
+    StepRequest, TimeRange, TrimmedPartition, UnsearchedRange,
 };
 pub use read_ahead::ReadAhead;
 pub use shares::{FetchShares, PartitionShare};
@@ -66,6 +68,7 @@ pub use visit::{PartitionExtent, UnreadablePage};
 pub use walk::{ExtentWalker, batches, batches_in};
 
 use crate::cache::BlockCache;
+use crate::erasure_watch::ErasureWatch;
 use crate::range::DecompressionBudget;
 use crate::read_ahead::ReadAheadLimit;
 use crate::tailed_topics::TailedTopics;
@@ -89,14 +92,17 @@ pub struct Reader {
     decompression: DecompressionBudget,
     waiters: FetchWaiters,
     tailed_topics: TailedTopics,
+    erasure_watch: ErasureWatch,
 }
 
 impl Reader {
     /// Divides `memory_bytes` among the caches and budgets. With a disk cache, it also starts the task that sweeps it.
     pub fn new(manifest: Manifest, memory_bytes: usize, disk: Option<DiskCache>) -> Self {
         let cache_bytes = memory_bytes / 2;
+        let cache = BlockCache::new(manifest.store().clone(), cache_bytes, disk);
         let reader = Self {
-            cache: BlockCache::new(manifest.store().clone(), cache_bytes, disk),
+            erasure_watch: ErasureWatch::start(&manifest, cache.clone()),
+            cache,
             lists: ListCache::new(memory_bytes / 32),
             manifest,
             memory_bytes,

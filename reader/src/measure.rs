@@ -4,6 +4,7 @@ use siltlog_guards::CLOCK_TOLERANCE_MS;
 use siltlog_metadata::{Extent, Offset, Partition};
 use siltlog_segment::PlacedBatch;
 
+use crate::erased::filter_over;
 use crate::{ReadError, Reader};
 
 /// The offset of a batch, and the time from which retention and compaction measure its age.
@@ -103,10 +104,12 @@ impl Reader {
             .stable_offset()
             .saturating_sub(count.try_into().unwrap_or(i64::MAX))
             .max(partition.start_offset());
-        if guess >= partition.plain_from() {
+        if guess >= partition.plain_from() && filter_over(partition, guess..Offset::MAX).is_none() {
             return Ok(guess);
         }
-        if partition.markers_until() > partition.start_offset() || !partition.open_transactions().is_empty() {
+        let has_transactions =
+            partition.markers_until() > partition.start_offset() || !partition.open_transactions().is_empty();
+        if has_transactions || partition.erasure_filter().is_some() {
             return self.offset_of_last_committed(partition, count).await;
         }
         let stops = |placed: &PlacedBatch, stops: &mut Vec<_>| placed.for_each_key(|offset, _| stops.push((offset, 1)));

@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
+use siltlog_metadata::erasures::ErasureFilter;
 use siltlog_metadata::{Block, Extent, Offset, Partition};
 
 use crate::block_form::BlockForm;
 use crate::block_key::BlockKey;
 use crate::cache::CachePriority;
+use crate::erased::filter_over;
 use crate::{ReadError, Reader};
 
 /// The blocks that one fetch will read, and how much more it may add.
@@ -32,6 +34,8 @@ pub(crate) struct PartitionPlan {
     pub is_complete: Result<bool, ReadError>,
     /// The consumer's isolation level hides everything from this offset on.
     pub until_offset: Offset,
+    /// It is set if the leaves may hold erased records.
+    pub erasure_filter: Option<Arc<ErasureFilter>>,
 }
 
 impl PartitionPlan {
@@ -119,6 +123,7 @@ impl FetchPlan {
             }
         }
         self.answer_bytes_left -= size_bytes.min(limit_bytes);
-        PartitionPlan { leaves, is_complete, until_offset: offsets.end }
+        let erasure_filter = leaves.iter().find_map(|(leaf, _)| filter_over(partition, leaf.offsets.clone())).cloned();
+        PartitionPlan { leaves, is_complete, until_offset: offsets.end, erasure_filter }
     }
 }

@@ -8,6 +8,7 @@ use siltlog_metadata::{Extent, Offset, Partition, TopicId};
 use crate::Reader;
 use crate::block_form::BlockForm;
 use crate::cache::{BlockGroup, CachePriority};
+use crate::erased::ErasedRuns;
 use crate::plan::{MIN_BLOCK_COST, cost};
 
 /// The read-ahead state of one consumer. While each fetch continues where the last one stopped, the blocks ahead of it
@@ -17,6 +18,7 @@ pub struct ReadAhead {
     windows: BTreeMap<(TopicId, u32), PartitionWindow>,
     /// A clone of [`ReadAheadLimit::consumers`], held while this consumer is behind in some partition.
     share: Option<Arc<()>>,
+    pub(crate) erased_runs: ErasedRuns,
 }
 
 /// How much read-ahead may lie in the cache for all consumers together. They share it equally.

@@ -1,10 +1,12 @@
 //! Looks up offsets by time. Timestamps are not ordered, so the index can only rule extents out.
 
+use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
 use siltlog_metadata::{Extent, Offset, Partition, State, TopicRef};
 use siltlog_segment::{NO_TIMESTAMP, PlacedBatch};
 
+use crate::erased::filter_over;
 use crate::{ReadError, Reader, locate};
 
 /// Which record a look-up by time is for.
@@ -100,22 +102,27 @@ impl Reader {
 
     async fn greatest_timestamp_ms(&self, partition: &Partition) -> Result<Option<i64>, ReadError> {
         let start_offset = partition.start_offset();
-        let (mut walk, mut greatest) = (self.walk(partition, start_offset), None);
-        while let Some(extent) = walk.next() {
-            // An extent's greatest timestamp may belong to a trimmed record, so it is used only if the whole extent is
-            // visible.
-            if extent.offsets.start >= start_offset {
-                greatest = greatest.max(Some(extent.max_timestamp_ms));
-            } else if extent.height > 0 {
-                walk.enter(&extent).await?;
+        let mut listed: Box<dyn Iterator<Item = Extent> + Send> = Box::new(partition.extents_from(start_offset));
+        let (mut greatest, mut doubtful) = (None, BTreeMap::new());
+        loop {
+            for extent in listed.by_ref().filter(|extent| extent.offsets.end > start_offset) {
+                // An extent's greatest timestamp may belong to a trimmed or erased record, so it is used only if the
+                // whole extent is visible.
+                if extent.offsets.start >= start_offset && filter_over(partition, extent.offsets.clone()).is_none() {
+                    greatest = greatest.max(Some(extent.max_timestamp_ms));
+                } else {
+                    doubtful.insert((extent.max_timestamp_ms, extent.offsets.start), extent);
+                }
+            }
+            let next = doubtful.pop_last().filter(|((max_ms, _), _)| Some(*max_ms) > greatest);
+            let Some((_, extent)) = next else { return Ok(greatest) };
+            if extent.height > 0 {
+                listed = Box::new(Vec::from(&*self.children(&extent).await?).into_iter());
             } else {
-                greatest = self
-                    .search_leaf(partition, &extent, start_offset, TimeQuery::Greatest)
-                    .await?
-                    .map(|found| found.timestamp_ms);
+                let found = self.search_leaf(partition, &extent, start_offset, TimeQuery::Greatest).await?;
+                greatest = greatest.max(found.map(|found| found.timestamp_ms));
             }
         }
-        Ok(greatest)
     }
 
     /// Answers `query` among the records of one leaf, from `start_offset` on.
@@ -131,7 +138,7 @@ impl Reader {
             TimeQuery::Committed(time_ms) => {
                 (self.committed_batches(partition, extent).await?, TimeQuery::AtOrAfter(time_ms))
             }
-            query => (self.batches(extent).await?, query),
+            query => (self.hide_erased(partition, extent, self.batches(extent).await?).await?, query),
         };
         let scan = move || {
             let mut best: Option<TimestampAndOffset> = None;

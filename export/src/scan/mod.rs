@@ -15,7 +15,7 @@ use std::time::Duration;
 use futures_util::{StreamExt, TryStreamExt};
 use siltlog_manifest::Manifest;
 use siltlog_metadata::{Extent, Offset, State, Topic, TopicId, TopicRef};
-use siltlog_reader::{Progress, ReadError, Reader, batches_in};
+use siltlog_reader::{Progress, ReadError, Reader};
 use siltlog_store::Backoff;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
@@ -267,9 +267,8 @@ impl<'a> TopicScanner<'a> {
             let (mut job_batches, mut outcome) = (VecDeque::new(), Ok(()));
             for (leaf, bytes) in leaves.into_iter().zip(load.await.expect("reading does not panic")) {
                 let partition = topic.partition(scope[leaf.index].partition).ok_or(ReadError::NoSuchPartition)?;
-                let aborted = self.reader.aborted(partition, leaf.extent.offsets.clone()).await;
-                let batches = match aborted.and_then(|aborted| Ok((aborted, batches_in(&leaf.extent, bytes?)?))) {
-                    Ok((aborted, batches)) => batches.into_iter().filter(move |placed| !aborted.hides(placed)),
+                let batches = match self.reader.committed_batches_in(partition, &leaf.extent, bytes).await {
+                    Ok(batches) => batches.into_iter(),
                     Err(error) => {
                         outcome = Err(error);
                         break;

@@ -9,7 +9,7 @@ use super::{Direction, StepRequest};
 use crate::{KeyLookup, ReadError, Reader};
 
 /// One step asks about at most this many extents.
-const MAX_EXTENTS: usize = 128;
+pub(super) const MAX_EXTENTS: usize = 128;
 
 impl Reader {
     /// Chooses the next leaves of the step's range that can hold the key. It makes progress even if it finds none.

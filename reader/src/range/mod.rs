@@ -8,7 +8,7 @@
 //!
 //! `scan.rs` keeps both promises. `follow.rs` gives it the answers to fetches, and `step.rs` the extents of one
 //! partition in either direction. With a key, `by_key.rs` chooses those extents, and `history.rs` reads them in place
-//! of fetches.
+//! of fetches. `search.rs` is apart from these: it finds the records that an erasure removes.
 
 mod bounds;
 mod by_key;
@@ -16,6 +16,7 @@ mod follow;
 mod history;
 mod memory;
 mod scan;
+mod search;
 mod step;
 
 pub use self::bounds::{TimeRange, TrimmedPartition};
@@ -23,4 +24,5 @@ pub use self::follow::{PartitionCursor, RangeReader, RoundOutcome};
 pub(crate) use self::memory::DecompressionBudget;
 pub use self::memory::ScanGrant;
 pub use self::scan::{Direction, RecordSink};
+pub use self::search::{KeySearch, LeafExaminer, UnsearchedRange};
 pub use self::step::{StepOutcome, StepRequest};

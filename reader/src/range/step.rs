@@ -11,7 +11,7 @@ use siltlog_store::Grant;
 
 use super::scan::{Scan, ScanChunk};
 use super::{Direction, RecordSink, ScanGrant, TimeRange};
-use crate::{ExtentWalker, KeyLookup, ReadError, Reader, batches_in};
+use crate::{ExtentWalker, KeyLookup, ReadError, Reader};
 
 /// What one call of [`Reader::read_step`] should read.
 #[derive(Debug, Clone)]
@@ -140,9 +140,7 @@ impl Reader {
         leaf: &Extent,
         bytes: Result<Bytes, ReadError>,
     ) -> Result<ScanChunk, ReadError> {
-        let aborted = self.aborted(partition, leaf.offsets.clone()).await?;
-        let mut batches = batches_in(leaf, bytes?)?;
-        batches.retain(|placed| !aborted.hides(placed));
+        let mut batches = self.committed_batches_in(partition, leaf, bytes).await?;
         if step.direction == Direction::Backward {
             batches.reverse();
         }

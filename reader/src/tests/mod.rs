@@ -1,5 +1,7 @@
 //! Tests of fetches, look-ups by time and the caches, against a real writer and an in-memory bucket.
 
+mod erased;
+
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 use std::sync::atomic::AtomicU32;
