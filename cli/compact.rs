@@ -27,8 +27,8 @@ Examples:
   siltlog compact --gc-grace 0s"
 )]
 pub struct Args {
-    /// How long dead objects stay before a later run deletes them. With 0s, no byte of an expired, superseded or purged
-    /// record is left, however much has to be rewritten for that
+    /// How long dead objects stay before a later run deletes them. With 0s, no byte of an expired, superseded, erased or
+    /// purged record is left, however much has to be rewritten for that
     #[arg(long, env = "SILTLOG_GC_GRACE", default_value = "10m", value_name = "DURATION", value_parser = values::grace)]
     gc_grace: Duration,
     /// Memory for records and keys. With more keys than fit, compaction makes several passes
@@ -125,16 +125,21 @@ fn describe(summary: &PassSummary, unrepacked_bytes: u64, has_tables: bool) -> V
         (summary.expired_records, format!("expired {}", count(summary.expired_records, "record"))),
         (summary.sealed_bytes, format!("sealed {} of new records", size(summary.sealed_bytes))),
         (summary.compacted_records, format!("removed {} by key", count(summary.compacted_records, "record"))),
+        (summary.erased_records, format!("erased {}", count(summary.erased_records, "record"))),
         (summary.merged_segments, format!("merged {}", count(summary.merged_segments, "segment"))),
         (summary.rewritten_segments, format!("rewrote {}", count(summary.rewritten_segments, "segment"))),
         (summary.repacked_segments, repacked),
         (summary.paged_extents, format!("paged {}", count(summary.paged_extents, "extent"))),
         (summary.written_objects, format!("wrote {}", objects(summary.written_objects, summary.written_bytes))),
         (summary.deleted_bytes, format!("deleted {deleted}")),
+        (summary.finished_erasures, format!("finished {}", count(summary.finished_erasures, "erasure"))),
     ];
     let mut lines: Vec<String> = lines.into_iter().filter(|(amount, _)| *amount > 0).map(|(_, line)| line).collect();
     if lines.is_empty() {
         lines.push(if has_tables { "nothing else was due" } else { "nothing was due" }.into());
+    }
+    if summary.unfinished_erasures > 0 {
+        lines.push(format!("the bucket may still hold records of {}", count(summary.unfinished_erasures, "erasure")));
     }
     let waiting = |at_ms| format!("dead objects are deleted by a run after {} (see --gc-grace)", show_time(at_ms));
     lines.extend(summary.collect_at.map(waiting));

@@ -14,6 +14,7 @@ use siltlog_manifest::chain::{Chain, keys};
 use siltlog_metadata::{Epoch, Request, State};
 use siltlog_store::Backoff;
 
+use crate::erase::erasures_to_collect;
 use crate::sweep::SweepBounds;
 use crate::{CompactError, Compactor, PassMode, Progress, millis};
 
@@ -32,7 +33,10 @@ impl Compactor {
     /// Whether this round should look for dead bytes and orphans.
     pub(crate) fn is_time_to_reclaim(&self, mode: PassMode) -> bool {
         let state = self.manifest.snapshot();
-        !matches!(mode, PassMode::Background { .. }) || !self.hints.lock().has_scanned || self.will_sweep(&state)
+        !matches!(mode, PassMode::Background { .. })
+            || !self.hints.lock().has_scanned
+            || self.will_sweep(&state)
+            || self.is_erasure_sweep_due(&state)
     }
 
     /// Whether collection would end a cycle now.
@@ -126,7 +130,7 @@ impl Compactor {
                 }
             },
         };
-        let has_orphans = self.sweep(bounds, base).await?;
+        let has_orphans = self.sweep(bounds, base, &erasures_to_collect(state)).await?;
         self.hints.lock().has_scanned = true;
         Ok(has_orphans)
     }

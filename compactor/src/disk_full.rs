@@ -57,6 +57,7 @@ impl Compactor {
     /// Deletes what is dead, with no grace period. Live records are copied out of their objects a little at a time,
     /// since each copy must fit in the space that the last one has freed.
     async fn free_space(&self, mode: PassMode) -> Result<(), CompactError> {
+        self.begin_planning();
         self.hints.lock().is_full = true;
         let outcome = self.copy_and_collect(mode).await;
         self.hints.lock().is_full = false;

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use siltlog_metadata::{Extent, Offset, State};
+use siltlog_metadata::{Extent, Offset, Partition, State};
 use siltlog_reader::{BlockKey, PartitionExtent};
 
 use crate::prefetch::EXTENT_OVERHEAD_BYTES;
@@ -46,6 +46,14 @@ impl Backlog {
             fresh.map(|(index, partition)| ((topic.id, index), partition.end_offset()))
         });
         Self { end_offsets: end_offsets.collect(), is_in_order: false }
+    }
+
+    /// Whether `state` has none of the backlog in a fresh segment any more.
+    pub fn is_sealed(&self, state: &State) -> bool {
+        self.end_offsets.iter().all(|&((topic, index), end_offset)| {
+            let mut extents = state.any_partition(topic, index).into_iter().flat_map(Partition::extents);
+            !extents.any(|extent| extent.is_fresh() && extent.offsets.start < end_offset)
+        })
     }
 
     /// Cuts what no other compactor is sealing into windows. One commit is never cut, however large it is.

@@ -11,6 +11,7 @@ use siltlog_reader::{BatchTime, BlockKey, ReadError};
 use tokio::time::Instant;
 
 use crate::disk_full::SpaceShortage;
+use crate::erase::ErasureHints;
 use crate::{CompactError, Compactor, PartitionId};
 
 /// What earlier rounds have learnt. It is cleared every [`HINTS_LIFETIME`].
@@ -50,6 +51,7 @@ pub(crate) struct Hints {
     pub repack_paused_until: Option<Instant>,
     /// The topics whose pages had no segment that was due for repacking, with their settings at that time.
     pub nothing_to_repack: BTreeMap<TopicId, Arc<TopicConfig>>,
+    pub erasures: ErasureHints,
     /// The faults that a pass reports in its summary.
     pub problems: BTreeSet<String>,
     /// For each partition, the time before which its dirty ratio need not be worked out again while its settings stay

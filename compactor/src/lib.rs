@@ -5,7 +5,7 @@
 //!
 //! A pass (`pass.rs`) runs the jobs in this order:
 //!
-//! 1. `expire.rs` and `retain.rs` remove what has outlived its retention.
+//! 1. `expire.rs` and `retain.rs` remove what has outlived its retention, and `erase/` what has been erased.
 //! 2. `seal.rs` rewrites the writers' many fresh segments into a few that are sorted and compressed.
 //! 3. `clean/` keeps the latest record of each key, as Kafka's log cleaner does.
 //! 4. `merge.rs` merges small segments, and `reclaim.rs` rewrites those that hold dead records.
@@ -14,8 +14,8 @@
 //! 7. `collect.rs` and `sweep.rs` delete the objects that nothing refers to. Like `reclaim.rs`, they look only at what
 //!    has changed since the last sweep (`baseline.rs`), and `liveness.rs` has their proofs.
 //!
-//! Sealing, merging, reclaiming and repacking share one copy loop (`rewrite.rs`). It reads through `prefetch.rs`,
-//! writes through `segment_writer.rs`, and commits through `swap.rs`. `verify/` finds and repairs damage.
+//! Sealing, erasing, merging, reclaiming and repacking share one copy loop (`rewrite.rs`). It reads through
+//! `prefetch.rs`, writes through `segment_writer.rs`, and commits through `swap.rs`. `verify/` finds and repairs damage.
 //!
 //! Compactors that share a store divide each plan's jobs through `job_queue.rs`, by the claims of `claims.rs`.
 
@@ -26,6 +26,7 @@ mod claims;
 mod clean;
 mod collect;
 mod disk_full;
+mod erase;
 mod error;
 mod expire;
 mod fresh_windows;
@@ -61,7 +62,7 @@ pub use error::CompactError;
 use parking_lot::Mutex;
 use siltlog_guards::CLOCK_TOLERANCE_MS;
 use siltlog_manifest::Manifest;
-use siltlog_metadata::{Refusal, Request, SubmissionOutcome, TopicId};
+use siltlog_metadata::{Refusal, Request, Slot, SubmissionOutcome, TopicId};
 use siltlog_reader::{Progress, ProgressCallback, Reader};
 use siltlog_store::Budget;
 pub use sizing::SizeTargets;
@@ -85,6 +86,8 @@ pub struct Compactor {
     uploads: Budget,
     hints: Mutex<Hints>,
     claims: Mutex<Claims>,
+    /// No job that is under way was planned from a state whose next slot is before this.
+    planned_at: Mutex<Slot>,
     /// What the current pass has done so far.
     summary: Mutex<PassSummary>,
 }
@@ -139,6 +142,7 @@ impl Compactor {
             uploads: Budget::new(options.memory_bytes / 8),
             hints: Mutex::default(),
             claims: Mutex::new(Claims::new(manifest.host().random() as u64)),
+            planned_at: Mutex::new(manifest.snapshot().next_slot()),
             summary: Mutex::default(),
             manifest,
             options,
@@ -151,6 +155,11 @@ impl Compactor {
         let (memory_bytes, fresh_count) = (self.options.memory_bytes, self.manifest.snapshot().fresh_count() as usize);
         let free_bytes = memory_bytes.saturating_sub(fresh_count * FRESH_EXTENT_BYTES).max(memory_bytes / 4);
         (free_bytes / 4).min(self.options.size_targets.segment_bytes as usize)
+    }
+
+    /// Declares that every job from now on will be planned from the present state or a later one.
+    fn begin_planning(&self) {
+        *self.planned_at.lock() = self.manifest.snapshot().next_slot();
     }
 
     fn now_ms(&self) -> i64 {

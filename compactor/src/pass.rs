@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use siltlog_metadata::State;
 use siltlog_metadata::claims::Job;
+use siltlog_metadata::erasures::TopicErasures;
 use siltlog_store::{Backoff, StoreErrorKind};
 
 use crate::seal::URGENT_FRESH_EXTENTS;
@@ -115,9 +116,11 @@ impl Compactor {
             let has_changed = after.next_slot() != slot_before;
             let is_done = !has_skipped_jobs && (!is_quiet || !has_changed);
             if matches!(mode, PassMode::Background { .. }) || is_done || rounds == MAX_ROUNDS {
-                let problems = self.hints.lock().problems.iter().cloned().collect();
+                let mut problems = Vec::from_iter(self.hints.lock().problems.iter().cloned());
+                problems.extend(self.erasure_problems(mode, &after));
                 return Ok(PassSummary {
                     problems,
+                    unfinished_erasures: after.all_erasures().flat_map(TopicErasures::uncollected).count() as u64,
                     collect_at: self.collect_at(&after),
                     ..self.summary.lock().clone()
                 });
@@ -127,12 +130,14 @@ impl Compactor {
 
     /// Runs each job once.
     async fn round(&self, mode: PassMode) -> Result<(), CompactError> {
+        self.begin_planning();
         self.clamp_times().await?;
         self.purge().await?;
         self.expire_transactions(mode).await?;
         self.expire_offsets().await?;
         self.retain(mode).await?;
         self.check_shortage()?;
+        self.erase(mode).await?;
         let planned_at = self.manifest.snapshot().next_slot();
         let dirty = self.dirty_partitions(mode).await?;
         // Cleaning stops at the first fresh extent, and a command must not end before others have sealed their share.

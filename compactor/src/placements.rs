@@ -7,7 +7,7 @@ use std::sync::Arc;
 use futures_util::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 use siltlog_manifest::chain::keys::Object;
-use siltlog_metadata::{Offset, OwnedExtent, Sealed, State};
+use siltlog_metadata::{Contents, Offset, OwnedExtent, Sealed, State};
 use siltlog_reader::{PartitionExtent, ReadError, read_contents};
 
 use crate::baseline::unless_damaged;
@@ -55,8 +55,8 @@ impl Compactor {
         }
     }
 
-    /// Reads a sealed segment's placements from its table of contents.
-    pub(crate) async fn placements(&self, segment: Object, sealed: Arc<Sealed>) -> Result<Placements, ReadError> {
+    /// Reads a sealed segment's table of contents, and checks that it lists every batch.
+    pub(crate) async fn checked_contents(&self, segment: Object, sealed: &Sealed) -> Result<Contents, ReadError> {
         let key = segment.key();
         let contents = read_contents(self.manifest.store(), &key, sealed.size_bytes).await?;
         // If the table left an extent out, the segment could be deleted while that extent was live.
@@ -64,6 +64,12 @@ impl Compactor {
         if listed_bytes != sealed.batch_bytes {
             return Err(ReadError::Damaged { key, why: "its table of contents disagrees with the index".into() });
         }
+        Ok(contents)
+    }
+
+    /// Reads a sealed segment's placements from its table of contents.
+    pub(crate) async fn placements(&self, segment: Object, sealed: Arc<Sealed>) -> Result<Placements, ReadError> {
+        let contents = self.checked_contents(segment, &sealed).await?;
         let mut offsets = BTreeMap::<PartitionId, Vec<_>>::new();
         for OwnedExtent { topic, partition, extent, .. } in contents.extents {
             let end_offset = Offset(extent.base_offset.saturating_add_unsigned(extent.offset_count));

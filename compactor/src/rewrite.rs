@@ -1,5 +1,5 @@
-//! Copies extents into new segments, leaving out only the records before their partition's start. Sealing, merging,
-//! reclaiming and repacking differ only in which extents they choose.
+//! Copies extents into new segments, leaving out the records before their partition's start. Sealing, merging,
+//! reclaiming and repacking differ only in which extents they choose, and erasing also leaves out erased records.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -8,6 +8,7 @@ use siltlog_metadata::{Extent, Offset, Sealed, Topic, TopicConfig, TopicId, Tota
 use siltlog_reader::{PartitionExtent, ReadError};
 use siltlog_segment::{FilterOutcome, PlacedBatch};
 
+use crate::erase::Eraser;
 use crate::prefetch::{LeafReader, leaves};
 use crate::segment_writer::SegmentOptions;
 use crate::sizing::SegmentAffinity;
@@ -19,6 +20,7 @@ pub(crate) struct Rewrite {
     /// The extents in the order of the output.
     inputs: Vec<Input>,
     leaf_reader: LeafReader,
+    eraser: Eraser,
 }
 
 /// An extent to copy, and what the copy needs to know of its topic and partition.
@@ -30,6 +32,13 @@ struct Input {
     ordinal: u64,
     extent: Extent,
     leaf_count: usize,
+}
+
+impl Rewrite {
+    /// Has the copy leave out the records that `eraser` removes.
+    pub fn erasing(self, eraser: Eraser) -> Self {
+        Self { eraser, ..self }
+    }
 }
 
 impl Compactor {
@@ -71,6 +80,7 @@ impl Compactor {
         Ok(Rewrite {
             inputs,
             leaf_reader: LeafReader::new(&self.reader, leaves.into_iter().flatten().collect(), window_bytes),
+            eraser: Eraser::default(),
         })
     }
 
@@ -97,6 +107,7 @@ impl Compactor {
     /// Writes one segment for each affinity among the inputs, and commits them in one swap.
     async fn copy(&self, rewrite: &mut Rewrite, segment_options: SegmentOptions) -> Result<(), CompactError> {
         let mut swap = Swap::new(self);
+        rewrite.inputs.iter().try_for_each(|input| swap.will_copy(input.partition_id.0))?;
         for inputs in rewrite.inputs.chunk_by(|a, b| a.affinity == b.affinity) {
             let mut output =
                 swap.output(inputs[0].affinity, segment_options, self.wants_repacking(inputs, segment_options));
@@ -106,17 +117,22 @@ impl Compactor {
                 next_ordinal = input.ordinal + 1;
                 let start_offset = input.start_offset;
                 for _ in 0..input.leaf_count {
-                    let (leaf, mut batches) = rewrite.leaf_reader.next().await?.expect("the leaves were counted");
+                    let (mut leaf, mut batches) = rewrite.leaf_reader.next().await?.expect("the leaves were counted");
                     if leaf.offsets.start < start_offset {
                         batches = self.drop_records_before(start_offset, &leaf, batches).await?;
                     }
+                    batches =
+                        rewrite.eraser.filter(self.manifest.host(), input.partition_id, &mut leaf, batches).await?;
                     output.push(batches, &leaf, start_offset).await?;
                     self.report_progress(Progress::Advanced { bytes: leaf.totals.batch_bytes });
                 }
             }
             swap.add_output(output).await?;
         }
-        swap.commit().await.map(drop)
+        rewrite.eraser.finish(&self.reader, &mut swap).await?;
+        let left_out = swap.commit().await?;
+        self.summary.lock().erased_records += rewrite.eraser.removed_records(&left_out);
+        Ok(())
     }
 
     /// Whether the segment that is made of `inputs` should be repacked: because some of them are already, or because it

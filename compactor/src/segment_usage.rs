@@ -31,7 +31,7 @@ pub(crate) struct SegmentUsage {
     pub has_wrong_class: bool,
     /// Whether a wrong clock has dated the segment in the future, so that it would never grow old.
     is_misdated: bool,
-    is_damaged: bool,
+    pub is_damaged: bool,
 }
 
 /// The usage of some sealed segments, or of all.
@@ -141,15 +141,19 @@ impl Compactor {
 }
 
 impl SegmentUsage {
+    /// Whether the segment holds any record that the log no longer has there.
+    pub fn has_dead(&self, sealed: &Sealed) -> bool {
+        self.batch_bytes < sealed.batch_bytes || self.has_trimmed
+    }
+
     /// Whether the segment should be rewritten now. Its age is taken at `until_ms`.
     pub fn is_due(&self, sealed: &Sealed, mode: PassMode, until_ms: i64) -> bool {
         let dropped_bytes = sealed.batch_bytes.saturating_sub(self.batch_bytes);
-        let has_dead = dropped_bytes > 0 || self.has_trimmed;
         // If `retention.bytes` applies, it will go on to empty the segment, so a copy would be wasted.
         let is_half_dead = (dropped_bytes + self.trimmed_bytes) * 2 >= sealed.batch_bytes && !self.is_limited_by_size;
         let is_old = self.due_at_ms(sealed).is_some_and(|at_ms| at_ms <= until_ms);
         let is_worthwhile = mode == PassMode::Thorough || (self.is_long_lived && is_half_dead) || is_old;
-        !self.is_damaged && (self.has_wrong_class || self.is_misdated || (has_dead && is_worthwhile))
+        !self.is_damaged && (self.has_wrong_class || self.is_misdated || (self.has_dead(sealed) && is_worthwhile))
     }
 
     /// When the segment's age will make it due, if it has dead records that are worth a rewrite.

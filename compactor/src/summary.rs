@@ -16,6 +16,11 @@ pub struct PassSummary {
     pub expired_records: u64,
     /// The records that key compaction removed.
     pub compacted_records: u64,
+    /// The records that erasures removed.
+    pub erased_records: u64,
+    /// The erasures whose last bytes this pass deleted, and those of which the bucket may still hold some.
+    pub finished_erasures: u64,
+    pub unfinished_erasures: u64,
     pub purged_topics: u64,
     pub paged_extents: u64,
     /// The segments and pages that were written.

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use siltlog_metadata::{
-    BlockLocation, Epoch, Extent, Offset, Partition, Removal, Replacement, Request, Swap as SwapRequest,
+    BlockLocation, Epoch, Extent, Offset, Partition, Removal, Replacement, Request, Swap as SwapRequest, TopicId,
 };
 use siltlog_store::StoreError;
 
@@ -25,6 +25,10 @@ pub(crate) struct Swap<'a> {
     newly_repacked: Vec<u64>,
     changes: BTreeMap<PartitionId, PartitionChange>,
     abandoned: BTreeSet<PartitionId>,
+    /// The topics whose records have been copied into the uploaded objects.
+    copied_topics: BTreeSet<TopicId>,
+    /// Whether the new extents were found by going through the bucket.
+    pub is_salvaged: bool,
 }
 
 /// What a swap does to one partition.
@@ -52,6 +56,8 @@ impl<'a> Swap<'a> {
             newly_repacked: Vec::new(),
             changes: BTreeMap::new(),
             abandoned: BTreeSet::new(),
+            copied_topics: BTreeSet::new(),
+            is_salvaged: false,
         }
     }
 
@@ -64,6 +70,17 @@ impl<'a> Swap<'a> {
         wants_repacking: bool,
     ) -> SegmentWriter<'a> {
         SegmentWriter::new(self.compactor, self.epoch, affinity, options, wants_repacking)
+    }
+
+    /// Must be called before any of the topic's records go into an output. It fails if an erasure has removed records
+    /// since the job was planned. `decide` would refuse the swap too, but the output could by then be an orphan of a
+    /// later epoch than the erasure's sweep goes up to.
+    pub fn will_copy(&mut self, topic: TopicId) -> Result<(), CompactError> {
+        let planned_at = *self.compactor.planned_at.lock();
+        if self.copied_topics.insert(topic) && self.compactor.manifest.snapshot().is_behind_fence(topic, planned_at) {
+            return Err(CompactError::Conflict);
+        }
+        Ok(())
     }
 
     /// Finishes the segment, and adds its edits.
@@ -161,7 +178,13 @@ impl<'a> Swap<'a> {
         }
         let page_key = if page.is_empty() { None } else { Some(page.finish(&[]).await?.key) };
         let partition_ids = Vec::from_iter(replacements.iter().map(|new| (new.topic, new.partition)));
-        let decided = self.compactor.submit(Request::Swap(SwapRequest::new(self.epoch, replacements))).await?;
+        let request = SwapRequest {
+            copied_topics: self.copied_topics.iter().copied().collect(),
+            planned_at: Some(*self.compactor.planned_at.lock()),
+            is_salvaged: self.is_salvaged,
+            ..SwapRequest::new(self.epoch, replacements)
+        };
+        let decided = self.compactor.submit(Request::Swap(request)).await?;
         if decided.refusal().is_some() {
             self.compactor.manifest.store().delete(page_key.as_slice()).await?;
             return Ok(Vec::new());

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use siltlog_guards::Guard;
 use siltlog_manifest::chain::keys::Object;
 use siltlog_manifest::chain::{Chain, keys};
+use siltlog_metadata::erasures::Erasure;
 use siltlog_metadata::{Epoch, State};
 use siltlog_store::{ListedObject, PROBES, UPLOADS, is_probe};
 
@@ -41,13 +42,19 @@ const PREFIXES: [&str; 8] =
     [keys::COMMITS, keys::SEGMENTS, keys::PAGES, keys::CHECKPOINTS, keys::SPARES, keys::INBOX, UPLOADS, PROBES];
 
 impl Compactor {
-    /// Deletes the dead objects. `base` is the checkpoint at the start of the epoch. Returns whether it met an orphan
-    /// that the next cycle could delete.
-    pub(crate) async fn sweep(&self, bounds: SweepBounds, base: Option<State>) -> Result<bool, CompactError> {
+    /// Deletes the dead objects. `base` is the checkpoint at the start of the epoch. `erasures` are collected by
+    /// this sweep, if it is complete. Returns whether it met an orphan that the next cycle could delete.
+    pub(crate) async fn sweep(
+        &self,
+        bounds: SweepBounds,
+        base: Option<State>,
+        erasures: &[&Erasure],
+    ) -> Result<bool, CompactError> {
         let (store, has_grace) = (self.manifest.store(), !self.grace().is_zero());
         let full_scan = self.hints.lock().full_scan.take();
         let to_record = base.as_ref().filter(|base| self.should_record_sweep(base, full_scan.is_some()));
-        let survey = match base.as_ref().filter(|_| full_scan.is_none()) {
+        // Only a full listing finds an upload of erased records that arrived after its epoch had been swept.
+        let survey = match base.as_ref().filter(|_| full_scan.is_none() && erasures.is_empty()) {
             Some(base) => self.survey_changes(base).await?,
             None => None,
         };
@@ -109,6 +116,7 @@ impl Compactor {
         if let Some(base) = to_record.filter(|_| liveness.is_complete()) {
             self.record_sweep(base, late_keys, full_scan).await?;
         }
+        self.finish_erasures(erasures, liveness.is_complete()).await?;
         Ok(has_orphans)
     }
 
@@ -151,7 +159,10 @@ impl Compactor {
     /// The sweep that left the oldest checkpoint deleted every earlier commit that this checkpoint does not refer to.
     async fn first_unswept_volume(&self) -> Result<Option<u64>, CompactError> {
         let chain = Chain::new(self.manifest.store().clone());
-        let lists_all = self.manifest.snapshot().epoch().0.is_multiple_of(EPOCHS_PER_FULL_LISTING);
+        let head = self.manifest.snapshot();
+        let lists_all = head.epoch().0.is_multiple_of(EPOCHS_PER_FULL_LISTING)
+            || head.all_erasures().any(|erasures| erasures.uncollected().next().is_some());
+        drop(head);
         if !chain.store().is_versioned() || lists_all || self.options.gc_grace.is_zero() {
             return Ok(None);
         }

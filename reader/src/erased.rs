@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use siltlog_metadata::erasures::ErasureFilter;
 use siltlog_metadata::{Extent, Offset, Partition, State, TopicId};
-use siltlog_segment::{BatchError, FilterOutcome, PlacedBatch};
+use siltlog_segment::{BatchError, PlacedBatch};
 
 use crate::fetch::resolve;
 use crate::{Fetch, FetchPartition, FetchedPartition, ReadError, Reader};
@@ -33,13 +33,7 @@ pub(crate) fn without_erased(filter: &ErasureFilter, placed: PlacedBatch) -> Res
     if placed.batch.is_marker() || !filter.overlaps(placed.base_offset..placed.records_end_offset()) {
         return Ok(Some(placed));
     }
-    let outcome =
-        placed.filter_records(None, |offset, record| record.key.is_none_or(|key| !filter.is_erased(offset, key)))?;
-    Ok(match outcome {
-        FilterOutcome::Unchanged => Some(placed),
-        FilterOutcome::Changed(thinned) => Some(thinned),
-        FilterOutcome::Emptied => None,
-    })
+    placed.without_erased(|offset, key| filter.is_erased(offset, key))
 }
 
 impl Reader {

@@ -1,4 +1,4 @@
-//! Removes records from a stored batch, for key compaction. The records that remain keep their offsets.
+//! Removes records from a stored batch, for key compaction and erasure. The records that remain keep their offsets.
 
 use siltlog_metadata::Offset;
 
@@ -17,6 +17,19 @@ pub enum FilterOutcome {
 }
 
 impl PlacedBatch {
+    /// The batch without the records whose offset and key `is_erased` accepts, or `None` if none is left. A transaction
+    /// marker always stays.
+    pub fn without_erased(&self, is_erased: impl Fn(Offset, &[u8]) -> bool) -> Result<Option<Self>, BatchError> {
+        if self.batch.is_marker() {
+            return Ok(Some(self.clone()));
+        }
+        Ok(match self.filter_records(None, |offset, record| record.key.is_none_or(|key| !is_erased(offset, key)))? {
+            FilterOutcome::Unchanged => Some(self.clone()),
+            FilterOutcome::Changed(thinned) => Some(thinned),
+            FilterOutcome::Emptied => None,
+        })
+    }
+
     /// Keeps the records that `keep` accepts, at their offsets and in the batch's own codec. If tombstones remain and
     /// the batch has no earlier [`Self::tombstones_since_ms`], that is set to `mark_ms`.
     pub fn filter_records(

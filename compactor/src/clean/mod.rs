@@ -242,6 +242,7 @@ impl<'a> Cleaner<'a> {
                 self.commit(Some(dirty.partition_id)).await?;
             }
             if savings.needs_rewrite {
+                self.swap.will_copy(dirty.partition_id.0)?;
                 self.output.begin(dirty.partition_id, &extent, adjoins).await?;
                 self.swap.remove(dirty.partition_id, removal.clone());
                 *self.removed_records.entry(dirty.partition_id).or_default() +=

@@ -4,6 +4,8 @@ mod avro;
 mod clocks;
 mod collection;
 mod commits;
+mod erasure;
+mod erasure_faults;
 mod guards;
 mod jobs;
 mod lookups;

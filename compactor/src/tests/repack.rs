@@ -297,3 +297,27 @@ async fn a_repacked_segment_is_checked_to_the_byte_and_its_footer_is_rebuilt() {
     assert!(is_repacked(&b, 2).await);
     cluster.assert_undamaged().await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn key_compaction_repacks_only_in_its_last_scan() {
+    let (_cluster, a) = Cluster::with_topic(SizeTargets { max_keys: 40, ..FINISHED }, &[]).await;
+    for first in (0..120).step_by(3).chain((0..120).step_by(3)) {
+        let rows = orders(first).into_iter().zip(first..).map(|(row, id)| Row { key: Some(id.to_string()), ..row });
+        a.write(&Vec::from_iter(rows)).await;
+    }
+    a.compact_thoroughly().await;
+    a.configure(1, "cleanup.policy", "compact").await;
+    let compactor = a.compactor(Duration::ZERO);
+    let (planned_at, dirty) = (a.manifest.snapshot().next_slot(), compactor.dirty_partitions(PassMode::Thorough).await);
+    let before = a.list(keys::SEGMENTS).await;
+    compactor.clean(PassMode::Thorough, dirty.unwrap(), planned_at).await.unwrap();
+    let mut repacked = Vec::new();
+    for listed in a.client.store.list_objects(keys::SEGMENTS).await.unwrap() {
+        let contents = read_contents(&a.client.store, &listed.key, listed.size_bytes).await.unwrap();
+        let has_repacked = contents.block_table.blocks.iter().any(|block| block.is_repacked);
+        repacked.extend((!before.contains(&listed.key)).then_some(has_repacked));
+    }
+    assert!(repacked.len() > 2 && repacked.iter().filter(|has_repacked| **has_repacked).count() == 1, "{repacked:?}");
+    assert!(is_repacked(&a, 1).await);
+    assert!(a.read(1, 0).await.iter().map(|row| row.offset).eq(120..240));
+}

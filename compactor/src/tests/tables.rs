@@ -8,7 +8,7 @@ use super::*;
 
 impl Process {
     /// Creates a table of topic 1.
-    async fn create_table(&self, number: u128) {
+    pub(super) async fn create_table(&self, number: u128) {
         let definition = TableDefinition {
             id: number.into(),
             name: format!("table{number}"),

@@ -37,6 +37,7 @@ impl Compactor {
     pub async fn drop_lost(&self, report: &VerifyReport) -> Result<u64, CompactError> {
         let (state, mut swap) = (self.manifest.sync().await?, Swap::new(self));
         let lost: Vec<&Finding> = report.findings.iter().filter(|finding| finding.is_lost).collect();
+        swap.is_salvaged = lost.iter().any(|finding| finding.extent.is_page());
         let (mut gaps_until, mut dropped) = (BTreeMap::<PartitionId, Offset>::new(), 0);
         for (finding, mut found) in lost.iter().zip(self.salvage(&state, &lost).await?) {
             let Finding { partition_id, extent, .. } = finding;
@@ -84,6 +85,7 @@ impl Compactor {
                 || (is_dead && found_totals.records + skipped as u64 == listed_totals.records)
             {
                 swap.add(ExtentEdit { partition_id: *partition_id, old: vec![extent.clone()], new: found });
+                swap.is_salvaged |= extent.is_page();
                 has_edits = true;
             }
         }
@@ -92,6 +94,7 @@ impl Compactor {
 
     /// Copies what is live out of the objects in which nothing live is damaged. Returns whether there was one.
     async fn evacuate(&self, findings: &[Finding]) -> Result<bool, CompactError> {
+        self.begin_planning();
         let state = self.manifest.sync().await?;
         let with_loss = objects(findings.iter().filter(|finding| finding.is_lost));
         let without_loss: BTreeSet<Object> = &objects(findings) - &with_loss;

@@ -142,6 +142,17 @@ impl Scrape {
             "The number of unsealed extents at which producers have to wait.",
             MAX_UNSEALED_EXTENTS as f64,
         );
+        let unfinished = || state.all_erasures().flat_map(|erasures| erasures.uncollected());
+        self.gauge(
+            "compactor_unfinished_erasures",
+            "Erasures whose records the log's objects may still hold.",
+            unfinished().count() as f64,
+        );
+        self.gauge(
+            "compactor_oldest_erasure_timestamp_seconds",
+            "When the oldest unfinished erasure began, or 0 if there is none.",
+            unfinished().map(|erasure| erasure.time_ms).min().unwrap_or(0) as f64 / 1000.0,
+        );
     }
 
     fn visible_topics<'a>(&self, state: &'a State) -> impl Iterator<Item = &'a Topic> {
