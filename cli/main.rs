@@ -12,6 +12,7 @@ mod group;
 mod init;
 mod inspect;
 mod lag;
+mod mirror;
 mod parquet_flags;
 mod peers;
 mod permissions;
@@ -98,6 +99,7 @@ enum Command {
     Acl(acl::Command),
     Produce(produce::Args),
     Consume(consume::Args),
+    Mirror(mirror::Args),
     Compact(compact::Args),
     Export(export::Args),
     Verify(verify::Args),
@@ -171,6 +173,7 @@ async fn run(cli: Cli) -> anyhow::Result<()> {
         Command::Acl(command) => acl::run(&cli.store, command).await,
         Command::Produce(args) => produce::run(&cli.store, args).await,
         Command::Consume(args) => consume::run(&cli.store, args).await,
+        Command::Mirror(args) => mirror::run(&cli.store, args).await,
         Command::Compact(args) => compact::run(&cli.store, args).await,
         Command::Export(args) => export::run(&cli.store, args).await,
         Command::Verify(args) => verify::run(&cli.store, args).await,

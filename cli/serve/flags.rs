@@ -12,6 +12,7 @@ use siltlog_server::kafka::MAX_LANES;
 use siltlog_store::Store;
 
 use super::memory::MemoryShares;
+use super::mirror::MirrorArgs;
 use crate::peers::PeerArgs;
 use crate::safety::SafetyArgs;
 use crate::values;
@@ -104,6 +105,8 @@ pub struct Args {
     pub(super) volume_commits: u64,
     #[command(flatten)]
     pub(super) safety: SafetyArgs,
+    #[command(flatten)]
+    pub(super) mirror: MirrorArgs,
 }
 
 /// How long something is kept. `None` means forever.
@@ -135,7 +138,8 @@ impl Args {
     }
 
     pub(super) fn memory_shares(&self) -> MemoryShares {
-        MemoryShares::of(self.memory, self.serves_kafka(), self.has(Role::Compactor))
+        let shares = MemoryShares::of(self.memory, self.serves_kafka(), self.has(Role::Compactor));
+        if self.mirror.mirror_from.is_some() { shares.with_mirror() } else { shares }
     }
 
     pub(super) fn serves_kafka(&self) -> bool {

@@ -4,6 +4,8 @@
 pub(super) struct MemoryShares {
     /// The memory for the compactor role. See [`Self::table_bytes`].
     pub compactor_bytes: usize,
+    /// The memory for records on their way from a mirror's source to the store.
+    pub mirror_bytes: usize,
     /// The memory for large requests that are still arriving.
     pub receive_bytes: usize,
     /// The memory for HTTP responses that their clients have not read yet.
@@ -32,6 +34,7 @@ impl MemoryShares {
         let percent = |percent: u64| (serving_bytes * percent / 100) as usize;
         Self {
             compactor_bytes: if serves_kafka { shared_bytes * COMPACTOR_PERCENT / 100 } else { memory_bytes } as usize,
+            mirror_bytes: 0,
             receive_bytes: percent(10),
             response_bytes: percent(3),
             writer_bytes: percent(28),
@@ -39,6 +42,12 @@ impl MemoryShares {
             reader_bytes: percent(45),
             disk_buffer_bytes: percent(8).min(64 << 20),
         }
+    }
+
+    /// Gives a third of the compactor's share to a mirror.
+    pub fn with_mirror(self) -> Self {
+        let mirror_bytes = self.compactor_bytes / 3;
+        Self { mirror_bytes, compactor_bytes: self.compactor_bytes - mirror_bytes, ..self }
     }
 
     /// The part of `compactor_bytes` that goes to tables, while the store has any.

@@ -3,6 +3,7 @@
 mod flags;
 mod listeners;
 mod memory;
+mod mirror;
 mod run;
 mod start;
 

@@ -11,6 +11,7 @@ use siltlog_server::{Frontend, http, kafka};
 use siltlog_store::Store;
 use siltlog_tables::{SyncOptions, TableSyncer};
 use tokio::net::TcpListener;
+use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 use super::flags::{Args, Role};
@@ -26,6 +27,10 @@ const DRAIN_TIMEOUT: Duration = Duration::from_secs(20);
 pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
     let mut signalled = std::pin::pin!(terminal::stop_signal()?);
     let (safety, secret) = (args.safety.prepare()?, args.peers.secret(args.safety.auth)?);
+    if args.mirror.mirror_from.is_some() && !args.has(Role::Compactor) {
+        bail!(terminal::BadUsage("--mirror-from needs the compactor role; add it to --roles".into()));
+    }
+    let mirror = args.mirror.prepare(args.memory_shares().mirror_bytes)?;
     let mut listeners = Listeners::open(&args, secret.as_ref()).await?;
     let (awaits_store, tls) = (CancellationToken::new(), safety.tls.clone());
     let (me, peer) = (listeners.node_info(&args, tls.is_some())?, listeners.peer.take());
@@ -40,6 +45,8 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
         () = &mut signalled => return Ok(()),
     };
     let node = &frontend.node;
+    // The mirror has a task of its own, so that the compactor's planning does not hold it up.
+    let mirror = mirror.map(|mirror| mirror.attach(&frontend)).transpose()?.map(tokio::spawn);
     let mut kafka = match listeners.kafka {
         Some(listener) => {
             let address = listener.local_addr()?;
@@ -68,6 +75,7 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
         ended = &mut http => return ended.context("the HTTP listener failed"),
     };
 
+    mirror.inspect(JoinHandle::abort);
     tracing::info!("stopping once the requests in flight are answered");
     tokio::select! {
         has_left = node.drain(async { _ = (kafka.await, http.await) }) => {

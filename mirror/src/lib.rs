@@ -5,6 +5,7 @@
 
 mod engine;
 mod error;
+pub mod kafka;
 mod options;
 mod report;
 pub mod source;

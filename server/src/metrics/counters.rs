@@ -1,13 +1,14 @@
 //! The metrics that are counted as things happen: the listeners' traffic and connections, and the compactor's passes.
 
 use std::iter::Sum;
-use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
+use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use prometheus::{
     Gauge, Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
 };
+use siltlog_mirror::Mirror;
 use siltlog_reader::Fetched;
 use siltlog_segment::Batch;
 use tokio::time::Instant;
@@ -27,6 +28,8 @@ pub struct Metrics {
     passes: OutcomeCounters,
     /// When a pass of the compactor last succeeded.
     last_success: Gauge,
+    /// The mirror that this node runs, if it runs one.
+    pub(super) mirror: OnceLock<Arc<Mirror>>,
 }
 
 /// The produce and fetch metrics of one API, Kafka's or HTTP.
@@ -104,7 +107,15 @@ impl Metrics {
             refused_connections,
             passes,
             last_success,
+            mirror: OnceLock::new(),
         }
+    }
+
+    /// Adds the series of a node's one mirror, and returns the counter of its restarts.
+    pub fn watch_mirror(&self, mirror: Arc<Mirror>) -> IntCounter {
+        assert!(self.mirror.set(mirror).is_ok(), "a node runs one mirror");
+        let help = "How often the mirror has failed as a whole, and been started again.";
+        counters(&self.registry, "mirror_restarts_total", help, &[]).with_label_values::<&str>(&[])
     }
 
     pub fn record_compactor_pass(&self, is_success: bool, now_ms: i64) {

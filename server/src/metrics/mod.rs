@@ -1,7 +1,8 @@
 //! Prometheus metrics. `counters.rs` counts the listeners' traffic and the compactor's passes as they happen, and
-//! `scrape.rs` and `tables.rs` read all other metrics from the node and its state at each scrape.
+//! the other files read all other metrics from the node and its state at each scrape.
 
 mod counters;
+mod mirror;
 mod registry;
 mod scrape;
 mod tables;

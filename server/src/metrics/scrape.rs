@@ -12,6 +12,7 @@ use siltlog_node::Node;
 use siltlog_store::RequestKind;
 use siltlog_writer::MAX_UNSEALED_EXTENTS;
 
+use super::mirror::add_mirror;
 use super::registry::{VALID_METRIC, counters, gauges};
 use super::tables::add_tables;
 use crate::auth::Tls;
@@ -45,6 +46,9 @@ pub(crate) fn scrape(
     scrape.add_topics(&state);
     scrape.add_partitions(&state);
     add_tables(&scrape.registry, &scrape.authorizer, &state, tables);
+    if let Some(mirror) = frontend.metrics.mirror.get() {
+        add_mirror(&scrape.registry, &scrape.authorizer, &mirror.report());
+    }
     scrape.gauge(
         "groups_reported",
         "1 if the groups' series could be worked out, and 0 if they are missing.",
