@@ -142,6 +142,9 @@ fn describe(summary: &PassSummary, unrepacked_bytes: u64, has_tables: bool) -> V
         lines.push(format!("the bucket may still hold records of {}", count(summary.unfinished_erasures, "erasure")));
     }
     let waiting = |at_ms| format!("dead objects are deleted by a run after {} (see --gc-grace)", show_time(at_ms));
-    lines.extend(summary.collect_at.map(waiting));
+    match summary.waits_for_backup {
+        true => lines.push("dead objects are deleted by a run after the running backup has ended".into()),
+        false => lines.extend(summary.collect_at.map(waiting)),
+    }
     lines
 }

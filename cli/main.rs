@@ -3,6 +3,7 @@
 //! Data goes to stdout, everything else to stderr. It exits 0 on success, 2 on bad usage, and otherwise 1.
 
 mod acl;
+mod backup;
 mod compact;
 mod consume;
 mod cost;
@@ -19,6 +20,7 @@ mod permissions;
 mod preview;
 mod produce;
 mod registry_client;
+mod restore;
 mod safety;
 mod schema;
 mod schema_source;
@@ -102,6 +104,8 @@ enum Command {
     Mirror(mirror::Args),
     Compact(compact::Args),
     Export(export::Args),
+    Backup(backup::Args),
+    Restore(restore::Args),
     Verify(verify::Args),
     Upgrade(upgrade::Args),
     Cost(cost::Args),
@@ -176,6 +180,8 @@ async fn run(cli: Cli) -> anyhow::Result<()> {
         Command::Mirror(args) => mirror::run(&cli.store, args).await,
         Command::Compact(args) => compact::run(&cli.store, args).await,
         Command::Export(args) => export::run(&cli.store, args).await,
+        Command::Backup(args) => backup::run(&cli.store, args).await,
+        Command::Restore(args) => restore::run(&cli.store, args).await,
         Command::Verify(args) => verify::run(&cli.store, args).await,
         Command::Upgrade(args) => upgrade::run(&cli.store, args).await,
         Command::Cost(args) => cost::run(&cli.store, args).await,

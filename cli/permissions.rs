@@ -51,7 +51,7 @@ pub fn is_open_to_all(root: &Path) -> bool {
 
 /// Creates `folder` and syncs each new folder's parent, so that a power cut cannot lose the store by losing a folder
 /// above it.
-fn create_durably(folder: &Path) -> std::io::Result<()> {
+pub fn create_durably(folder: &Path) -> std::io::Result<()> {
     let folder = std::path::absolute(Path::new(".").join(folder))?;
     let missing = folder.ancestors().take_while(|folder| !folder.exists()).count();
     std::fs::create_dir_all(&folder)?;

@@ -41,7 +41,7 @@ impl Compactor {
 
     /// Whether collection would end a cycle now.
     pub(crate) fn will_sweep(&self, state: &State) -> bool {
-        self.is_cycle_due(state) || (self.grace().is_zero() && has_garbage(state))
+        self.is_cycle_due(state) || (self.grace().is_zero() && has_garbage(state) && !self.waits_for_backup(state))
     }
 
     /// When the cycle that is under way can end, or `None` if there is none.
@@ -54,7 +54,7 @@ impl Compactor {
     /// epoch which a wrong clock dated far ahead does not hold up collection until that date.
     fn is_cycle_due(&self, state: &State) -> bool {
         let age_ms = self.now_ms().abs_diff(state.epoch_info().began_ms);
-        state.floor() < state.epoch() && age_ms >= millis(self.grace()) as u64
+        state.floor() < state.epoch() && age_ms >= millis(self.grace()) as u64 && !self.waits_for_backup(state)
     }
 
     pub(crate) fn is_in_grace_period(&self, state: &State) -> bool {
@@ -78,7 +78,8 @@ impl Compactor {
         {
             return Ok(());
         }
-        if has_reclaimed && !(has_no_grace && has_garbage(&state)) {
+        // The next cycle would wait for a backup that is running, so this one must not be left to it.
+        if has_reclaimed && !(has_no_grace && has_garbage(&state) && self.pins(&state).is_empty()) {
             has_orphans = self.end_cycle(&state).await?;
         }
         let latest = self.manifest.snapshot();
@@ -86,7 +87,7 @@ impl Compactor {
             self.submit(Request::AdvanceEpoch(())).await?;
         }
         let latest = self.manifest.snapshot();
-        if has_no_grace && latest.epoch() > state.epoch() {
+        if has_no_grace && latest.epoch() > state.epoch() && !self.waits_for_backup(&latest) {
             self.end_cycle(&latest).await?;
         }
         Ok(())

@@ -38,6 +38,7 @@ mod merge;
 mod object_writer;
 mod page;
 mod pass;
+mod pins;
 mod placements;
 mod prefetch;
 mod reclaim;

@@ -28,6 +28,8 @@ pub(crate) struct Liveness {
     pub in_base: BTreeSet<Object>,
     /// Whether a page of that checkpoint could not be read.
     pub lacks_base: bool,
+    /// Whether the sweep has left a dead object alone, because a backup may still copy it.
+    pub is_held_back: bool,
     scope: Scope,
 }
 
@@ -62,9 +64,9 @@ impl Liveness {
         }
     }
 
-    /// Whether every dead object has been found, so that the sweep may be recorded.
+    /// Whether every dead object has been found and deleted, so that the sweep may be recorded.
     pub fn is_complete(&self) -> bool {
-        !self.lacks_base && !matches!(self.scope, Scope::Nothing)
+        !self.lacks_base && !self.is_held_back && !matches!(self.scope, Scope::Nothing)
     }
 }
 
@@ -89,7 +91,8 @@ impl Compactor {
             Some(base) => self.referenced_objects(base).await,
             None => Default::default(),
         };
-        Ok(Liveness { in_head: referenced.objects, in_base: base.objects, lacks_base: !base.errors.is_empty(), scope })
+        let lacks_base = !base.errors.is_empty();
+        Ok(Liveness { in_head: referenced.objects, in_base: base.objects, lacks_base, is_held_back: false, scope })
     }
 
     /// Compares `state` with the baseline. Returns `None` if that takes a page which cannot be read.
@@ -135,7 +138,7 @@ impl Compactor {
         in_head.extend(more_in_head);
         in_base.extend(more_in_base);
         let scope = Scope::Since(Box::new(baseline), dropped.into_keys().collect());
-        Ok(Some(Liveness { in_head, in_base, lacks_base: false, scope }))
+        Ok(Some(Liveness { in_head, in_base, lacks_base: false, is_held_back: false, scope }))
     }
 
     /// The object as a listing would show it, if it exists.

@@ -122,6 +122,7 @@ impl Compactor {
                     problems,
                     unfinished_erasures: after.all_erasures().flat_map(TopicErasures::uncollected).count() as u64,
                     collect_at: self.collect_at(&after),
+                    waits_for_backup: self.waits_for_backup(&after),
                     ..self.summary.lock().clone()
                 });
             }

@@ -30,6 +30,9 @@ pub struct PassSummary {
     pub deleted_bytes: u64,
     /// When the dead objects that are waiting out their grace period can be deleted.
     pub collect_at: Option<i64>,
+    /// Whether they also wait for a backup that is running.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub waits_for_backup: bool,
     /// What had to be left as it is, and why.
     pub problems: Vec<String>,
 }

@@ -58,9 +58,9 @@ impl Compactor {
             Some(base) => self.survey_changes(base).await?,
             None => None,
         };
-        let Survey { listed, head, liveness } = match survey {
+        let Survey { listed, head, mut liveness } = match survey {
             Some(survey) => survey,
-            None => self.survey_all(base.as_ref().filter(|_| has_grace).or(to_record)).await?,
+            None => self.survey_all(base.as_ref(), has_grace || to_record.is_some()).await?,
         };
         let bounds = SweepBounds { floor: head.floor(), ..bounds };
         let store_now_ms = listed[0].iter().map(|commit| commit.modified_ms).max().unwrap_or(0);
@@ -97,6 +97,8 @@ impl Compactor {
                 has_orphans |= next_cycle_passes(&head, &object.key);
             }
         }
+        self.spare_pinned(&mut dead, (&head, base.as_ref()), &mut liveness);
+        has_orphans |= liveness.is_held_back;
         let (count, size_bytes) = (dead.len() as u64, dead.iter().map(|object| object.size_bytes).sum::<u64>());
         store.delete(&dead.into_iter().map(|object| object.key).collect::<Vec<_>>()).await?;
         let mut staged_bytes = 0;
@@ -120,9 +122,10 @@ impl Compactor {
         Ok(has_orphans)
     }
 
-    /// Lists every object, and walks the whole index.
-    async fn survey_all(&self, base: Option<&State>) -> Result<Survey, CompactError> {
+    /// Lists every object, and walks the whole index. It walks that of `base` only for `needs_base` or for a pin.
+    async fn survey_all(&self, base: Option<&State>, needs_base: bool) -> Result<Survey, CompactError> {
         let (listed, head) = (self.list_from(Epoch::ZERO).await?, self.manifest.sync().await?);
+        let base = base.filter(|_| needs_base || head.backup_destinations().any(|backup| backup.pin.is_some()));
         Ok(Survey { liveness: self.full_liveness(&head, base).await?, listed, head })
     }
 

@@ -43,6 +43,10 @@ pub enum Guard {
     RetiresInOrder,
     /// A volume's `retired` marker is written before any of its commits is deleted.
     RetiresBeforeDeleting,
+    /// The collector deletes nothing that a state which a running backup has pinned refers to.
+    HonoursPins,
+    /// A backup's blocks are checked against the index's checksums as they are copied.
+    ChecksCopies,
     /// An offset commit is accepted only from a member of the group's current generation.
     FencesMembers,
     /// An offset commit is accepted only through the group's coordinator, and only if no other coordinator has

@@ -10,7 +10,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::sync::DropGuard;
 
-use crate::chain::Chain;
+use crate::chain::{Chain, keys};
 use crate::error::{ManifestError, SubmitError};
 use crate::node::AttachOptions;
 use crate::node_handle::NodeHandle;
@@ -52,7 +52,11 @@ impl Manifest {
         })?;
         let pipeline = Pipeline::new(chain, checkpoint.unwrap_or_default());
         let stop = Arc::new(pipeline.background().stop_on_drop());
-        let (follower, missing_checkpoint) = Follower::start(pipeline.clone()).await?;
+        let started = Follower::start(pipeline.clone()).await;
+        if pipeline.snapshot().cluster().is_none() {
+            check_is_meant_as_store(&store).await?;
+        }
+        let (follower, missing_checkpoint) = started?;
         let max_inline_bytes = options.inline_bytes.min(MAX_INLINE_BYTES);
         let manifest = Self { pipeline, follower, max_inline_bytes, _stop: stop };
         manifest.check_manifest_is_not_lost().await?;
@@ -79,6 +83,15 @@ impl Manifest {
             created.map_err(|error| ManifestError::Unusable(format!("cannot create the store: {error}")))?;
         }
         Ok(manifest)
+    }
+
+    /// A manifest that only reads, and always has `state`. It lets a reader work on objects that have no chain, such as
+    /// those of a backup.
+    pub fn frozen(store: Store, state: State) -> Self {
+        let pipeline = Pipeline::new(Chain::new(store), state);
+        pipeline.refuse_submissions("this state cannot be changed".into());
+        let stop = Arc::new(pipeline.background().stop_on_drop());
+        Self { follower: Follower::frozen(&pipeline), pipeline, max_inline_bytes: 0, _stop: stop }
     }
 
     /// Fails if the store has segments but no cluster. A new cluster would take the old one's segments for orphans, and
@@ -275,4 +288,20 @@ impl Manifest {
         inbox::delete_settled(&self.pipeline);
         self.pipeline.background().wait_for_writes().await;
     }
+}
+
+/// Fails if a location without a cluster is a backup or an unfinished restore, so that no log is created in it.
+async fn check_is_meant_as_store(store: &Store) -> Result<(), ManifestError> {
+    let url = store.url();
+    if store.exists(keys::BACKUP_MARKER).await? {
+        return Err(ManifestError::Unusable(format!(
+            "{url} is a backup, not a store; make a store from it with `siltlog restore --from {url} --store NEW`"
+        )));
+    }
+    if store.exists(keys::RESTORE_MARKER).await? {
+        return Err(ManifestError::Unusable(format!(
+            "a restore to {url} has not finished; run `siltlog restore` again, which goes on where it stopped"
+        )));
+    }
+    Ok(())
 }

@@ -111,6 +111,10 @@ impl State {
 
             Fact::ClaimsUpdated(updated) => claims::apply_updated(self, updated, commit),
 
+            Fact::BackupPinned(pin) => self.backups.pin(pin, commit),
+            Fact::BackupEnded(end) => self.backups.end(end),
+            Fact::BackupForgotten(url) => self.backups.forget(url),
+
             Fact::FormatLevelRaised(level) => self.format_level.raise_to(FormatLevel(*level))?,
             Fact::TimesClamped(now_ms) => self.clamp_times(*now_ms),
         }

@@ -11,8 +11,8 @@ use crate::{
     Submission, SubmissionOutcome,
 };
 use crate::{
-    access, claims, clamp, cluster, collection, erasures, groups, level, log, schemas, sessions, tables, topics,
-    transactions,
+    access, backups, claims, clamp, cluster, collection, erasures, groups, level, log, schemas, sessions, tables,
+    topics, transactions,
 };
 
 /// What the committer brings to a decision, since `decide` reads no clock and no configuration.
@@ -165,6 +165,10 @@ impl State {
             Request::AssignTable(assign) => Ok(tables::decide_assign(self, assign)),
 
             Request::UpdateClaims(update) => Ok(claims::decide(self, update)),
+
+            Request::PinBackup(pin) => backups::decide_pin(self, pin),
+            Request::EndBackup(end) => backups::decide_end(self, end),
+            Request::ForgetBackup(url) => Ok(backups::decide_forget(self, url)),
 
             Request::RaiseFormatLevel(level) => level::decide_raise(self, FormatLevel(*level)),
         }

@@ -4,8 +4,8 @@ use crate::apply::CommitInfo;
 use crate::checkpoint::CheckpointSize;
 use crate::{Checkpoint, Contradiction, Fact, FormatLevel, Request, Salvage, State, TopicId};
 use crate::{
-    access, claims, cluster, collection, erasures, groups, idempotency_keys, level, log, producers, schemas, sessions,
-    tables, topics, transactions,
+    access, backups, claims, cluster, collection, erasures, groups, idempotency_keys, level, log, producers, schemas,
+    sessions, tables, topics, transactions,
 };
 
 /// Every feature. Hooks are called in this order.
@@ -25,6 +25,7 @@ pub(crate) const FEATURES: &[&dyn Feature] = &[
     &collection::Hooks,
     &cluster::Hooks,
     &claims::Hooks,
+    &backups::Hooks,
 ];
 
 /// What a feature does beside deciding its requests and applying its facts. It must say how it is checkpointed; the

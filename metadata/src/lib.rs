@@ -11,6 +11,7 @@
 
 // The features.
 pub mod access;
+pub mod backups;
 pub mod claims;
 mod cluster;
 mod collection;

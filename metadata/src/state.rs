@@ -3,6 +3,7 @@
 use imbl::Vector;
 
 use crate::access::Access;
+use crate::backups::Backups;
 use crate::claims::Claims;
 use crate::cluster::Cluster;
 use crate::collection::Sweeps;
@@ -30,6 +31,7 @@ pub struct State {
     pub(crate) recent_commits: Vector<(Slot, CommitId)>,
 
     pub(crate) access: Access,
+    pub(crate) backups: Backups,
     pub(crate) claims: Claims,
     pub(crate) cluster: Cluster,
     pub(crate) collection: Sweeps,

@@ -35,14 +35,8 @@ pub async fn read_contents(store: &Store, key: &str, object_bytes: u64) -> Resul
         read.ok_or_else(|| damaged("it is missing"))
     };
     let mut tail = read_last(TAIL_GUESS_BYTES).await?;
-    let mut trailer = tail.split_off(tail.len().saturating_sub(TRAILER_BYTES));
-    if trailer.len() < TRAILER_BYTES
-        || trailer[12..16] != MAGIC
-        || trailer[16..] != checksum(&trailer[..16]).to_be_bytes()
-    {
-        return Err(damaged("it does not end in a table of contents"));
-    }
-    let (size_bytes, plain_bytes, crc32c) = (trailer.get_u32() as usize, trailer.get_u32() as usize, trailer.get_u32());
+    let trailer = parse_trailer(&tail.split_off(tail.len().saturating_sub(TRAILER_BYTES)));
+    let (size_bytes, plain_bytes, crc32c) = trailer.ok_or_else(|| damaged("it does not end in a table of contents"))?;
     if size_bytes > tail.len() {
         tail = read_last((size_bytes + TRAILER_BYTES) as u64).await?;
         tail.truncate(size_bytes);
@@ -56,4 +50,19 @@ pub async fn read_contents(store: &Store, key: &str, object_bytes: u64) -> Resul
     plain
         .and_then(|plain| Contents::decode(plain).ok())
         .ok_or_else(|| damaged("its table of contents fails its checksum"))
+}
+
+/// Whether `tail` ends in a table of contents and a trailer that pass their checksums.
+pub fn ends_in_contents(tail: &[u8]) -> bool {
+    let (rest, trailer) = tail.split_at(tail.len().saturating_sub(TRAILER_BYTES));
+    parse_trailer(trailer)
+        .is_some_and(|(size_bytes, _, crc32c)| checksum(&rest[rest.len().saturating_sub(size_bytes)..]) == crc32c)
+}
+
+/// Returns the stored size, the uncompressed size and the checksum of the table of contents, if `trailer` is intact.
+fn parse_trailer(mut trailer: &[u8]) -> Option<(usize, usize, u32)> {
+    let is_intact = trailer.len() == TRAILER_BYTES
+        && trailer[12..16] == MAGIC
+        && trailer[16..] == checksum(&trailer[..16]).to_be_bytes();
+    is_intact.then(|| (trailer.get_u32() as usize, trailer.get_u32() as usize, trailer.get_u32()))
 }

@@ -41,7 +41,7 @@ pub use aborted::AbortedTransactions;
 pub use answer::FetchedPartition;
 pub use block_key::BlockKey;
 pub use cache::CacheCounts;
-pub use contents::{encode_contents, read_contents};
+pub use contents::{encode_contents, ends_in_contents, read_contents};
 pub use disk::{DiskCache, DiskError, MIN_DISK_BYTES};
 pub use error::ReadError;
 pub use fetch::{Fetch, FetchPartition, Fetched, Isolation};

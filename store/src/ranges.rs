@@ -67,6 +67,7 @@ impl Store {
         checksum: Checksum,
     ) -> Result<Option<(Vec<RangeBytes>, ObjectVersion)>, StoreError> {
         assert!(ranges.is_sorted_by(|range, next| range.end <= next.start), "the ranges of a read overlap");
+        let key = &*self.stored_key(key);
         let span = ranges[0].start..ranges[ranges.len() - 1].end;
         let get = || async {
             match self.read_ranges(key, span.clone(), ranges, checksum).await {

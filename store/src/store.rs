@@ -1,5 +1,6 @@
 //! The [`Store`] handle, and its basic requests: create, upload, get, head and delete.
 
+use std::borrow::Cow;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -18,7 +19,10 @@ use crate::{Host, Meter, RequestKind, RequestUsage, StoreError, StoreErrorKind};
 
 /// A bucket, or a prefix or directory that stands for one. Keys are relative to it.
 #[derive(Clone)]
-pub struct Store(pub(crate) Arc<Inner>);
+pub struct Store(pub(crate) Arc<Inner>, Option<KeyMap>);
+
+/// Gives the key under which an object really lies.
+type KeyMap = Arc<dyn Fn(&str) -> String + Send + Sync>;
 
 /// The state that all clones of a [`Store`] share.
 pub(crate) struct Inner {
@@ -67,7 +71,7 @@ impl Store {
         directory: Option<Directory>,
         host: Host,
     ) -> Self {
-        Self(Arc::new(Inner {
+        let inner = Inner {
             objects,
             s3,
             reserve: OnceLock::new(),
@@ -78,7 +82,18 @@ impl Store {
             directory,
             meter: Meter::default(),
             host,
-        }))
+        };
+        Self(Arc::new(inner), None)
+    }
+
+    /// A handle that reads each object from the key that `map` gives for it. Listings and writes are not mapped.
+    pub fn reading_from(&self, map: impl Fn(&str) -> String + Send + Sync + 'static) -> Self {
+        Self(self.0.clone(), Some(Arc::new(map)))
+    }
+
+    /// The key from which a read of `key` is answered.
+    pub fn stored_key<'a>(&self, key: &'a str) -> Cow<'a, str> {
+        self.1.as_ref().map_or(Cow::Borrowed(key), |map| Cow::Owned(map(key)))
     }
 
     pub fn url(&self) -> &str {
@@ -160,6 +175,7 @@ impl Store {
 
     /// The whole object, or `None` if there is none.
     pub async fn get(&self, key: &str) -> Result<Option<Bytes>, StoreError> {
+        let key = &*self.stored_key(key);
         let get = || self.read(key);
         self.request_with_retries(RequestKind::Get, key, UNKNOWN_SIZE_BYTES, READ_TIMEOUT, get).await
     }
@@ -170,9 +186,11 @@ impl Store {
 
     /// The object's size, or `None` if there is no object.
     pub async fn size(&self, key: &str) -> Result<Option<u64>, StoreError> {
-        let head =
-            || async { Ok(none_if_missing(self.0.objects.head(&Path::from(key)).await)?.map(|object| object.size)) };
-        match self.hedged_request_with_retries(RequestKind::Head, key, 0, READ_TIMEOUT, head).await {
+        let stored_key = &*self.stored_key(key);
+        let head = || async {
+            Ok(none_if_missing(self.0.objects.head(&Path::from(stored_key)).await)?.map(|object| object.size))
+        };
+        match self.hedged_request_with_retries(RequestKind::Head, stored_key, 0, READ_TIMEOUT, head).await {
             // The answer to a GET has a body, which says why the request is refused.
             Err(error) if error.kind == StoreErrorKind::HeadRefused => {
                 Err(self.get_range(key, 0..1).await.err().unwrap_or(error))

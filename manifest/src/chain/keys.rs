@@ -12,6 +12,10 @@ pub const SPARES: &str = "manifest/spares";
 pub const PAGES: &str = "manifest/pages";
 pub const INBOX: &str = "manifest/inbox";
 pub const SEGMENTS: &str = "segments";
+/// This object says that its location holds a backup, and so is no store.
+pub const BACKUP_MARKER: &str = "siltlog-backup";
+/// This object says that a restore to its location has begun.
+pub const RESTORE_MARKER: &str = "siltlog-restore";
 
 /// The folder that holds a volume's commits.
 pub fn volume(volume: u64) -> String {

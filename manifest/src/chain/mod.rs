@@ -222,17 +222,22 @@ impl Chain {
 
     /// The state at the end of `volume`, from its checkpoint or its spare.
     pub async fn read_state(&self, key: &str, volume: u64) -> Result<Option<State>, ManifestError> {
-        let Some(bytes) = self.store.get(key).await? else { return Ok(None) };
-        let owned_key = key.to_owned();
-        let decode = move || {
-            let checkpoint = envelope::message_bytes(&owned_key, CHECKPOINT_MAGIC, &bytes)?;
-            State::decode_checkpoint(checkpoint).map_err(|why| rejected(&owned_key, why))
-        };
-        let state = self.store.host().offload(decode).await?;
+        let Some(state) = self.read_any_state(key).await? else { return Ok(None) };
         if state.next_slot() != (Slot { volume: volume + 1, index: 0 }) {
             return Err(corrupt(key, "it is a copy of another volume's checkpoint"));
         }
         Ok(Some(state))
+    }
+
+    /// The state that is stored at `key` in the form of a checkpoint, whichever slot it is of.
+    pub async fn read_any_state(&self, key: &str) -> Result<Option<State>, ManifestError> {
+        let Some(bytes) = self.store.get(key).await? else { return Ok(None) };
+        let key = key.to_owned();
+        let decode = move || {
+            let checkpoint = envelope::message_bytes(&key, CHECKPOINT_MAGIC, &bytes)?;
+            State::decode_checkpoint(checkpoint).map_err(|why| rejected(&key, why))
+        };
+        self.store.host().offload(decode).await.map(Some)
     }
 
     /// The key of a segment of this epoch or a later one, if there is any.
@@ -280,10 +285,14 @@ impl Chain {
 
     /// Stores `state` at `key`, in the form of a checkpoint.
     pub async fn write_state(&self, key: &str, state: State) -> Result<(), StoreError> {
+        self.store.upload(key, &[self.encode_state(state).await]).await
+    }
+
+    /// The bytes of the checkpoint that holds `state`.
+    pub async fn encode_state(&self, state: State) -> Bytes {
         let level = state.format_level().0;
         let encode = move || envelope::encode_with(CHECKPOINT_MAGIC, level, |out| state.encode_checkpoint(out));
-        let bytes = self.store.host().offload(encode).await;
-        self.store.upload(key, &[bytes]).await
+        self.store.host().offload(encode).await
     }
 }
 

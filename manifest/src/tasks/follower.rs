@@ -67,6 +67,17 @@ impl Follower {
         Ok((Self { state: pipeline.subscribe(), failure: pipeline.subscribe_to_failure(), waiters, polls }, volume_end))
     }
 
+    /// A follower that never reads the bucket, and takes the pipeline's state for the head.
+    pub fn frozen(pipeline: &Pipeline) -> Self {
+        let (waiters, mut requests) = mpsc::unbounded_channel::<Waiter>();
+        pipeline.background().spawn(async move {
+            while let Some(waiter) = requests.recv().await {
+                drop(waiter.send(Ok(())));
+            }
+        });
+        Self { state: pipeline.subscribe(), failure: pipeline.subscribe_to_failure(), waiters, polls: Arc::default() }
+    }
+
     pub fn arrival(&self) -> PollMark {
         PollMark(self.polls.last_begun.load(SeqCst))
     }
