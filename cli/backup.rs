@@ -153,6 +153,7 @@ fn print(args: &Args, report: &BackupReport) -> Result<()> {
             ("copied_bytes", copied_bytes),
             ("kept_points", kept_points),
             ("dropped_points", dropped_points),
+            ("rewritten_points", report.rewritten_points),
             ("deleted_bytes", deleted_bytes),
         ];
         counts.into_iter().for_each(|(name, value)| fields[name] = value.into());
@@ -161,6 +162,9 @@ fn print(args: &Args, report: &BackupReport) -> Result<()> {
     let (records, copied) = (count(point.records, "record"), count(copied_objects, "object"));
     note(format_args!("backed up {records} ({}) to {} as point {}", size(point.size_bytes), args.to, point.number));
     note(format_args!("copied {copied} ({}); the backup has {}", size(copied_bytes), count(kept_points, "point")));
+    if report.rewritten_points > 0 {
+        note(format_args!("removed erased records from {}", count(report.rewritten_points, "point")));
+    }
     if dropped_points > 0 {
         note(format_args!("dropped {}, which freed {}", count(dropped_points, "older point"), size(deleted_bytes)));
     }

@@ -48,6 +48,9 @@ pub struct Point {
     pub objects: u64,
     #[prost(uint64, tag = "10")]
     pub size_bytes: u64,
+    /// How many erasures the cluster had had when the point was last found to have none of their records.
+    #[prost(uint64, tag = "11")]
+    pub(crate) erasures: u64,
 }
 
 const MAGIC: [u8; 4] = *b"SLBC";

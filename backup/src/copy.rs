@@ -57,8 +57,7 @@ impl CopyOptions {
 
 impl<'a> Copier<'a> {
     pub fn new(from: &'a Store, options: &'a CopyOptions) -> Self {
-        let notes = format!("{UPLOADS}/{:016x}", from.host().random() as u64);
-        Self { from, options, memory: Budget::new(options.memory_bytes / 2), notes }
+        Self { from, options, memory: Budget::new(options.memory_bytes / 2), notes: notes_folder(from) }
     }
 
     /// Copies an object to `key` in `to`, and returns its size.
@@ -176,6 +175,11 @@ pub(crate) fn for_each_object<F: Future>(
         async move { (at, working.await) }
     };
     stream::iter(0..count).map(numbered).buffer_unordered(PARALLEL_OBJECTS)
+}
+
+/// A new folder for the notes of unfinished uploads.
+pub(crate) fn notes_folder(store: &Store) -> String {
+    format!("{UPLOADS}/{:016x}", store.host().random() as u64)
 }
 
 /// Discards the parts of the unfinished uploads of those keys that `is_dead` accepts.

@@ -28,7 +28,7 @@ impl CopyKey {
     /// The copy's key in a backup.
     pub fn in_generation(self, generation: u64) -> String {
         let suffix = self.inline_segment.map(|segment| format!("-{segment}")).unwrap_or_default();
-        format!("{OBJECTS}/{generation:010}/{}{suffix}", self.object.key())
+        format!("{}{}{suffix}", objects_of(generation), self.object.key())
     }
 
     /// Returns the generation too, or `None` for any key that [`Self::in_generation`] does not give.
@@ -43,6 +43,11 @@ impl CopyKey {
         let parsed = commit().or_else(upload).filter(|parsed| parsed.in_generation(generation) == key)?;
         Some((generation, parsed))
     }
+}
+
+/// What the key of each copy of a generation begins with.
+pub(crate) fn objects_of(generation: u64) -> String {
+    format!("{OBJECTS}/{generation:010}/")
 }
 
 pub(crate) fn catalog(number: u64) -> String {

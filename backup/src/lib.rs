@@ -10,6 +10,7 @@
 mod catalog;
 mod check;
 mod copy;
+mod erase;
 mod error;
 mod keep;
 mod keys;

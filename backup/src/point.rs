@@ -78,6 +78,7 @@ impl Backup {
             records: partitions.map(|(_, partition)| partition.record_count()).sum(),
             objects: copies.len() as u64,
             size_bytes: copies.values().map(|copy| copy.size_bytes).sum(),
+            erasures: 0,
         };
         let [state_key, list_key] = point.keys();
         let list = CopyList { copies: copies.values().cloned().collect() };

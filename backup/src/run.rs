@@ -38,6 +38,8 @@ pub struct BackupReport {
     pub copied_bytes: u64,
     pub kept_points: u64,
     pub dropped_points: u64,
+    /// How many points have been written again, without erased records.
+    pub rewritten_points: u64,
     pub deleted_bytes: u64,
     /// What has gone wrong without making the new point less whole.
     pub warnings: Vec<String>,
@@ -89,6 +91,8 @@ impl BackupRun {
                     self.options.copy.begin("deleting old copies", None);
                     match self.backup.sweep(&catalog).await {
                         Ok(freed_bytes) => report.deleted_bytes = freed_bytes,
+                        // The store must not record the backup as free of erased records while old copies have them.
+                        Err(error) if catalog.points.iter().any(|point| point.erasures > 0) => return Err(error),
                         Err(error) => report.warnings.push(format!("old copies are left for the next run: {error}")),
                     }
                     return Ok(finished);
@@ -137,8 +141,10 @@ impl BackupRun {
         let point = self.backup.write_point(base, (base.next_generation(), time_ms), &contents).await?;
         points.push(point);
         let kept = self.options.keep.choose(&points, host.now());
+        let kept = self.backup.erase((base, kept), &contents, &self.options.copy, report).await?;
         let Some(catalog) = self.backup.commit(base, kept).await? else { return Ok(None) };
-        (report.point, report.kept_points) = (point, catalog.points.len() as u64);
+        report.point = *catalog.points.last().expect("the new point is always kept");
+        report.kept_points = catalog.points.len() as u64;
         report.dropped_points = base.points.len() as u64 + 1 - report.kept_points;
         Ok(Some((catalog, FinishedBackup { next_slot: state.next_slot(), time_ms })))
     }

@@ -59,7 +59,9 @@ mod verify;
 
 use std::time::Duration;
 
+pub use erase::FrozenEraser;
 pub use error::CompactError;
+pub use object_writer::OutputFolders;
 use parking_lot::Mutex;
 use siltlog_guards::CLOCK_TOLERANCE_MS;
 use siltlog_manifest::Manifest;
@@ -100,6 +102,7 @@ pub struct CompactorOptions {
     /// committed.
     pub gc_grace: Duration,
     pub size_targets: SizeTargets,
+    pub output: OutputFolders,
     /// Is told of each job's progress.
     pub watcher: Option<ProgressCallback>,
     /// Is called after each pass of [`Compactor::run_forever`], with whether the pass did all that was due.
@@ -129,7 +132,14 @@ const DAY_MS: i64 = 24 * 60 * 60 * 1000;
 
 impl CompactorOptions {
     pub fn new(memory_bytes: usize, gc_grace: Duration) -> Self {
-        Self { memory_bytes, gc_grace, size_targets: SizeTargets::default(), watcher: None, on_pass: None }
+        Self {
+            memory_bytes,
+            gc_grace,
+            size_targets: SizeTargets::default(),
+            output: OutputFolders::default(),
+            watcher: None,
+            on_pass: None,
+        }
     }
 }
 

@@ -43,6 +43,21 @@ pub(crate) struct ObjectWriter<'a> {
     class: (StorageClass, u64),
 }
 
+/// Where in its store a compactor writes. Only one that works inside a backup needs other than the default.
+#[derive(Debug, Clone)]
+pub struct OutputFolders {
+    /// What comes before each object's own key. It is empty, or ends in a slash.
+    pub objects: String,
+    /// The folder for the notes of unfinished uploads.
+    pub upload_notes: String,
+}
+
+impl Default for OutputFolders {
+    fn default() -> Self {
+        Self { objects: String::new(), upload_notes: UPLOADS.into() }
+    }
+}
+
 /// An extent for the table of contents.
 pub(crate) struct ListedExtent<'a> {
     pub partition_id: PartitionId,
@@ -272,7 +287,11 @@ impl<'a> ObjectWriter<'a> {
                         .compactor
                         .manifest
                         .store()
-                        .begin_upload(UPLOADS, &self.key(), class_header(self.class.0))
+                        .begin_upload(
+                            &self.compactor.options.output.upload_notes,
+                            &self.key(),
+                            class_header(self.class.0),
+                        )
                         .await;
                     let begun = begun.inspect_err(|error| self.note_missing_class(error))?;
                     self.upload.insert(begun)
@@ -284,7 +303,7 @@ impl<'a> ObjectWriter<'a> {
     }
 
     fn key(&self) -> String {
-        Object::of(&self.open_block).key()
+        format!("{}{}", self.compactor.options.output.objects, Object::of(&self.open_block).key())
     }
 
     /// Remembers a storage class that the store does not have, so that the next attempt uses the standard one.

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use siltlog_metadata::{
-    BlockLocation, Epoch, Extent, Offset, Partition, Removal, Replacement, Request, Swap as SwapRequest, TopicId,
+    BlockLocation, Epoch, Extent, Offset, Partition, Removal, Replacement, Request, State, Swap as SwapRequest, TopicId,
 };
 use siltlog_store::StoreError;
 
@@ -166,6 +166,21 @@ impl<'a> Swap<'a> {
         // The swap was refused or never submitted, so nothing refers to these objects, and nobody else knows of them.
         compactor.manifest.store().delete(&self.uploaded).await?;
         Err(CompactError::Conflict)
+    }
+
+    /// Makes the edits in a state that has no chain. They may remove erased records.
+    pub async fn apply_to(mut self, state: &mut State) -> Result<(), CompactError> {
+        for (partition_id, change) in std::mem::take(&mut self.changes) {
+            let partition = state.any_partition(partition_id.0, partition_id.1).expect("the inputs came from it");
+            let replacement = self.replacement(partition_id, partition, change).await?;
+            let mut replacement = replacement.expect("nothing else changes this state");
+            self.pages.resolve(&mut replacement.new).await?;
+            state.replace_erased(replacement).expect("about to store a state whose extents do not fit together");
+        }
+        if !self.pages.is_empty() {
+            self.pages.finish(&[]).await?;
+        }
+        Ok(())
     }
 
     /// Uploads the page, and submits the replacements. Returns the partitions in which they have landed.

@@ -35,7 +35,7 @@ impl Compactor {
         segments.retain(|(_, (sealed, usage))| usage.has_dead(sealed) && Guard::ErasesDeadBytes.is_on());
         for group in segments.chunks(8 * PARALLEL_SEARCHES) {
             let searches =
-                group.iter().map(|(object, (sealed, _))| self.search_segment(&state, *object, sealed, targets));
+                group.iter().map(|(object, (sealed, _))| self.search_segment(Some(&state), *object, sealed, targets));
             let searches = futures_util::stream::iter(Vec::from_iter(searches)).buffered(PARALLEL_SEARCHES);
             for ((object, (sealed, usage)), outcome) in group.iter().zip(searches.collect::<Vec<_>>().await) {
                 let topics = match outcome {
@@ -50,10 +50,11 @@ impl Compactor {
         Ok(findings)
     }
 
-    /// The topics that have erased records in the segment.
-    async fn search_segment(
+    /// The topics that have erased records in the segment. The extents that are live in `searched` are known to have
+    /// none.
+    pub(super) async fn search_segment(
         &self,
-        state: &State,
+        searched: Option<&State>,
         object: Object,
         sealed: &Arc<Sealed>,
         targets: &Targets,
@@ -68,7 +69,12 @@ impl Compactor {
             let Some(target) = targets.get(&topic).filter(|_| !topics.contains(&topic)) else { continue };
             let (extent, erasures) = (blocks.extent(&listed.extent).map_err(damaged)?, target.erasures.clone());
             let end_offset = erasures.last().end_offset(index);
-            if extent.offsets.start >= end_offset || self.is_wholly_live(state, (topic, index), &extent).await? {
+            if extent.offsets.start >= end_offset {
+                continue;
+            }
+            if let Some(state) = searched
+                && self.is_wholly_live(state, (topic, index), &extent).await?
+            {
                 continue;
             }
             let mut leaves = leaves(&self.reader, [(&extent, Offset::ZERO)]).await?.concat();

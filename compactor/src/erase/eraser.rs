@@ -83,22 +83,15 @@ impl Eraser {
             thinned.iter().for_each(|(placed, kept)| eraser.count(placed, kept.as_ref()));
             batches = thinned.into_iter().filter_map(|(_, kept)| kept).collect();
         }
-        eraser.correct_aborts(leaf);
+        correct_aborts(leaf, &mut eraser.uncounted);
         Ok(batches)
     }
 
-    /// Tells the swap which partitions lose records. An abort whose marker was not among the inputs is corrected in the
-    /// index alone, since the marker's batch does not hold the count.
+    /// Tells the swap which partitions lose records, and corrects the aborts whose markers were not among the inputs.
     pub async fn finish(&mut self, reader: &Reader, swap: &mut Swap<'_>) -> Result<(), ReadError> {
         for (&partition_id, eraser) in self.partitions.iter_mut().filter(|(_, eraser)| eraser.removed_records > 0) {
             swap.remove(partition_id, Removal::erasure());
-            while let Some((&marker_offset, _)) = eraser.uncounted.first_key_value() {
-                let old = reader.walk(&eraser.partition, marker_offset).next_leaf().await?;
-                let old = old.filter(|old| old.abort_at(marker_offset).is_some()).expect("the abort came from there");
-                let mut new = old.clone();
-                eraser.correct_aborts(&mut new);
-                swap.add(ExtentEdit { partition_id, old: vec![old], new: vec![new] });
-            }
+            recount_aborts(reader, (partition_id, &eraser.partition), &mut eraser.uncounted, swap).await?;
         }
         Ok(())
     }
@@ -119,13 +112,31 @@ impl PartitionEraser {
             *self.uncounted.entry(marker_offset).or_default() += removed;
         }
     }
+}
 
-    fn correct_aborts(&mut self, leaf: &mut Extent) {
-        let Some(aborts) = leaf.aborts.as_mut().filter(|_| !self.uncounted.is_empty()) else { return };
-        for abort in &mut Arc::make_mut(aborts).list {
-            let removed = self.uncounted.remove(&abort.marker_offset()).unwrap_or(0).min(abort.records);
-            abort.records -= removed;
-            leaf.totals.hidden -= removed;
-        }
+/// Takes removed records off the counts of aborts, which `uncounted` names by the offsets of their markers. Only the
+/// index changes, since a marker's batch does not hold the count.
+pub(super) async fn recount_aborts(
+    reader: &Reader,
+    (partition_id, partition): (PartitionId, &Partition),
+    uncounted: &mut BTreeMap<Offset, u64>,
+    swap: &mut Swap<'_>,
+) -> Result<(), ReadError> {
+    while let Some((&marker_offset, _)) = uncounted.first_key_value() {
+        let old = reader.walk(partition, marker_offset).next_leaf().await?;
+        let old = old.filter(|old| old.abort_at(marker_offset).is_some()).expect("the abort came from there");
+        let mut new = old.clone();
+        correct_aborts(&mut new, uncounted);
+        swap.add(ExtentEdit { partition_id, old: vec![old], new: vec![new] });
+    }
+    Ok(())
+}
+
+fn correct_aborts(leaf: &mut Extent, uncounted: &mut BTreeMap<Offset, u64>) {
+    let Some(aborts) = leaf.aborts.as_mut().filter(|_| !uncounted.is_empty()) else { return };
+    for abort in &mut Arc::make_mut(aborts).list {
+        let removed = uncounted.remove(&abort.marker_offset()).unwrap_or(0).min(abort.records);
+        abort.records -= removed;
+        leaf.totals.hidden -= removed;
     }
 }

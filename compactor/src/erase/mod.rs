@@ -13,6 +13,7 @@
 mod collected;
 mod dead_bytes;
 mod eraser;
+mod frozen;
 mod obstacles;
 mod search;
 
@@ -27,6 +28,7 @@ use siltlog_metadata::{Request, Sealed, State, StorageClass, TopicId};
 
 pub(crate) use self::collected::erasures_to_collect;
 pub(crate) use self::eraser::Eraser;
+pub use self::frozen::FrozenEraser;
 pub(crate) use self::obstacles::ErasureHints;
 use self::obstacles::{Obstacle, TopicHints};
 use crate::fresh_windows::Backlog;

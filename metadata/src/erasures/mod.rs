@@ -5,6 +5,7 @@
 
 mod decide;
 mod filter;
+mod frozen;
 mod salvage;
 mod stages;
 

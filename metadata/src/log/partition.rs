@@ -198,6 +198,15 @@ impl Partition {
         }
     }
 
+    /// Takes records off the count of the producer's open transaction, if `base_offset` lies in that.
+    pub(crate) fn uncount_open_records(&mut self, producer_id: i64, base_offset: Offset, records: u64) {
+        if let Some(open) = self.open.iter_mut().find(|open| open.producer_id == producer_id)
+            && open.first_offset() <= base_offset
+        {
+            open.records = open.records.saturating_sub(records);
+        }
+    }
+
     /// Ends a transaction in this partition. `block` comes from [`Marker::block`].
     pub(crate) fn append_marker(&mut self, marker: Marker, block: Arc<Block>) {
         let (producer_id, marker_offset) = (marker.producer_id, self.end_offset);

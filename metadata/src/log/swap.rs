@@ -159,6 +159,15 @@ pub(crate) fn apply_swapped(state: &mut State, swapped: &Swapped) -> Result<(), 
 }
 
 impl Partition {
+    /// Puts `new`, which may have fewer records, in place of some consecutive extents.
+    pub(crate) fn replace_erased(&mut self, old: &[Extent], new: Vec<Extent>) -> Result<(), Contradiction> {
+        let Some((first, last)) = old.first().zip(old.last()) else { return Ok(()) };
+        let [old_records, new_records] = [old, &new].map(|extents| extents.iter().sum::<Totals>().records);
+        let (from_offset, until_offset) = (first.offsets.start.0, last.offsets.end.0);
+        let gaps_until = if new_records < old_records { until_offset } else { 0 };
+        self.replace(&Replaced { from_offset, until_offset, gaps_until, ..Replaced::default() }, new)
+    }
+
     fn replace(&mut self, replaced: &Replaced, extents: Vec<Extent>) -> Result<(), Contradiction> {
         let offsets = replaced.from_offset()..replaced.until_offset();
         let is_inside = |extent: Extent| offsets.start <= extent.offsets.start && extent.offsets.end <= offsets.end;
