@@ -126,7 +126,7 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
         return terminal::print_json(&summary);
     }
     match args.dry_run {
-        true if summary.rewritten_files == 0 => note("a run would rewrite no file"),
+        true if summary.rewritten_files + summary.erased_files == 0 => note("a run would rewrite no file"),
         true => {}
         false => report::outcome(&summary, &args.to).into_iter().for_each(note),
     }

@@ -20,10 +20,12 @@ pub fn rewrite_notice(rewrite: &RewriteNotice, to: &Location, is_dry_run: bool) 
         }
         RewriteCause::Columns(changes) => list(changes.iter().cloned()),
         RewriteCause::Unfinished => "an earlier run was interrupted".into(),
+        RewriteCause::Erasure { rows } => format!("they have {} of erased records", count(*rows, "row")),
     };
     let (verb, advice) = match (is_dry_run, &rewrite.cause) {
         (true, RewriteCause::Columns(_)) => ("a run would rewrite", "With --keep-columns it would rewrite none"),
         (true, RewriteCause::Unfinished) => ("a run would rewrite", "Any run finishes this first"),
+        (true, RewriteCause::Erasure { .. }) => ("a run would rewrite", "Any run removes those first"),
         (false, _) => {
             ("rewriting", "It is safe to interrupt; once files are being rewritten, the next run finishes them")
         }
@@ -43,6 +45,10 @@ pub fn outcome(summary: &ExportSummary, to: &Location) -> Vec<String> {
     let mut lines = Vec::new();
     if summary.finished_files > 0 {
         lines.push(format!("put {} of an interrupted run in place", count(summary.finished_files, "file")));
+    }
+    if summary.erased_rows > 0 {
+        let (rows, files) = (count(summary.erased_rows, "row"), count(summary.erased_files, "earlier file"));
+        lines.push(format!("removed {rows} of erased records from {files}"));
     }
     if summary.rewritten_files > 0 {
         lines.push(format!("rewrote {}", count(summary.rewritten_files, "earlier file")));

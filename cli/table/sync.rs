@@ -140,6 +140,7 @@ impl SyncOutcome {
         }
         let parts = [
             (summary.records, format!("read {}", count(summary.records, "record"))),
+            (summary.erased_rows, format!("erased {}", count(summary.erased_rows, "row"))),
             (summary.expired_rows, format!("expired {}", count(summary.expired_rows, "row"))),
             (summary.rewritten_files, format!("rewrote {}", count(summary.rewritten_files, "file"))),
             (

@@ -40,6 +40,8 @@ struct CommitRef {
     index: u64,
     id: u128,
     time_ms: i64,
+    #[serde(default)]
+    cluster: Option<u128>,
 }
 
 /// The digests of each partition's last exported records, by partition and offset. No other record lies between them,
@@ -101,7 +103,7 @@ impl LogHistory {
             }
         }
         if let Some(lost) = self.last_commit.filter(|commit| commit.is_lost_from(&state)) {
-            check_written_before(scanner, &current, lost.time_ms).await?;
+            check_written_before(scanner, &current, lost).await?;
         }
         Ok((Self { last_commit: Some(CommitRef::last_of(&state)), last_records: current }, unverified))
     }
@@ -131,20 +133,27 @@ impl LogHistory {
 }
 
 /// Checks a store that has lost the last run's commit, and so has been restored. Its records at the exported offsets
-/// are the exported ones only if they were written no later than that commit, at `time_ms`.
+/// are the exported ones only if they were written no later than that commit.
+///
+/// A store with another id may have been restored from a later point, after the compactor had joined the exported
+/// records with later ones. So there a sealed extent that goes beyond them counts only by its oldest records.
 async fn check_written_before(
     scanner: &TopicScanner<'_>,
     records: &LastRecords,
-    time_ms: i64,
+    lost: CommitRef,
 ) -> Result<(), ExportError> {
     let last = |(partition, records): (&u32, &BTreeMap<Offset, u64>)| {
         let offset = *records.keys().last()?;
         Some(PartitionScope::new(*partition, [Area { offsets: offset..offset + 1, times_ms: ALL_TIMES }]))
     };
-    let is_later = async |_: &State, topic: &Topic, wanted: &PartitionScope| {
+    let is_later = async |state: &State, topic: &Topic, wanted: &PartitionScope| {
         let partition = topic.partition(wanted.partition).ok_or(ReadError::NoSuchPartition)?;
-        let leaf = scanner.reader.walk(partition, wanted.start_offset()).next_leaf().await?;
-        Ok(leaf.is_some_and(|leaf| leaf.offsets.contains(&wanted.start_offset()) && leaf.written_ms > time_ms))
+        let (offset, is_copy) = (wanted.start_offset(), lost.cluster != CommitRef::last_of(state).cluster);
+        let leaf = scanner.reader.walk(partition, offset).next_leaf().await?;
+        Ok(leaf.filter(|leaf| leaf.offsets.contains(&offset)).is_some_and(|leaf| {
+            let joined = leaf.sealed().filter(|_| is_copy && leaf.offsets.end > offset + 1);
+            joined.map_or(leaf.written_ms, |sealed| sealed.born_ms) > lost.time_ms
+        }))
     };
     let scope = Vec::from_iter(records.iter().filter_map(last));
     match scanner.query_index(&scope, is_later).await?.into_iter().zip(&scope).find(|(is_later, _)| *is_later) {
@@ -158,7 +167,8 @@ async fn check_written_before(
 impl CommitRef {
     fn last_of(state: &State) -> Self {
         let Slot { volume, index } = state.last_slot();
-        Self { volume, index, id: state.last_commit().into(), time_ms: state.last_commit_ms() }
+        let (id, cluster) = (state.last_commit().into(), state.cluster().map(u128::from));
+        Self { volume, index, id, time_ms: state.last_commit_ms(), cluster }
     }
 
     /// Whether `state` is certain not to descend from this commit.

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use siltlog_metadata::Offset;
 
 use crate::coverage::{Area, Coverage};
+use crate::erasure::ErasureMark;
 use crate::history::LogHistory;
 use crate::table::{
     DeclaredTypes, Field, FieldStats, PinCheck, Pins, TableEncoder, TableLayout, ValueMode, metadata_value,
@@ -34,6 +35,9 @@ pub(crate) struct Ledger {
     /// The keys of the earlier files that must be rewritten to have this run's columns.
     #[serde(default)]
     pub rewrites: Vec<String>,
+    /// The keys of the earlier files from which rows of erased records must be removed.
+    #[serde(default)]
+    pub erasures: Vec<String>,
     /// Whether this run's files replace those of all earlier runs.
     pub is_replacement: bool,
     /// Whether the run's files are all in place. Until then, some may still be under their staged names.
@@ -43,6 +47,7 @@ pub(crate) struct Ledger {
 /// What every run on a destination must have in common.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct ExportOrigin {
+    /// The store of the last run. A restored store has another id, and the same ids for its topics.
     pub cluster: String,
     pub topic_id: String,
     /// The topic's name, which is used only in messages, since a topic can be restored under another name.
@@ -85,6 +90,15 @@ pub(crate) struct TableContents {
     pub sources: Vec<Area>,
     /// For each partition that has a row in that table, the lowest offset of one.
     pub first_rows: BTreeMap<u32, Offset>,
+    /// Some row of that table has a large value from an event of another key, which the row had before.
+    pub has_moved_values: bool,
+    /// That table must be made afresh, since its columns or values may come from records that have been erased.
+    pub is_outdated: bool,
+    /// The last erasure that has been applied.
+    pub erased: ErasureMark,
+    /// A digest of the data files' names and sizes, once the topic has had an erasure. It reveals a file that the
+    /// erasure missed because it had been moved away.
+    pub erased_listing: Option<u64>,
 }
 
 /// What a relative `--from` stood for when it was first given. If each run worked it out afresh, records that arrived
@@ -131,7 +145,7 @@ impl ExportOrigin {
     /// Describes this export if an export of `requested` cannot add to it, and returns `None` if it can.
     pub fn conflict_with(&self, requested: &Self) -> Option<String> {
         let Self { topic, values, .. } = self;
-        Some(if self.cluster != requested.cluster {
+        Some(if self.topic_id != requested.topic_id && self.cluster != requested.cluster {
             format!("an export of topic {topic:?} in another store")
         } else if self.topic_id != requested.topic_id && *topic == requested.topic {
             format!("an export of an earlier topic that was also named {topic:?}")

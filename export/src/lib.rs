@@ -5,6 +5,8 @@
 //! (`publish`). A *pin* is a type that the user's `--schema` gives to a field, and a *period* is the span of time whose
 //! rows share a folder.
 //!
+//! Before all that, a run removes the rows of records that have been erased since the last one (`erase`, `erasure`).
+//!
 //! The public modules are the way from records to files, which `tables/` takes too.
 //!
 //! Invariant: however runs on one destination are killed, repeated or overlapped, no record is in its files twice, and
@@ -16,6 +18,8 @@
 pub mod analysis;
 pub mod coverage;
 mod destination;
+mod erase;
+pub mod erasure;
 mod error;
 mod evolve;
 pub mod history;

@@ -31,6 +31,7 @@ impl ExportPlan {
         before: &TableContents,
         now_ms: i64,
     ) -> Result<Self, ExportError> {
+        check_store_has_offsets(topic, &before.exported)?;
         let mut contents = before.clone();
         // A table of latest values is made afresh each time, so its range may move.
         let from = Some(options.from).filter(|_| !options.latest_per_key);
@@ -44,14 +45,6 @@ impl ExportPlan {
         let (mut requested, mut scope, mut gaps) = (Vec::new(), Vec::new(), Vec::new());
         for ((index, partition), exported) in topic.partitions().zip(&mut contents.exported) {
             let start_offset = partition.start_offset();
-            if exported.end_offset() > partition.end_offset() {
-                return Err(ExportError::Refused(format!(
-                    "the destination has partition {index} up to offset {}, but in the store it ends at {}. If the store \
-                     was put back to an earlier state, its offsets now name other records: choose another --to",
-                    exported.end_offset(),
-                    partition.end_offset()
-                )));
-            }
             if before.exported.is_empty() {
                 // What was gone before the first run is no loss to the export.
                 exported.add(&Area { offsets: Offset::ZERO..start_offset, times_ms: ALL_TIMES });
@@ -87,6 +80,21 @@ impl ExportPlan {
         contents.order = options.order.unwrap_or(before.order);
         Ok(Self { requested, scope, gaps, contents })
     }
+}
+
+/// Fails if a partition ends before the offsets that have been exported from it.
+pub(crate) fn check_store_has_offsets(topic: &Topic, exported: &[Coverage]) -> Result<(), ExportError> {
+    for (index, exported) in (0..).zip(exported) {
+        let end_offset = topic.partition(index).map_or(Offset::ZERO, Partition::end_offset);
+        if exported.end_offset() > end_offset {
+            return Err(ExportError::Refused(format!(
+                "the destination has partition {index} up to offset {}, but in the store it ends at {end_offset}. If the \
+                 store was put back to an earlier state, its offsets now name other records: choose another --to",
+                exported.end_offset()
+            )));
+        }
+    }
+    Ok(())
 }
 
 /// Returns the anchor that a relative `from` has had since it was first given, and adds one if this is the first time.

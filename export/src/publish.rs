@@ -16,7 +16,7 @@ use crate::{ExportError, ExportSummary, RewriteCause, RewriteNotice};
 
 /// How often the files are checked and rewritten before the run gives up. A file needs another round if another run
 /// replaced it meanwhile, or if the store reported a replacement that did not happen.
-const REWRITE_ROUNDS: u32 = 30;
+pub(crate) const REWRITE_ROUNDS: u32 = 30;
 
 impl ExportRun<'_> {
     /// Commits the run, and publishes it.
@@ -52,6 +52,7 @@ impl ExportRun<'_> {
         if !remaining.is_empty() {
             (self.on_rewrite)(&rewrite);
         }
+        self.announce_unfinished_erasure(ledger, summary).await?;
         if self.options.dry_run {
             summary.record_dry_run(&rewrite);
             return Ok(());
@@ -65,6 +66,7 @@ impl ExportRun<'_> {
         let next = self.new_attempt(ledger.run + 1);
         let steps = async {
             self.destination.fence(ledger).await?;
+            self.remove_erased(ledger, &next, summary).await?;
             // Earlier files are rewritten first: DuckDB casts all files to the first file's types, and would round the
             // new values.
             self.rewrite(ledger, &next, summary).await?;

@@ -3,19 +3,21 @@
 use std::sync::Arc;
 
 use siltlog_manifest::Manifest;
-use siltlog_metadata::{Topic, TopicId, TopicRef};
+use siltlog_metadata::{State, Topic, TopicId, TopicRef};
 use siltlog_reader::{Progress, ReadError};
 use siltlog_records::decode::SchemaCatalog;
 
 use crate::destination::{Attempt, Destination};
-use crate::ledger::{ExportOrigin, LEDGER_FORMAT, Ledger};
+use crate::erasure::ErasureMark;
+use crate::history::LogHistory;
+use crate::ledger::{ExportOrigin, LEDGER_FORMAT, Ledger, TableContents};
 use crate::limits::ExportLimits;
 use crate::plan::ExportPlan;
 use crate::table::{Field, RowDecoding, TableEncoder, TableLayout, ValueMode, count_columns};
 use crate::write::TableWriter;
 use crate::{ExportError, ExportOptions, ExportSummary, RewriteNotice};
 
-/// One invocation of the export. Its steps are in this file, `stage.rs` and `publish.rs`.
+/// One invocation of the export. Its steps are in this file, `erase.rs`, `stage.rs` and `publish.rs`.
 pub(crate) struct ExportRun<'a> {
     pub manifest: &'a Manifest,
     pub topic: TopicId,
@@ -32,42 +34,50 @@ pub const ABANDONED_AFTER_MS: i64 = 60 * 60 * 1000;
 const MAX_ATTEMPTS: u32 = 20;
 
 impl ExportRun<'_> {
-    /// Makes attempts until one ends without being overtaken by key compaction or by another export.
+    /// Exports, and then applies any erasure that has come meanwhile, since the new files may have its records.
     pub async fn run_with_retries(&self) -> Result<ExportSummary, ExportError> {
         let mut summary = ExportSummary::default();
-        for _ in 1..MAX_ATTEMPTS {
-            match self.attempt(&mut summary).await {
-                Err(ExportError::OvertakenByCompaction) => {
-                    tracing::info!("key compaction has passed this point; starting again")
-                }
-                Err(ExportError::LostRace | ExportError::FileReplaced) => {
-                    tracing::info!("the destination has moved on; starting again from there")
-                }
-                outcome => return outcome.map(|()| summary),
-            }
+        let applied = with_retries(async || self.attempt(&mut summary).await).await?;
+        if !self.options.dry_run && ErasureMark::latest(&*self.manifest.sync().await?, self.topic) != applied {
+            with_retries(async || self.catch_up(&mut summary).await).await?;
         }
-        self.attempt(&mut summary).await.map(|()| summary)
+        Ok(summary)
     }
 
-    /// Makes one attempt at the next run. If that fails, `summary` has only what was done to finish an interrupted run.
-    async fn attempt(&self, summary: &mut ExportSummary) -> Result<(), ExportError> {
-        let mut newest = self.destination.newest_ledger().await?;
+    /// Finishes an interrupted run, and applies the topic's erasures. Returns the newest ledger, and the state.
+    async fn catch_up(&self, summary: &mut ExportSummary) -> Result<(Option<Ledger>, Arc<State>), ExportError> {
+        let newest = self.destination.newest_ledger().await?;
         // The state is read after the ledger, so that no other export's run can have gone beyond this state.
         let state = self.manifest.sync().await?;
-        let topic = state.topic(self.topic).ok_or(ReadError::NoSuchTopic(TopicRef::Id(self.topic)))?;
-        let origin = self.origin(topic, newest.as_ref());
-        if let Some(conflict) = newest.as_ref().and_then(|newest| newest.origin.conflict_with(&origin)) {
+        let Some(mut newest) = newest else { return Ok((None, state)) };
+        let origin = self.origin(self.topic_in(&state)?, Some(&newest));
+        if let Some(conflict) = newest.origin.conflict_with(&origin) {
             return Err(self.destination.refuse(conflict));
         }
-        if let Some(newest) = newest.as_mut().filter(|newest| !newest.is_published) {
-            self.finish_interrupted(newest, summary).await?;
-            if self.options.dry_run {
-                return Ok(());
-            }
+        if !newest.is_published {
+            self.finish_interrupted(&mut newest, summary).await?;
         }
+        if newest.is_published {
+            self.erase(&state, &mut newest, summary).await?;
+        }
+        Ok((Some(newest), state))
+    }
+
+    /// Makes one attempt at the next run, and returns the last erasure that it knew of. If it fails, `summary` has only
+    /// what was done to catch up.
+    async fn attempt(&self, summary: &mut ExportSummary) -> Result<ErasureMark, ExportError> {
+        let (newest, state) = self.catch_up(summary).await?;
+        let (topic, erased) = (self.topic_in(&state)?, ErasureMark::latest(&state, self.topic));
+        if newest.as_ref().is_some_and(|newest| !newest.is_published) {
+            // A dry run has left the last run unfinished, or else a later run has overtaken the one that this finished.
+            return if self.options.dry_run { Ok(erased) } else { Err(ExportError::LostRace) };
+        }
+        let origin = self.origin(topic, newest.as_ref());
         let is_format_1 = newest.as_ref().is_some_and(|newest| newest.format < LEDGER_FORMAT);
+        // Scans leave erased records out, so a new destination has nothing to remove.
+        let empty = TableContents { erased, erased_listing: (erased.number > 0).then_some(0), ..Default::default() };
         let (last_run, before, history) =
-            newest.map(|newest| (newest.run, newest.contents, newest.history)).unwrap_or_default();
+            newest.map_or((0, empty, LogHistory::default()), |newest| (newest.run, newest.contents, newest.history));
         let staged_ms = if self.options.dry_run { None } else { self.destination.clean_up_staged(last_run).await? };
         let attempt = self.new_attempt(last_run + 1);
         // The ledger stores what a relative time meant, so a wrong clock would stay with the destination forever.
@@ -82,6 +92,7 @@ impl ExportRun<'_> {
             history,
             files: Vec::new(),
             rewrites: Vec::new(),
+            erasures: Vec::new(),
             is_replacement: false,
             is_published: false,
         };
@@ -108,7 +119,11 @@ impl ExportRun<'_> {
         added.columns = count_columns(ledger.contents.fields()) as u64;
         added.replaced = ledger.is_replacement && last_run > 0;
         *summary = added;
-        Ok(())
+        Ok(erased)
+    }
+
+    fn topic_in<'s>(&self, state: &'s State) -> Result<&'s Topic, ReadError> {
+        state.topic(self.topic).ok_or(ReadError::NoSuchTopic(TopicRef::Id(self.topic)))
     }
 
     pub fn new_attempt(&self, run: u64) -> Attempt {
@@ -152,4 +167,20 @@ impl ExportRun<'_> {
         };
         ExportOrigin { cluster, topic_id, topic: topic.name.to_string(), latest_per_key, partition, values, layout }
     }
+}
+
+/// Makes attempts until one ends without being overtaken by key compaction or by another export.
+async fn with_retries<T>(mut attempt: impl AsyncFnMut() -> Result<T, ExportError>) -> Result<T, ExportError> {
+    for _ in 1..MAX_ATTEMPTS {
+        match attempt().await {
+            Err(ExportError::OvertakenByCompaction) => {
+                tracing::info!("key compaction has passed this point; starting again")
+            }
+            Err(ExportError::LostRace | ExportError::FileReplaced) => {
+                tracing::info!("the destination has moved on; starting again from there")
+            }
+            outcome => return outcome,
+        }
+    }
+    attempt().await
 }

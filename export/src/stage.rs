@@ -142,7 +142,7 @@ impl ExportRun<'_> {
         let is_same =
             (&after.sources, after.order, &self.options.pins) == (&before.sources, before.order, &before.pins);
         self.decoding().check_registry(&before.declared)?;
-        Ok(!self.decoding().finds_missing_schema(&before.declared)? && is_same && !is_format_1)
+        Ok(!self.decoding().finds_missing_schema(&before.declared)? && is_same && !is_format_1 && !before.is_outdated)
     }
 
     /// Whether `fields` already has every pinned field, with its pinned type.
@@ -176,6 +176,8 @@ impl ExportRun<'_> {
             summary.warnings.push(warning.into());
         }
         plan.contents.pins = options.pins.clone();
+        plan.contents.has_moved_values = decoding.completion.as_ref().is_some_and(|rows| rows.has_moved_values());
+        plan.contents.is_outdated = false;
         plan.contents.first_rows = latest::first_rows(&plan.scope);
         // This is checked only now, since retention may have removed records during that pass.
         plan.gaps.extend(check_table_records_remain(scanner.topic_in(&scanner.state.borrow())?, before, options)?);

@@ -22,6 +22,10 @@ pub struct ExportSummary {
     pub rewritten_files: u64,
     /// The size of those files before they were rewritten.
     pub rewritten_bytes: u64,
+    /// How many rows of erased records were removed from earlier files, or in a dry run would be.
+    pub erased_rows: u64,
+    /// How many files had those rows.
+    pub erased_files: u64,
     /// How many records have their value in `_value`.
     pub raw_records: u64,
     /// How many records in new and rewritten files have a value that is neither null nor something that could be
@@ -74,6 +78,8 @@ pub enum RewriteCause {
     Columns(Vec<String>),
     /// An earlier run began the rewrite and was interrupted.
     Unfinished,
+    /// The files have this many rows of records that have been erased.
+    Erasure { rows: u64 },
 }
 
 impl ExportSummary {
@@ -90,6 +96,11 @@ impl ExportSummary {
         self.rewritten_files += 1;
         self.rewritten_bytes += size_bytes;
         self.add_counts(counts);
+    }
+
+    pub(crate) fn record_erased(&mut self, rows: u64) {
+        self.erased_files += 1;
+        self.erased_rows += rows;
     }
 
     /// Records a rewrite that a dry run has found but does not perform.

@@ -82,6 +82,8 @@ pub enum Guard {
     TableChecksRetired,
     /// A table's file is swept only if it was written at or below the floor, and the floor does not refer to it.
     TableSweepsBelowFloor,
+    /// The version that applies an erasure to a table keeps no earlier snapshot.
+    TableErasesSnapshots,
 }
 
 #[cfg(feature = "switchable")]

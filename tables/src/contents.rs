@@ -1,6 +1,7 @@
 //! What a table remembers beside its files: how far it has read, and what it has learned from the records.
 
 use serde::{Deserialize, Serialize};
+use siltlog_export::erasure::ErasureMark;
 use siltlog_export::history::LogHistory;
 use siltlog_metadata::Offset;
 use siltlog_metadata::tables::TableProgress;
@@ -26,6 +27,9 @@ pub(crate) struct TableContents {
     /// The last version that added records. The periods that it wrote to are likely to get more.
     pub last_ingest_version: u64,
     pub totals: TableTotals,
+    /// The last erasure that the current snapshot has applied. Earlier snapshots' files may not have been swept yet.
+    #[serde(default)]
+    pub erased: ErasureMark,
 }
 
 /// The sums over a version's files, which spare a report from reading its manifests.
@@ -51,7 +55,7 @@ impl TableContents {
     }
 
     /// What the log's state is told about the metadata file `version`, which has these contents.
-    pub fn progress(&self, version: u64) -> TableProgress {
+    pub fn progress(&self, version: u64, erased_through: u64) -> TableProgress {
         let TableTotals { committed_ms, rows, data_files, delete_files, bytes, raw_records } = self.totals;
         let (offsets, missed_offsets) = (self.offsets.iter().map(|offset| offset.0).collect(), self.missed_offsets);
         TableProgress {
@@ -64,7 +68,7 @@ impl TableContents {
             bytes,
             raw_records,
             missed_offsets,
-            erased_through: 0,
+            erased_through,
         }
     }
 

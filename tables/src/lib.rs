@@ -6,10 +6,10 @@
 //! Invariant: a file can be committed only in the version that it was written for. So any number of processes may sync
 //! one table at once, and all but one of them only waste their work.
 //!
-//! A *turn* (`sync/`) finds the newest version, adds the records that it lacks, does some upkeep (`upkeep/`), and
-//! reports the table's progress to the log. `syncer.rs` takes turns until a table is up to date, and `schedule.rs`
-//! takes them forever on a node, which `owner.rs` chooses. `columns/` chooses the columns, and `upsert/` finds the rows
-//! that new records replace. `storage/` has the commit protocol, and `iceberg/` the file formats.
+//! A *turn* (`sync/`) finds the newest version, applies the topic's erasures, adds the records that the table lacks,
+//! does some upkeep (`upkeep/`), and reports the table's progress to the log. `syncer.rs` takes turns until a table is
+//! up to date, and `schedule.rs` takes them forever on a node, which `owner.rs` chooses. `columns/` chooses the columns,
+//! and `upsert/` finds the rows that new records replace. `storage/` has the commit protocol, and `iceberg/` the file formats.
 
 mod columns;
 mod contents;

@@ -35,7 +35,7 @@ pub async fn report(log: &Store, table: &Table, instance_credentials: bool) -> R
     warnings.extend(is_moved.then(|| MOVED.into()));
     Ok(TableReport {
         location,
-        progress: contents.progress(stored.version),
+        progress: contents.progress(stored.version, table.progress.erased_through),
         columns: contents.columns.published_schema(table.definition.is_upsert).columns(),
         snapshots: stored.metadata.listed_count(),
         warnings,

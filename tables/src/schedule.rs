@@ -10,7 +10,7 @@ use siltlog_metadata::{State, TableId};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::owner::OwnerWatch;
-use crate::sync::{TableCache, TurnPlan};
+use crate::sync::{TableCache, TurnPlan, has_pending_erasure};
 use crate::{TableError, TableSyncer};
 
 /// How often the state is looked at for new records, once a table may be synced again.
@@ -60,6 +60,8 @@ impl TableSyncer {
                 if watch.is_alive || cache.summary.commits > 0 {
                     cache = TableCache::default();
                 }
+                // The index would keep the hashes of keys that are erased while this node stands by.
+                cache.upsert.clear();
                 self.stand_by(&table, watch).await;
                 plan.reads_records = true;
             }
@@ -103,7 +105,8 @@ impl TableSyncer {
         }
     }
 
-    /// Waits until `table` has records that are due, has been changed or has another owner, or until upkeep may be due.
+    /// Waits until `table` has an erasure or records that are due, has been changed or has another owner, or until
+    /// upkeep may be due.
     async fn wait_for_work(&self, table: &Table, last_read: Instant) {
         let settings = &table.definition.settings;
         let (due, idle_until) =
@@ -113,7 +116,8 @@ impl TableSyncer {
             sleep_until(if now < due { due.min(now + POLL_INTERVAL) } else { now + POLL_INTERVAL }).await;
             let (state, now) = (self.manifest.snapshot(), Instant::now());
             let Some(current) = state.any_table(table.definition.id) else { return };
-            let has_work = now >= due && (has_new_records(&state, current) || needs_attention(&state, current));
+            let has_work = now >= due && (has_new_records(&state, current) || needs_attention(&state, current))
+                || has_pending_erasure(&state, current);
             if has_work || now >= idle_until || is_changed(table, current) || self.has_other_owner(current) {
                 return;
             }
@@ -138,7 +142,10 @@ pub(crate) fn has_new_records(state: &State, table: &Table) -> bool {
 
 /// Whether the state alone shows that a table needs a turn, even if it has no new records.
 pub(crate) fn needs_attention(state: &State, table: &Table) -> bool {
-    table.is_deleted || table.problem.is_some() || crate::sync::replaced_topic(state, table).is_some()
+    table.is_deleted
+        || table.problem.is_some()
+        || has_pending_erasure(state, table)
+        || crate::sync::replaced_topic(state, table).is_some()
 }
 
 /// Whether an operator has deleted, rebuilt or altered the table.

@@ -6,7 +6,7 @@ use siltlog_metadata::{Offset, TableId};
 use siltlog_store::Backoff;
 
 use crate::lanes::Lanes;
-use crate::sync::{TableCache, TurnPlan};
+use crate::sync::{TableCache, TurnPlan, has_pending_erasure};
 use crate::{SyncOptions, TableError};
 
 /// Syncs the tables of one store.
@@ -30,6 +30,8 @@ pub struct SyncSummary {
     /// The files that were replaced, to merge them, to fold in deletes, or to change their columns.
     pub rewritten_files: u64,
     pub expired_rows: u64,
+    /// The rows of erased records that were removed, with those that had already been replaced.
+    pub erased_rows: u64,
     /// The files that were deleted because no snapshot needs them.
     pub deleted_files: u64,
     /// The warnings that the table did not have before.
@@ -63,6 +65,11 @@ impl TableSyncer {
         Ok(SyncSummary { warnings, ..cache.summary })
     }
 
+    fn has_pending_erasure(&self, id: TableId) -> bool {
+        let state = self.manifest.snapshot();
+        state.any_table(id).is_some_and(|table| has_pending_erasure(&state, table))
+    }
+
     async fn catch_up(&self, id: TableId, cache: &mut TableCache) -> Result<(), TableError> {
         let state = self.manifest.sync().await?;
         let topic = state.any_table(id).and_then(|table| state.any_topic(table.definition.topic));
@@ -79,7 +86,10 @@ impl TableSyncer {
                 Err(TableError::LostRace) if is_behind && cache.offsets() != read => lost_turns = Backoff::default(),
                 // The records are there, and whoever keeps winning does the upkeep too.
                 Err(TableError::LostRace)
-                    if !is_behind && cache.is_verified && lost_turns.attempts() >= MAX_LOST_UPKEEP_TURNS =>
+                    if !is_behind
+                        && cache.is_verified
+                        && lost_turns.attempts() >= MAX_LOST_UPKEEP_TURNS
+                        && !self.has_pending_erasure(id) =>
                 {
                     return Ok(());
                 }

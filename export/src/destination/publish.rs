@@ -69,9 +69,12 @@ impl Destination {
     pub(crate) async fn mark_published(&self, ledger: &mut Ledger, next: &Attempt) -> Result<(), ExportError> {
         ledger.is_published = true;
         ledger.rewrites.clear();
+        ledger.erasures.clear();
         let partitioning = ledger.origin.layout.partitioning;
-        if let Some(digest) = &mut ledger.contents.listing_digest {
-            *digest = self.listing_digest(partitioning).await?;
+        let digests = [&mut ledger.contents.listing_digest, &mut ledger.contents.erased_listing];
+        if digests.iter().any(|digest| digest.is_some()) {
+            let listed = self.listing_digest(partitioning).await?;
+            digests.into_iter().flatten().for_each(|digest| *digest = listed);
         }
         let staged = next.file_key(partitioning, partitioning.period(0), 0);
         self.store.upload(&staged_key(&staged), &[ledger.to_parquet()?]).await?;

@@ -39,6 +39,11 @@ impl RowCompletion {
         &self.newest_columns
     }
 
+    /// Whether a row takes a large value from another key, which it had before.
+    pub fn has_moved_values(&self) -> bool {
+        self.large_values.has_moved
+    }
+
     /// Completes the columns of the event that is at a partition and offset.
     pub fn complete<'a>(&'a self, columns: &mut Vec<Member<'a>>, event: &ChangeEvent, at: (u32, Offset)) {
         for (name, value) in columns.iter_mut().filter(|(_, value)| change::is_unavailable(value)) {

@@ -7,6 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use siltlog_metadata::TopicId;
+use siltlog_metadata::erasures::ErasedKeyHash;
 use siltlog_records::decode::{
     Declaration, DecodeError, Decoded, Decoder, JsonStyle, Part, SchemaCatalog, SchemaKey, TypedValue, Value,
 };
@@ -14,10 +16,15 @@ use siltlog_records::json::Parser;
 use siltlog_segment::Record;
 use siphasher::sip128::SipHasher13;
 
+use crate::erasure::bare_string;
 use crate::table::{CanonicalWriter, LongCounts};
 
 /// A key's hash. The hash function is keyed at random, so that nobody can make two keys collide.
 pub type KeyHash = [u64; 2];
+
+/// The prefixes of the hashes by which an erasure may name a key: that of its bytes, and that of its JSON form. An upsert
+/// table needs them for a deleted key, which has no row to take the key from.
+pub type ErasureHashes = [u64; 2];
 
 pub struct KeyHasher {
     of_bytes: SipHasher13,
@@ -76,6 +83,13 @@ impl KeyHasher {
             Some(bytes) => Some(self.of_values.hash(key.name, |canonical, _| canonical.text.extend_from_slice(bytes))),
             None => Some(self.of_values.hash_json(&key, &key.value.to_json(JsonStyle::Table))),
         }
+    }
+
+    pub(super) fn erasure_hashes(&mut self, topic: TopicId, record: &Record<'_>) -> ErasureHashes {
+        let decoded = self.decoder.as_mut().and_then(|decoder| decoder.readable(Part::Key, record)?.ok());
+        let text = decoded.map(|decoded| bare_string(decoded.json.as_bytes()).unwrap_or(decoded.json));
+        let bytes = record.key.unwrap_or_default();
+        [bytes, text.as_ref().map_or(bytes, String::as_bytes)].map(|key| ErasedKeyHash::of(topic, key).prefix())
     }
 
     /// Hashes the key that the record's row had before, which Debezium gives as JSON.

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use roaring::RoaringTreemap;
-use siltlog_metadata::Offset;
+use siltlog_metadata::{Offset, TopicId};
 use siltlog_records::decode::change::{self, AFTER, ChangeEvent, Operation};
 use siltlog_records::decode::{Declaration, Decoded, Decoder, Part, SchemaCatalog, SchemaKey, Value};
 use siltlog_segment::Record;
@@ -21,6 +21,7 @@ use crate::scan::Accumulator;
 /// What all of a run's workers must share to read keys and changes alike.
 #[derive(Clone)]
 pub struct KeyReading {
+    pub topic: TopicId,
     pub seed: u128,
     pub catalog: Option<SchemaCatalog>,
     /// The keys are compared as bytes, even if some of them look as if they had a schema.
@@ -44,6 +45,7 @@ pub(super) enum Change<'a> {
 
 /// Hashes the keys of one worker's share of the records.
 pub(super) struct KeyCollector {
+    topic: TopicId,
     hasher: KeyHasher,
     changes: ChangeReader,
     order: LatestOrder,
@@ -103,7 +105,7 @@ impl ChangeReader {
 impl KeyCollector {
     pub fn new(reading: &KeyReading, order: LatestOrder, requested: Arc<[Area]>, truncates: Arc<Truncates>) -> Self {
         let (hasher, changes, (entries, findings)) = (reading.hasher(), reading.changes(), Default::default());
-        Self { hasher, changes, order, requested, known_truncates: truncates, entries, findings }
+        Self { topic: reading.topic, hasher, changes, order, requested, known_truncates: truncates, entries, findings }
     }
 }
 
@@ -144,6 +146,7 @@ impl Accumulator for KeyCollector {
             max_secondary: rank[1],
             max_log_position,
             makes_row,
+            erasure_hashes: if is_row { [0; 2] } else { self.hasher.erasure_hashes(self.topic, record) },
         });
     }
 

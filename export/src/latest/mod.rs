@@ -24,7 +24,7 @@ use siltlog_records::decode::SchemaCatalog;
 
 pub use self::columns::{AddedColumn, SourceTables};
 pub use self::completion::RowCompletion;
-pub use self::key_hash::{KeyHash, KeyHasher, KeySchemas};
+pub use self::key_hash::{ErasureHashes, KeyHash, KeyHasher, KeySchemas};
 use self::keys::KeyCollector;
 pub use self::keys::{KeyFindings, KeyReading};
 pub use self::sort::{KeyEntry, KeySorter, MergedKeys};
@@ -114,7 +114,8 @@ impl LatestSearch<'_> {
         mut longs: LongCounts,
         truncates: &Truncates,
     ) -> Result<(KeySorter, KeyFindings, KeyReading), ExportError> {
-        let mut reading = KeyReading { seed, catalog: self.catalog.clone(), has_plain_keys: false };
+        let mut reading =
+            KeyReading { topic: self.scanner.topic, seed, catalog: self.catalog.clone(), has_plain_keys: false };
         let (mut sorter, mut findings) = self.collect(scope, &reading, truncates.clone()).await?;
         // Only all the records show that some keys were decoded by chance, or that a TRUNCATE in another partition
         // deletes a row.

@@ -10,7 +10,7 @@ use roaring::RoaringTreemap;
 use siltlog_metadata::Offset;
 
 use super::LatestOrder;
-use super::key_hash::KeyHash;
+use super::key_hash::{ErasureHashes, KeyHash};
 use crate::ExportError;
 use crate::spill::{SpillWriter, SpilledChunk};
 
@@ -30,6 +30,8 @@ pub struct KeyEntry {
     pub max_log_position: i64,
     /// The record is in the requested range and does not delete its key, so it gets a row if it is its key's latest.
     pub makes_row: bool,
+    /// It is set only if the record deletes its key.
+    pub erasure_hashes: ErasureHashes,
 }
 
 /// Sorts entries within a memory limit. What does not fit is spilled to disk in sorted runs, which are merged at the
@@ -186,6 +188,7 @@ fn encode(entries: &[KeyEntry]) -> Vec<u8> {
         bytes.put_i64_le(entry.max_secondary);
         bytes.put_i64_le(entry.max_log_position);
         bytes.put_u8(entry.makes_row.into());
+        entry.erasure_hashes.iter().for_each(|hash| bytes.put_u64_le(*hash));
     }
     bytes
 }
@@ -199,6 +202,7 @@ fn decode(mut bytes: &[u8]) -> Vec<KeyEntry> {
             max_secondary: bytes.get_i64_le(),
             max_log_position: bytes.get_i64_le(),
             makes_row: bytes.get_u8() != 0,
+            erasure_hashes: [bytes.get_u64_le(), bytes.get_u64_le()],
         })
     };
     std::iter::from_fn(entry).collect()

@@ -21,7 +21,11 @@ use crate::spill::{SpillWriter, SpilledChunk};
 
 /// The values that were found, as JSON in temporary files, by the partition and offset of the row and by column.
 #[derive(Default)]
-pub struct LargeValues(HashMap<(u32, Offset, String), SpilledChunk>);
+pub struct LargeValues {
+    values: HashMap<(u32, Offset, String), SpilledChunk>,
+    /// One of them was found under a key that its row had before.
+    pub(super) has_moved: bool,
+}
 
 /// One column of one row, whose value is in an event of the key that is before `place`.
 #[derive(Clone)]
@@ -68,12 +72,13 @@ const WANTED_VALUE_BYTES: usize = 512;
 impl LargeValues {
     /// Gives `wanted` its value, in place of any that it had.
     pub fn insert(&mut self, wanted: &WantedValue, json: SpilledChunk) {
-        self.0.insert((wanted.row.0, wanted.row.1, wanted.column.clone()), json);
+        self.has_moved |= wanted.is_of_old_key;
+        self.values.insert((wanted.row.0, wanted.row.1, wanted.column.clone()), json);
     }
 
     /// This blocks.
     pub fn read(&self, (partition, offset): (u32, Offset), column: &str) -> Option<Result<Vec<u8>, ExportError>> {
-        self.0.get(&(partition, offset, column.to_owned())).map(SpilledChunk::read)
+        self.values.get(&(partition, offset, column.to_owned())).map(SpilledChunk::read)
     }
 }
 

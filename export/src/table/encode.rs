@@ -55,7 +55,7 @@ pub(super) const FORMAT_KEY: &str = "siltlog.format";
 pub const RUN_KEY: &str = "siltlog.run";
 /// A row group of up to this many rows stores all its integers as deltas.
 const FEW_ROWS: usize = 4096;
-const ZSTD_LEVEL: i32 = 3;
+pub(crate) const ZSTD_LEVEL: i32 = 3;
 /// Deltas are bit-packed already, so a higher level would find little more.
 const DELTAS_ZSTD_LEVEL: i32 = 1;
 

@@ -32,6 +32,7 @@ pub use canonical::CanonicalWriter;
 pub use change::RowChange;
 pub use declared::{CHANGE, DECODED_KEY, DeclaredTypes, MIXED_KINDS, SCHEMA_ID, SCHEMA_NAME};
 pub use decode::RowReader;
+pub(crate) use encode::ZSTD_LEVEL;
 pub use encode::{EncodedRowGroup, RUN_KEY, TableEncoder, arrow_schema, metadata_value};
 pub use fill::RestCounts;
 pub use layout::{ColumnPrefix, FAR_TIMESTAMP, Partitioning, Period, REST, TOMBSTONE, TableLayout, VALUE};

@@ -79,3 +79,20 @@ async fn a_restore_is_noticed_when_the_last_records_are_redone_alike_and_is_harm
         assert_eq!(restored.export(&options()).await.ok().map(|summary| summary.records), expected);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_export_goes_on_from_a_store_with_another_id_only_if_that_has_the_exported_records() {
+    for (last, expected) in [(daily(2..3), Some(1)), (daily(9..10), None)] {
+        let (original, mut moved) = (World::new(1, &[]).await, World::with_seed(77, 1, &[]).await);
+        assert_ne!(original.manifest.cluster_id(), moved.manifest.cluster_id());
+        original.write(0, &daily(0..3)).await;
+        original.export(&options()).await.unwrap();
+        moved.write(0, &[daily(0..2), last].concat()).await;
+        // The compactor joins the exported records with a later one.
+        moved.advance_clock(1000);
+        moved.write(0, &daily(3..4)).await;
+        moved.compact().await;
+        moved.target = original.target;
+        assert_eq!(moved.export(&options()).await.ok().map(|summary| summary.records), expected);
+    }
+}

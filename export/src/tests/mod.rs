@@ -4,6 +4,7 @@
 mod columns;
 mod debezium;
 mod drift;
+mod erasure;
 mod files;
 mod history;
 mod latest;
@@ -134,9 +135,14 @@ fn daily(days: std::ops::Range<i64>) -> Vec<Row> {
 
 impl World {
     async fn new(partitions: u32, config: &[(&str, &str)]) -> Self {
+        Self::with_seed(0, partitions, config).await
+    }
+
+    /// Stores of one seed have the same id, as copies of one store do.
+    async fn with_seed(seed: u64, partitions: u32, config: &[(&str, &str)]) -> Self {
         let (log, clock_ms) = (Bucket::default(), Arc::new(AtomicI64::new(START_MS)));
         let options = ManifestOptions { defers_probe: true, ..ManifestOptions::new(Access::Create) };
-        let manifest = Manifest::open(client(&log, &clock_ms, 0).store, options).await.unwrap();
+        let manifest = Manifest::open(client(&log, &clock_ms, seed).store, options).await.unwrap();
         let writer = Writer::start(manifest.clone(), WriterOptions::new(Duration::ZERO, 64 << 20));
         let world =
             Self { log, target: Bucket::default(), clock_ms, seeds: 1.into(), manifest, writer, topic: 1.into() };

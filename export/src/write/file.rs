@@ -4,6 +4,8 @@ use std::io::Write;
 
 use bytes::Bytes;
 use parquet::arrow::arrow_writer::ArrowColumnChunk;
+use parquet::file::metadata::ParquetMetaData;
+use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
 use siltlog_store::Upload;
 
@@ -39,9 +41,18 @@ const PARALLEL_FILES: usize = 32;
 
 impl<'a> StagedFile<'a> {
     pub fn new(table: &'a TableWriter, period: Period) -> Result<Self, ExportError> {
-        let piece_bytes = table.limits.part_bytes.div_ceil(PIECES_PER_PART);
-        let mut writer = table.encoder.begin_file(UploadBuffer { full: Vec::new(), open: Vec::new(), piece_bytes })?;
+        let mut writer = table.encoder.begin_file(UploadBuffer::new(table))?;
         table.target.footer().into_iter().for_each(|pair| writer.append_key_value_metadata(pair));
+        Ok(Self { table, key: table.target.next_key(period), period, writer, upload: None, chunk_count: 0 })
+    }
+
+    /// Begins a file with the columns and the footer's descriptions that a stored one has, and not the table's. It takes
+    /// only row groups that are copied.
+    pub fn like(table: &'a TableWriter, period: Period, stored: &ParquetMetaData) -> Result<Self, ExportError> {
+        let (stored, properties) = (stored.file_metadata(), WriterProperties::builder());
+        let properties = properties.set_key_value_metadata(stored.key_value_metadata().cloned()).build();
+        let schema = stored.schema_descr().root_schema_ptr();
+        let writer = SerializedFileWriter::new(UploadBuffer::new(table), schema, properties.into())?;
         Ok(Self { table, key: table.target.next_key(period), period, writer, upload: None, chunk_count: 0 })
     }
 
@@ -105,6 +116,12 @@ impl<'a> StagedFile<'a> {
             upload.send_part(self.writer.inner_mut().full.drain(..PIECES_PER_PART).collect(), grant)?;
         }
         Ok(())
+    }
+}
+
+impl UploadBuffer {
+    fn new(table: &TableWriter) -> Self {
+        Self { full: Vec::new(), open: Vec::new(), piece_bytes: table.limits.part_bytes.div_ceil(PIECES_PER_PART) }
     }
 }
 

@@ -96,6 +96,32 @@ impl TableWriter {
         Ok(written)
     }
 
+    /// Stages a file that has the columns and the rows of `stored`, except for those at the `removed` positions, even if
+    /// that leaves no row. Returns its key. Only the row groups that lose rows are encoded again.
+    pub async fn copy_without(
+        &self,
+        stored: &StoredFile,
+        removed: Arc<RoaringBitmap>,
+        period: Period,
+    ) -> Result<String, ExportError> {
+        let (mut file, mut kept_rows) = (StagedFile::like(self, period, stored.metadata())?, 0);
+        for index in 0..stored.metadata().num_row_groups() {
+            let positions = stored.positions(index);
+            if removed.contains_range(positions.clone()) {
+                continue;
+            }
+            let mut group = stored.row_group(index).await?;
+            if removed.range_cardinality(positions) > 0 {
+                let removed = removed.clone();
+                group = self.target.store().host().offload(move || group.without(&removed)).await?;
+            }
+            kept_rows += group.row_count();
+            file.copy(&group).await?;
+        }
+        assert_eq!(kept_rows + removed.len(), stored.row_count(), "a copy has lost rows");
+        Ok(file.finish(()).await?.0)
+    }
+
     /// Joins small row groups, since engines are slow on many of them.
     fn plan_rewrite(&self, inputs: &[RewriteInput], options: &RewriteOptions) -> Vec<RewriteJob> {
         let full_bytes = (self.limits.row_group_bytes / HIGH_COMPRESSION_RATIO) as i64;

@@ -62,6 +62,11 @@ impl ErasedKeyHash {
         Self(hasher.finish128().as_u128())
     }
 
+    /// The first half of the hash, which is what an upsert table keeps for a key that has been deleted.
+    pub fn prefix(self) -> u64 {
+        (self.0 >> 64) as u64
+    }
+
     /// The stored form of some hashes.
     pub fn pack(hashes: impl IntoIterator<Item = Self>) -> Vec<u8> {
         hashes.into_iter().flat_map(|hash| hash.0.to_be_bytes()).collect()
@@ -105,6 +110,12 @@ impl TopicErasures {
     /// The last erasure that names `key`.
     pub fn last_of_key(&self, key: &[u8]) -> Option<&Erasure> {
         self.get(*self.last_numbers.get(&ErasedKeyHash::of(self.topic, key))?)
+    }
+
+    /// The last erasure that names a key whose hash has this [prefix](ErasedKeyHash::prefix).
+    pub fn last_of_prefix(&self, prefix: u64) -> Option<&Erasure> {
+        let [first, last] = [0, u64::MAX].map(|rest| ErasedKeyHash(u128::from(prefix) << 64 | u128::from(rest)));
+        self.get(self.last_numbers.range(first..=last).map(|(_, number)| *number).max()?)
     }
 
     /// Whether a record with this key and position is erased, whether or not the log still has it.

@@ -145,6 +145,14 @@ impl TableColumns {
         self.undecoded_example = None;
     }
 
+    /// Forgets what only erased rows, whose statistics are `erased`, have shown. The columns stay, since queries name them.
+    pub fn forget(&mut self, erased: &FieldStats) {
+        for path in self.field_stats.forget(erased) {
+            self.rest_counts.remove(&path);
+        }
+        self.undecoded_example = None;
+    }
+
     /// Takes in what became of the values of some rows that have been written.
     pub fn add_counts(&mut self, counts: RowCounts) {
         self.has_far_timestamps |= counts.far_timestamps > 0;

@@ -39,6 +39,10 @@ impl TableVersion {
         Self { is_unread: true, ..Self::new(stored, Vec::new(), Vec::new()) }
     }
 
+    pub fn is_unread(&self) -> bool {
+        self.is_unread
+    }
+
     /// The data files, in the order of their keys.
     pub fn files(&self) -> impl Iterator<Item = &DataFile> {
         self.files.iter()

@@ -59,7 +59,9 @@ impl ManifestChange<'_> {
             self.removed.contains(entry.referenced_path.as_ref().unwrap_or(&entry.path).as_str())
         };
         let kept = PlannedManifest::Kept(manifest.clone());
-        if !self.rewrites_all && !manifest.entries.iter().any(is_removed) {
+        // The entry of a file that was removed earlier has its columns' bounds, which may be an erased record's values.
+        let has_stale_entries = self.is_first && manifest.file.files[EntryStatus::Deleted as usize] > 0;
+        if !self.rewrites_all && !has_stale_entries && !manifest.entries.iter().any(is_removed) {
             return kept;
         }
         let mut entries = kept.into_entries();

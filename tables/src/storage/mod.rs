@@ -30,7 +30,7 @@ pub use self::load::TableVersion;
 pub use self::names::Attempt;
 #[cfg(test)]
 use self::sweep::SweepSummary;
-pub use self::versions::{DROPPED_PROPERTY, StoredMetadata};
+pub use self::versions::{DROPPED_PROPERTY, ERASED_PROPERTY, StoredMetadata};
 use crate::TableError;
 
 /// The folder that holds one table. A *path* is relative to that folder, and a *key* to the store.

@@ -137,8 +137,8 @@ impl TableStore {
                 Some(old) if self.volume(old) < first_kept => {
                     old_volumes.entry(self.volume(old)).or_default().push(object)
                 }
-                // The volume of a deleted table's last version is never retired, so its numbers must stay taken.
-                Some(old) if old < version && current.stored.is_dropped() && object.size_bytes > 0 => {
+                // The volume has not been retired, so its numbers must stay taken.
+                Some(old) if old < current.stored.first_kept_version() && object.size_bytes > 0 => {
                     summary.deleted_bytes += object.size_bytes;
                     to_empty.push(async move { self.put(self.path(&object.key), Vec::new()).await });
                 }

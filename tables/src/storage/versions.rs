@@ -21,6 +21,8 @@ pub struct StoredMetadata {
 
 /// A version with this property is the last of a deleted table. It stays so that its number is not used again.
 pub const DROPPED_PROPERTY: &str = "siltlog.dropped";
+/// This property has the number of the version that applied the last erasure.
+pub const ERASED_PROPERTY: &str = "siltlog.erased";
 /// The search for the newest version steps forward this often before it lists the folder instead.
 const PROBES: u32 = 4;
 const COMMIT_TRIES: u32 = 20;
@@ -33,6 +35,12 @@ impl StoredMetadata {
 
     pub fn is_dropped(&self) -> bool {
         self.property(DROPPED_PROPERTY).is_some()
+    }
+
+    /// The metadata files of the versions before this one must not keep their contents.
+    pub(super) fn first_kept_version(&self) -> u64 {
+        let erased = self.property(ERASED_PROPERTY).and_then(|version| version.parse().ok());
+        if self.is_dropped() { self.version } else { erased.unwrap_or(0) }
     }
 
     pub fn property(&self, name: &str) -> Option<&str> {
@@ -81,7 +89,7 @@ impl TableStore {
             }
         }
         let path = metadata_path(version);
-        // The files of a deleted table's last volume are emptied.
+        // The files of a deleted table's last volume are emptied, and so are those from before an erasure.
         let Some(json) = self.store.get(&self.key(&path)).await?.filter(|json| !json.is_empty()) else {
             return Ok(None);
         };

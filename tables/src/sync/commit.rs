@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use siltlog_export::table::VALUE;
+use siltlog_guards::Guard;
 
 use super::{CurrentVersion, Turn};
 use crate::TableError;
 use crate::contents::{CONTENTS_PROPERTY, TableContents, TableTotals};
 use crate::iceberg::Operation;
 use crate::identity::{IDENTITY_PROPERTY, TableIdentity};
-use crate::storage::{Attempt, DROPPED_PROPERTY, DataFile, DeleteFile, TableChange};
+use crate::storage::{Attempt, DROPPED_PROPERTY, DataFile, DeleteFile, ERASED_PROPERTY, TableChange};
 
 /// A version that has not been committed yet.
 pub(crate) struct Draft {
@@ -24,10 +25,12 @@ pub(crate) struct Draft {
     pub removed: BTreeSet<String>,
     /// The new delete files, by the keys of their data files.
     pub deletes: BTreeMap<String, DeleteFile>,
-    /// How many rows are for new records, how many files were rewritten, and how many rows have expired.
+    /// How many rows are for new records, how many files were rewritten, and how many rows have expired or
+    /// have been erased.
     pub new_rows: u64,
     pub rewritten_files: u64,
     pub expired_rows: u64,
+    pub erased_rows: u64,
 }
 
 impl Turn<'_> {
@@ -48,6 +51,7 @@ impl Turn<'_> {
             new_rows: 0,
             rewritten_files: 0,
             expired_rows: 0,
+            erased_rows: 0,
         }
     }
 
@@ -76,6 +80,11 @@ impl Turn<'_> {
         let (written_files, written_bytes) = (sizes.clone().count() as u64, sizes.sum::<u64>());
         let properties = [(IDENTITY_PROPERTY, to_json(&identity)), (CONTENTS_PROPERTY, to_json(&contents))];
         let dropped = identity.is_dropped.then(|| (DROPPED_PROPERTY, true.to_string()));
+        // Any earlier snapshot may have rows of the erased keys, even if the current one had none.
+        let erases = contents.erased != base.as_ref().map(|base| base.contents.erased).unwrap_or_default();
+        let last_erased = base.as_ref().and_then(|base| base.version.stored.property(ERASED_PROPERTY));
+        let erased = if erases { Some(attempt.version.to_string()) } else { last_erased.map(String::from) };
+        let properties = properties.into_iter().chain(dropped).chain(erased.map(|version| (ERASED_PROPERTY, version)));
         let summary =
             [("siltlog.offsets", to_json(&contents.offsets)), ("siltlog.generation", to_json(&identity.generation))];
         let change = TableChange {
@@ -87,11 +96,11 @@ impl Turn<'_> {
             added,
             removed: removed.into_iter().collect(),
             deletes: deletes.into_iter().collect(),
-            properties: properties.into_iter().chain(dropped).map(|(name, value)| (name.to_owned(), value)).collect(),
+            properties: properties.map(|(name, value)| (name.to_owned(), value)).collect(),
             summary: summary.map(|(name, value)| (name.to_owned(), value)).into(),
             now,
             snapshot_retention_ms: self.table.definition.settings.snapshot_retention_ms,
-            forgets_snapshots: identity.is_dropped,
+            forgets_snapshots: identity.is_dropped || erases && Guard::TableErasesSnapshots.is_on(),
         };
         let version = self.store.commit(base.as_ref().map(|base| &base.version), &attempt, change).await?;
         self.cache.current = Some(Arc::new(CurrentVersion { version, identity, contents }));
@@ -102,6 +111,7 @@ impl Turn<'_> {
         summary.written_bytes += written_bytes;
         summary.rewritten_files += draft.rewritten_files;
         summary.expired_rows += draft.expired_rows;
+        summary.erased_rows += draft.erased_rows;
         Ok(())
     }
 

@@ -21,7 +21,7 @@ use crate::storage::DataFile;
 use crate::upsert::{UpsertChanges, UpsertStep};
 
 /// How many digests of records a table keeps, by which it notices that the log has been restored from a backup.
-const HISTORY_DIGESTS: usize = 256;
+pub(super) const HISTORY_DIGESTS: usize = 256;
 
 impl Turn<'_> {
     /// Commits the next records, if `reads_records`, and any rebuild or change of pins. Returns whether records are left

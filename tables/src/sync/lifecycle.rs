@@ -1,5 +1,6 @@
 //! Begins, adopts, relocates, sweeps and removes a table.
 
+use siltlog_export::erasure::ErasureMark;
 use siltlog_export::{ABANDONED_AFTER_MS, Pins};
 use siltlog_metadata::tables::PurgeTable;
 use siltlog_metadata::{Request, TableId};
@@ -50,6 +51,8 @@ impl Turn<'_> {
             offsets,
             columns: TableColumns::first(self.pins()?, earlier),
             upsert: UpsertContents::new(self.host().random()),
+            // Scans leave erased records out.
+            erased: ErasureMark::latest(&self.state, self.table.definition.topic),
             ..TableContents::default()
         })
     }
@@ -106,6 +109,7 @@ impl Turn<'_> {
         let swept = self.store.sweep(&current.version, &Vec::from_iter(side_files)).await?;
         self.cache.summary.deleted_files += swept.deleted_files;
         self.cache.last_sweep = Some((Instant::now(), current.version.stored.version));
+        self.cache.sweeps_again = false;
         Ok(swept.abandoned_ms)
     }
 
@@ -115,7 +119,8 @@ impl Turn<'_> {
             let elapsed = at.elapsed();
             let has_waited = elapsed >= options.sizes.sweep_interval
                 || elapsed.as_millis() >= settings.snapshot_retention_ms.max(settings.every_ms) as u128;
-            version != self.current().version.stored.version && (has_waited || !options.is_node)
+            (self.cache.sweeps_again || version != self.current().version.stored.version)
+                && (has_waited || !options.is_node)
         })
     }
 

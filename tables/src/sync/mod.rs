@@ -1,6 +1,8 @@
-//! Takes one turn on a table: at most one commit of new records and one of upkeep, and then a report to the log.
+//! Takes one turn on a table: at most one commit each of erasure, of new records and of upkeep, and then a report to
+//! the log.
 
 mod commit;
+mod erase;
 mod files;
 mod ingest;
 mod lifecycle;
@@ -10,14 +12,16 @@ use std::cell::OnceCell;
 use std::sync::Arc;
 use std::time::Duration;
 
+use siltlog_export::erasure::ErasureMark;
 use siltlog_export::table::RowDecoding;
-use siltlog_metadata::tables::{ReportTable, Table, TableDefinition};
+use siltlog_metadata::tables::{ReportTable, Table, TableDefinition, TableProgress};
 use siltlog_metadata::{Offset, Request, State, TableId};
 use siltlog_records::decode::SchemaCatalog;
 use siltlog_store::{Access, Host};
 use tokio::time::Instant;
 
 pub(crate) use self::commit::Draft;
+pub(crate) use self::erase::has_pending_erasure;
 pub(crate) use self::files::RewriteJob;
 use crate::contents::TableContents;
 use crate::identity::{TableIdentity, is_kept_by_another_store, open_location};
@@ -38,6 +42,11 @@ pub(crate) struct TableCache {
     pub is_verified: bool,
     /// When the table was last swept, and at which version.
     last_sweep: Option<(Instant, u64)>,
+    /// The last erasure after which this process has swept the table.
+    swept_erasure: ErasureMark,
+    /// Another sweep is due even if no version follows, since a process that lost the race against an erasure may still
+    /// have been writing files.
+    sweeps_again: bool,
     /// A larger step has run out of memory. This holds until the table has caught up.
     max_step_offsets: Option<u64>,
     pub upsert: UpsertCache,
@@ -188,7 +197,13 @@ impl TableSyncer {
             cache.is_verified && (identity.table, identity.generation) == (id.into(), table.generation)
         };
         let current = cache.current.as_ref().filter(|current| is_current(&current.identity));
-        let progress = current.map(|current| current.contents.progress(current.version.stored.version));
+        let erased_through = cache.swept_erasure.number.max(table.progress.erased_through);
+        let progress = match current {
+            Some(current) => Some(current.contents.progress(current.version.stored.version, erased_through)),
+            // An erasure is reported even by a table that cannot go on.
+            None => (erased_through > table.progress.erased_through)
+                .then(|| TableProgress { erased_through, ..table.progress.clone() }),
+        };
         if progress.as_ref().is_none_or(|progress| *progress == table.progress) && problem == table.problem {
             return Ok(());
         }
@@ -210,12 +225,15 @@ impl Turn<'_> {
         }
         let commits = self.cache.summary.commits;
         self.take_possession().await?;
-        // This comes first, or a process that is killed in each attempt would fill the disk. A rebuild does
+        self.erase().await?;
+        // This comes early, or a process that is killed in each attempt would fill the disk. A rebuild does
         // without it, since that must work on a table whose manifests are damaged.
         if self.cache.last_sweep.is_none() && self.current().identity.generation == self.table.generation {
             self.sweep().await?;
         }
         let has_backlog = self.ingest(plan.reads_records).await?;
+        // A rebuild applies the erasures too.
+        self.finish_erasure().await?;
         let has_upkeep = self.do_upkeep(has_backlog).await?;
         if self.cache.summary.commits == commits {
             self.store.repair_hint(&self.current().version).await?;

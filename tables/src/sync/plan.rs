@@ -2,6 +2,7 @@
 
 use siltlog_export::ExportError;
 use siltlog_export::coverage::{ALL_TIMES, Area};
+use siltlog_export::history::LogHistory;
 use siltlog_export::scan::{PartitionScope, ScanMode, TopicScanner};
 use siltlog_export::table::{DeclaredTypes, RowDecoding};
 use siltlog_metadata::{Offset, Topic};
@@ -81,16 +82,26 @@ impl Turn<'_> {
         contents: &TableContents,
     ) -> Result<(), TableError> {
         if let Some(topic) = topic.filter(|_| !self.cache.is_verified) {
-            for (index, offset) in (0..).zip(&contents.offsets) {
-                let end_offset = topic.partition(index).map_or(Offset::ZERO, |partition| partition.stable_offset());
-                if *offset > end_offset {
-                    return Err(ExportError::HistoryDiverged { partition: index, offset: end_offset }.into());
-                }
-            }
-            contents.history.verify(scanner, &contents.offsets).await?;
+            self.check_history(scanner, topic, contents).await?;
         }
         self.cache.is_verified = true;
         Ok(())
+    }
+
+    /// Makes that check, and returns the history as the log has it now.
+    pub(super) async fn check_history(
+        &self,
+        scanner: &TopicScanner<'_>,
+        topic: &Topic,
+        contents: &TableContents,
+    ) -> Result<LogHistory, ExportError> {
+        for (index, offset) in (0..).zip(&contents.offsets) {
+            let end_offset = topic.partition(index).map_or(Offset::ZERO, |partition| partition.stable_offset());
+            if *offset > end_offset {
+                return Err(ExportError::HistoryDiverged { partition: index, offset: end_offset });
+            }
+        }
+        Ok(contents.history.verify(scanner, &contents.offsets).await?.0)
     }
 
     async fn finds_missing_schema(&self, decoding: &RowDecoding, declared: &DeclaredTypes) -> Result<bool, TableError> {

@@ -215,3 +215,20 @@ async fn a_large_value_of_a_renamed_column_is_not_taken_for_null() {
     assert_eq!(world.sync().await.warnings.len(), 1);
     assert_eq!(world.values().await, json!([{"id": 0, "text": PLACEHOLDER}]));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_later_update_takes_no_large_value_from_an_erased_row_and_one_that_has_moved_draws_a_warning() {
+    let (mut source, world) = (Source::new(), World::new(3, upsert).await);
+    source.send("c", Some(0), json!({"id": 0, "note": "erased"}), None);
+    source.send("c", Some(3), json!({"id": 3, "note": "moved"}), None);
+    source.send("d", Some(3), Value::Null, None);
+    source.send("c", Some(6), json!({"id": 6, "note": PLACEHOLDER}), Some(3));
+    source.deliver(&world, 0).await;
+    world.sync().await;
+    world.trim(0, 4).await;
+    world.erase(r#"{"id":0}"#).await;
+    source.send("u", Some(0), json!({"id": 0, "note": PLACEHOLDER}), None);
+    source.deliver(&world, 0).await;
+    assert!(world.sync().await.warnings.concat().contains("Erase the new key too"));
+    assert_eq!(world.values().await, json!([{"id": 6, "note": "moved"}, {"id": 0, "note": PLACEHOLDER}]));
+}

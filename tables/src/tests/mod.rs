@@ -3,6 +3,7 @@
 
 mod columns;
 mod debezium;
+mod erasure;
 mod node;
 mod upkeep;
 mod upserts;

@@ -135,7 +135,7 @@ impl KeyIndex {
         for file in Vec::from_iter(deleted_keys.iter().filter(|file| !self.parts.contains_key(&file.name))) {
             let (records, mut builder) = (file.read(&turn.store).await?, RunBuilder::new(&spill));
             let runs = host.offload(move || {
-                records.into_iter().try_for_each(|record| builder.add(record, 0)).and_then(|()| builder.finish())
+                records.into_iter().try_for_each(|key| builder.add(key.record, 0)).and_then(|()| builder.finish())
             });
             self.add(file.name.clone(), runs.await?);
         }

@@ -19,6 +19,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use siltlog_export::LatestOrder;
 use siltlog_export::coverage::Area;
+use siltlog_export::erasure::ErasedKeys;
 use siltlog_export::latest::{KeyReading, KeySchemas, LatestSearch, RowCompletion, SourceTables, Truncates};
 use siltlog_export::scan::{PartitionScope, TopicScanner};
 use siltlog_export::table::RowDecoding;
@@ -28,9 +29,9 @@ use self::deleted_keys::DeletedKeysFile;
 use self::deletes::DeleteCache;
 pub(crate) use self::deletes::DeletedRows;
 use self::index::KeyIndex;
-use crate::TableError;
-use crate::storage::DataFile;
+use crate::storage::{Attempt, DataFile};
 use crate::sync::{Draft, Turn};
+use crate::{TableError, TableStore};
 
 /// What an upsert table remembers beside its rows.
 #[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
@@ -48,6 +49,9 @@ pub(crate) struct UpsertContents {
     pub has_late_schema: bool,
     /// Key compaction had acted on the topic before the table read it.
     was_compacted: bool,
+    /// Some row has taken a large value from another key, which it had before.
+    #[serde(default)]
+    has_moved_values: bool,
     warnings: BTreeSet<String>,
 }
 
@@ -118,6 +122,7 @@ impl UpsertStep<'_, '_> {
             let newest_columns = findings.columns.newest();
             changes.edit = debezium::add_defaults(known.source_tables.add(findings.columns));
             let completion = RowCompletion::new(newest_columns, known.source_tables.clone(), large_values);
+            known.has_moved_values |= completion.has_moved_values();
             changes.decoding.completion = Some(Arc::new(completion));
         }
         let is_first = draft.contents.offsets == draft.contents.first_offsets;
@@ -153,6 +158,20 @@ impl UpsertStep<'_, '_> {
 impl UpsertContents {
     pub fn new(seed: u128) -> Self {
         Self { seed, ..Self::default() }
+    }
+
+    /// Forgets the deleted keys that have been erased.
+    pub async fn erase(&mut self, store: &TableStore, attempt: &Attempt, keys: &ErasedKeys) -> Result<(), TableError> {
+        // Nothing says which row that was, and the value is that row's own in the database.
+        let warning = "some rows have kept a large value through a change of their primary key, and an erasure of the old \
+                       key leaves it there. Erase the new key too";
+        self.warnings.extend(self.has_moved_values.then(|| warning.into()));
+        let mut kept = Vec::new();
+        for file in &self.deleted_keys {
+            kept.extend(file.without_erased(store, attempt, keys).await?);
+        }
+        self.deleted_keys = kept;
+        Ok(())
     }
 
     pub fn add_warnings(&mut self, warnings: impl IntoIterator<Item = String>) {

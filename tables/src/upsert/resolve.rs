@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use roaring::RoaringTreemap;
-use siltlog_export::latest::{KeyEntry, KeySorter, MergedKeys};
+use siltlog_export::latest::{ErasureHashes, KeyEntry, KeySorter, MergedKeys};
 use siltlog_export::{ExportError, LatestOrder};
 
-use super::deleted_keys::DeletedKeysWriter;
+use super::deleted_keys::{DeletedKey, DeletedKeysWriter};
 use super::index::{KeyPlace, KeyRecord};
 use super::{DeletedRows, UpsertStep};
 use crate::TableError;
@@ -23,7 +23,7 @@ struct Candidate {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum CandidateSource {
     Stored(KeyPlace),
-    New { log_position: i64, makes_row: bool },
+    New { log_position: i64, makes_row: bool, erasure_hashes: ErasureHashes },
 }
 
 /// The keys of a step are looked up in slices. Each key takes about this many candidates' worth of memory.
@@ -84,7 +84,7 @@ impl UpsertStep<'_, '_> {
 struct Decisions {
     /// The file and position of each row that goes.
     replaced_rows: Vec<(u32, u32)>,
-    deleted_keys: Vec<KeyRecord>,
+    deleted_keys: Vec<DeletedKey>,
 }
 
 /// Takes about `count` keys from the merge. This blocks.
@@ -96,10 +96,10 @@ fn next_slice(
     let (mut candidates, mut entries) = (Vec::new(), Vec::<KeyEntry>::new());
     while candidates.len() < count && keys.next_key(&mut entries)? {
         candidates.extend(entries.drain(..).map(|entry| {
-            let KeyEntry { hash, partition, max_log_position: log_position, makes_row, .. } = entry;
+            let KeyEntry { hash, partition, max_log_position: log_position, makes_row, erasure_hashes, .. } = entry;
             let record =
                 KeyRecord { hash, partition, offset: entry.offset(order), timestamp_ms: entry.timestamp_ms(order) };
-            Candidate { record, source: CandidateSource::New { log_position, makes_row } }
+            Candidate { record, source: CandidateSource::New { log_position, makes_row, erasure_hashes } }
         }));
     }
     Ok((keys, candidates))
@@ -120,7 +120,9 @@ fn decide(mut candidates: Vec<Candidate>, order: LatestOrder, rows: &mut BTreeMa
         decisions.replaced_rows.extend(all.iter().filter(|other| **other != winner).filter_map(Candidate::row));
         match winner.source {
             CandidateSource::Stored(_) => {}
-            CandidateSource::New { makes_row: false, .. } => decisions.deleted_keys.push(winner.record),
+            CandidateSource::New { makes_row: false, erasure_hashes, .. } => {
+                decisions.deleted_keys.push(DeletedKey { record: winner.record, erasure_hashes });
+            }
             CandidateSource::New { makes_row: true, .. } => {
                 rows.entry(winner.record.partition).or_default().insert(winner.record.offset.0 as u64);
             }

@@ -19,7 +19,7 @@ type Bias = fn(&mut RunConfig);
 
 /// Each row has a guard, the bias under which a run is likely to need it, and a part of the message with which a run
 /// fails without it. `docs/testing.md` has the same table.
-const GUARDS: [(Guard, Bias, &str); 30] = [
+const GUARDS: [(Guard, Bias, &str); 31] = [
     (Guard::ReadsSlot, unbiased, "a commit that is not in the chain"),
     (Guard::WinnerChecksRetired, eager_retirement, "two records have one offset"),
     (Guard::FollowerChecksRetired, eager_retirement, "a commit that is not in the chain"),
@@ -50,6 +50,7 @@ const GUARDS: [(Guard, Bias, &str); 30] = [
     (Guard::TableReadsVersion, with_tables, "a table reports a version that was never committed"),
     (Guard::TableChecksRetired, paused_table_owners, "the hint names a version that was never committed"),
     (Guard::TableSweepsBelowFloor, with_tables, "was deleted while a table needed it"),
+    (Guard::TableErasesSnapshots, with_tables, "a table reports an erasure whose files remain"),
 ];
 /// How many seeds are tried in the search for one that needs a guard.
 const SEARCHED_SEEDS: u64 = 1000;

@@ -4,5 +4,6 @@ mod commands;
 mod copies;
 mod engines;
 mod engines_edges;
+mod erasure;
 mod following;
 mod shop;

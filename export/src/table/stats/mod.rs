@@ -4,6 +4,7 @@
 //! The ledger stores these types under the name `survey`. Their serialized names must never change.
 
 mod choose;
+mod forget;
 mod numbers;
 mod recover;
 
@@ -42,6 +43,9 @@ struct ValueStats {
     elements: Option<Box<ValueStats>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     object: Option<Box<ObjectStats>>,
+    /// How many of the values that are counted above have been erased since.
+    #[serde(skip_serializing_if = "is_default")]
+    erased: u64,
 }
 
 /// The statistics of the objects at one path.
@@ -232,6 +236,7 @@ impl ValueStats {
         self.numbers.merge(other.numbers);
         self.strings.merge(other.strings);
         self.arrays += other.arrays;
+        self.erased += other.erased;
         if let Some(elements) = other.elements {
             self.elements.get_or_insert_default().merge(*elements);
         }

@@ -6,6 +6,7 @@ use bytes::Bytes;
 use parquet::record::Field;
 use serde_json::Value;
 use serde_json::value::RawValue;
+use siltlog_metadata::erasures::{ErasedKeyHash, Erasure};
 use siltlog_metadata::tables::{TableDefinition, TableReported};
 use siltlog_metadata::{Commit, Fact, State, TableId, TopicId};
 
@@ -56,6 +57,8 @@ struct Folder {
     floor: usize,
     /// The numbers that paused processes have taken again, after the true versions' files were deleted.
     retaken: BTreeSet<(Pid, usize)>,
+    /// The objects that an erasure has left without a use and that still have their contents, each with its number.
+    to_erase: BTreeMap<String, u64>,
 }
 
 /// What one committed version holds.
@@ -64,6 +67,8 @@ pub struct Version {
     /// The table and its generation, or `None` for the last version of a deleted table.
     pub owner: Option<(TableId, u64)>,
     pub offsets: Vec<i64>,
+    /// The number of the last erasure that it has applied.
+    erased_through: u64,
     rows: BTreeSet<Place>,
     json: Bytes,
 }
@@ -94,7 +99,9 @@ impl TableChecker {
         assert!(number != newest, "{key} was overwritten while a table needed it");
         if number > newest {
             self.on_version(name, bytes);
-        } else if !bytes.is_empty() && self.folders[name].versions[number - 1].json != bytes {
+        } else if bytes.is_empty() {
+            self.folders.get_mut(name).unwrap().to_erase.remove(key);
+        } else if self.folders[name].versions[number - 1].json != bytes {
             self.folders.get_mut(name).unwrap().retaken.insert((writer, number));
         }
     }
@@ -102,6 +109,7 @@ impl TableChecker {
     pub fn on_delete(&mut self, key: &str) {
         assert!(!self.is_needed(key), "{key} was deleted while a table needed it");
         self.engine.objects.remove(key);
+        self.folders.values_mut().for_each(|folder| _ = folder.to_erase.remove(key));
     }
 
     /// Takes in a commit of the chain, which has led to `head`.
@@ -125,6 +133,10 @@ impl TableChecker {
                     self.check_report(reported);
                     continue;
                 }
+                Fact::ErasureBegun(erasure) => {
+                    self.mark_erased(erasure);
+                    continue;
+                }
                 _ => continue,
             };
             let is_compacted = head.any_topic(definition.topic).unwrap().config.compacts;
@@ -134,6 +146,17 @@ impl TableChecker {
         for ((id, number), generation) in &mut self.generations {
             if head.any_table(*id).is_none_or(|table| table.is_deleted || table.generation != *number) {
                 generation.unprotected = removed(generation.definition.topic);
+            }
+        }
+    }
+
+    fn mark_erased(&mut self, erasure: &Erasure) {
+        let is_named =
+            |key: &Vec<u8>| ErasedKeyHash::pack([ErasedKeyHash::of(erasure.topic, key)]) == erasure.key_hashes;
+        for (partition, end_offset) in (0..).zip(&erasure.end_offsets) {
+            for (_, record) in self.logs.get_mut(&(erasure.topic, partition)).unwrap().records.range_mut(..end_offset) {
+                record.erased_by =
+                    record.erased_by.or(record.key.as_ref().is_some_and(is_named).then_some(erasure.number));
             }
         }
     }
@@ -182,8 +205,15 @@ impl TableChecker {
 
     /// Retention acts on a report, so the report must be true of a version that was committed.
     fn check_report(&self, reported: &TableReported) {
-        let Some(progress) = reported.progress.as_ref().filter(|progress| progress.version > 0) else { return };
+        let Some(progress) = &reported.progress else { return };
         let name = &self.generations[&(reported.table, 0)].definition.name;
+        let mut left = self.folders.get(name).into_iter().flat_map(|folder| &folder.to_erase);
+        let left = left.find(|(_, number)| **number <= progress.erased_through);
+        assert!(left.is_none(), "a table reports an erasure whose files remain: {left:?}");
+        // A report without offsets is only of an erasure, and lets retention remove nothing.
+        if progress.offsets.is_empty() {
+            return;
+        }
         let version = self.folders.get(name).and_then(|folder| folder.versions.get(progress.version as usize - 1));
         let is_true = version.is_some_and(|version| {
             version.owner == Some((reported.table, reported.generation))
@@ -211,16 +241,28 @@ impl TableChecker {
             let owner = (id, identity["generation"].get().parse().unwrap());
             let offsets = current_snapshot(metadata)["summary"]["siltlog.offsets"].as_str().unwrap();
             let offsets: Vec<i64> = serde_json::from_str(offsets).unwrap();
-            let rows = self.check_rows(&self.generations[&owner], &offsets, &rows);
-            Version { owner: Some(owner), offsets, rows, json: json.clone() }
+            let contents: Value =
+                serde_json::from_str(metadata["properties"]["siltlog.contents"].as_str().unwrap()).unwrap();
+            let erased_through = contents["erased"]["number"].as_u64().unwrap();
+            let rows = self.check_rows(&self.generations[&owner], &offsets, erased_through, &rows);
+            Version { owner: Some(owner), offsets, erased_through, rows, json: json.clone() }
         };
         self.check_succession(name, &version);
         let is_continued = self.newest(name).is_some_and(|(_, last)| last.table() == version.table());
         let keeps_snapshots = |owner| self.generations[&owner].definition.settings.snapshot_retention_ms >= DAY_MS;
-        let keeps_files = is_continued && version.owner.is_some_and(keeps_snapshots);
-        let folder = self.folders.get_mut(name).unwrap();
+        let erases = version.erased_through > self.newest(name).map_or(0, |(_, last)| last.erased_through);
+        let keeps_files = is_continued && !erases && version.owner.is_some_and(keeps_snapshots);
+        let (folder, prefix) = (self.folders.get_mut(name).unwrap(), format!("tables/{name}/"));
+        let (files, number) =
+            (&snapshots[&metadata["current-snapshot-id"].as_i64().unwrap()], folder.versions.len() + 1);
+        for (key, bytes) in self.engine.objects.iter().filter(|(key, _)| erases && key.starts_with(&prefix)) {
+            let is_old_metadata = parse_metadata_key(key).is_some_and(|(_, old)| old < number && !bytes.is_empty());
+            if is_old_metadata || (key.ends_with(".parquet") || key.ends_with(".avro")) && !files.contains(key) {
+                folder.to_erase.entry(key.clone()).or_insert(version.erased_through);
+            }
+        }
         folder.queried.retain(|_| keeps_files);
-        folder.queried.extend(snapshots[&metadata["current-snapshot-id"].as_i64().unwrap()].clone());
+        folder.queried.extend(files.clone());
         folder.snapshots = snapshots;
         folder.floor = metadata["snapshots"][0]["sequence-number"].as_u64().unwrap() as usize;
         folder.versions.push(version);
@@ -237,13 +279,20 @@ impl TableChecker {
             let goes_on = last.offsets.iter().enumerate().all(|(index, old)| next.offsets.get(index) >= Some(old));
             assert!(goes_on, "the offsets of {name} go back after version {number}");
             let record = |(partition, offset): &Place| &self.logs[&(definition.topic, *partition)].records[offset];
-            let mut gone = last.rows.difference(&next.rows).filter(|place| !is_expired(definition, record(place)));
+            let may_go = |record: &TrueRecord| is_expired(definition, record) || record.erased_by.is_some();
+            let mut gone = last.rows.difference(&next.rows).filter(|place| !may_go(record(place)));
             assert!(definition.is_upsert || gone.next().is_none(), "{name} loses a row after version {number}");
         }
     }
 
     /// Checks that `rows` are what the records before `offsets` give. Returns the places of their records.
-    fn check_rows(&self, generation: &Generation, offsets: &[i64], rows: &[Row]) -> BTreeSet<Place> {
+    fn check_rows(
+        &self,
+        generation: &Generation,
+        offsets: &[i64],
+        erased_through: u64,
+        rows: &[Row],
+    ) -> BTreeSet<Place> {
         let definition @ TableDefinition { name, topic, .. } = &generation.definition;
         let (mut places, mut prefix) = (BTreeSet::new(), BTreeMap::<Place, &TrueRecord>::new());
         for (partition, next_offset) in (0..).zip(offsets) {
@@ -256,6 +305,7 @@ impl TableChecker {
             let place = (number(&row["_kafka_partition"]) as u32, number(&row["_kafka_offset"]));
             assert!(places.insert(place), "{name} has two rows for the record at {place:?}");
             let record = prefix.get(&place).unwrap_or_else(|| panic!("{name} has a row that is no record: {row:?}"));
+            assert!(record.erased_by.is_none_or(|by| by > erased_through), "{name} has an erased row: {row:?}");
             let is_equal = number(&row["_kafka_timestamp"]) == record.timestamp_ms * 1000
                 && row.get("_kafka_key").cloned() == record.key.clone().map(|key| Field::Bytes(key.into()))
                 && holds_value(row, record.value.as_deref());
@@ -297,6 +347,7 @@ impl TableChecker {
         let id = (generation.definition.topic, partition);
         let (start_offset, gaps_until) = generation.unprotected.get(partition as usize).copied().unwrap_or_default();
         offset < start_offset.max(self.trimmed_to.get(&id).copied().unwrap_or(0))
+            || self.logs[&id].records[&offset].erased_by.is_some()
             || self.logs[&id].is_compactable(offset, gaps_until)
     }
 }

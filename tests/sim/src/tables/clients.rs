@@ -1,8 +1,10 @@
-//! The producers of the tables' topics, and the operator who creates, syncs, rebuilds and deletes the tables.
+//! The producers of the tables' topics, and the operator who erases keys, and creates, syncs, rebuilds and deletes the
+//! tables.
 
 use std::sync::Arc;
 
 use serde_json::json;
+use siltlog_metadata::erasures::{EraseKeys, ErasedKeyHash};
 use siltlog_metadata::tables::{
     CreateTable, DeleteTable, RebuildTable, TableDefinition, TablePartitioning, TableSettings,
 };
@@ -166,6 +168,20 @@ pub async fn change_topic(world: Arc<World>) {
         for _ in 0..world.draw(0..max_interval_ms / 500) {
             world.sleep_ms(if world.faults_enabled() { 0..1000 } else { 0..1 }).await;
         }
+    }
+}
+
+/// Now and then erases a key, which the producers go on using. In half of the runs it erases none, since each erasure
+/// takes away the snapshots that the checker would otherwise see expire.
+pub async fn erase_keys(world: Arc<World>) {
+    let rate = world.pick([0.0, 0.0, 0.05, 0.2]).unwrap();
+    while world.faults_enabled() {
+        let topic = world.pick([EVENTS, ACCOUNTS]).unwrap().topic();
+        let key = format!("{}-{}", world.draw(0..2), world.draw(0..6));
+        let key_hashes = ErasedKeyHash::pack([ErasedKeyHash::of(topic, key.as_bytes())]);
+        let erase = Request::EraseKeys(EraseKeys { topic, key_hashes, keys: 1, ..EraseKeys::default() });
+        submit_anywhere(&world, world.chance(rate).then_some(erase));
+        world.sleep_ms(0..1000).await;
     }
 }
 

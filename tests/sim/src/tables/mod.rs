@@ -56,6 +56,7 @@ pub async fn run(world: &Arc<World>) {
         OUTSIDE.run(clients::run_commands(world.clone())),
         OUTSIDE.run(clients::run_commands(world.clone())),
         OUTSIDE.run(clients::change_topic(world.clone())),
+        OUTSIDE.run(clients::erase_keys(world.clone())),
     ];
     clients.extend(clients::NAMES.map(|name| OUTSIDE.run(clients::manage_table(world.clone(), name))));
     clients.extend(world.config.has_store_clock.then(|| OUTSIDE.run(clocks::inject_faults(world.clone()))));
@@ -90,7 +91,8 @@ async fn check_liveness(world: &Arc<World>) {
             let has_all = partitions.all(|(index, partition)| {
                 table.next_offset(index).max(partition.start_offset()) == partition.end_offset()
             });
-            has_all && !table.is_deleted && table.problem.is_none()
+            let erasures = head.erasures(table.definition.topic).map_or(0, |erasures| erasures.last().number);
+            has_all && table.progress.erased_through == erasures && !table.is_deleted && table.problem.is_none()
         };
         head.all_tables().find(|table| !is_current(table)).cloned()
     };

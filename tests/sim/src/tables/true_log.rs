@@ -13,6 +13,8 @@ pub struct TrueRecord {
     pub timestamp_ms: i64,
     pub key: Option<Vec<u8>>,
     pub value: Option<Vec<u8>>,
+    /// The number of the erasure that has removed it.
+    pub erased_by: Option<u64>,
 }
 
 /// One partition's history.
@@ -41,7 +43,7 @@ impl TrueLog {
             {
                 let add = |Offset(offset), record: &siltlog_segment::Record<'_>| {
                     let [key, value] = [record.key, record.value].map(|bytes| bytes.map(<[u8]>::to_vec));
-                    let record = TrueRecord { timestamp_ms: record.timestamp_ms, key, value };
+                    let record = TrueRecord { timestamp_ms: record.timestamp_ms, key, value, erased_by: None };
                     match placed.batch.transactional_producer_id() {
                         Some(producer_id) => self.open.entry(producer_id).or_default().push((offset, record)),
                         None => _ = self.records.insert(offset, record),

@@ -1,5 +1,7 @@
 //! Reads a file of an export or a table, one row group at a time. Another export may replace its file at any moment.
 
+mod remove;
+
 use std::io::Write;
 use std::ops::Range;
 
@@ -16,7 +18,7 @@ use roaring::RoaringBitmap;
 use siltlog_store::Store;
 
 use crate::ExportError;
-use crate::table::{Field, RUN_KEY, Row, RowReader, for_each_key, metadata_value};
+use crate::table::{DECODED_KEY, Field, RUN_KEY, Row, RowReader, for_each_key, metadata_value};
 
 /// A stored Parquet file, whose footer has been read.
 pub struct StoredFile {
@@ -100,6 +102,12 @@ impl StoredFile {
         // A replacement is staged for the run after the one that asks for it.
         let staged_for = metadata_value(self.metadata(), RUN_KEY).and_then(|run| run.parse().ok()).unwrap_or(0);
         Ok(reader.fields() != fields || (staged_for <= run && outdated.binary_search(&self.key).is_ok()))
+    }
+
+    /// Whether the file has a column for keys that were decoded with a schema.
+    pub(crate) fn has_decoded_keys(&self) -> Result<bool, ExportError> {
+        let reader = reader(&self.key, self.metadata())?;
+        Ok(reader.fields().iter().any(|field| field.is_from_decoder && field.name == DECODED_KEY))
     }
 
     /// Reads a row group. Fails with [`ExportError::FileReplaced`] unless the file is still the one that was opened.
