@@ -65,6 +65,11 @@ fn remove_members(group: &mut StoredGroup, now_ms: i64) {
 
 /// A table that has read nothing, so that it is built again and retention waits for that.
 fn without_files(table: &Table) -> Table {
-    let Table { definition, generation, topic_name, .. } = table.clone();
+    const SUFFIX: &str = " (before the restore)";
+    let Table { mut definition, generation, topic_name, .. } = table.clone();
+    // A copy on another host may have the original's very path, and would then write to the original's table.
+    if definition.location.is_some() && !definition.store_url.ends_with(SUFFIX) {
+        definition.store_url.push_str(SUFFIX);
+    }
     Table { definition, generation, topic_name, ..Table::default() }
 }

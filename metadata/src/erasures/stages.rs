@@ -69,7 +69,9 @@ pub(crate) fn restart_all(state: &State) -> Vec<Fact> {
 }
 
 pub(crate) fn apply_fenced(state: &mut State, fenced: &FenceErasures, commit: CommitInfo) -> Result<(), Contradiction> {
-    edit_uncollected(state, fenced.topic, fenced.through, |erasure| _ = erasure.fence.get_or_insert(commit.slot))
+    edit_uncollected(state, fenced.topic, fenced.through, |erasure| _ = erasure.fence.get_or_insert(commit.slot))?;
+    // The filters have copies of the erasures, which would differ from those of a state that is read from a checkpoint.
+    filter::install(state, fenced.topic)
 }
 
 pub(crate) fn apply_advanced(state: &mut State, advanced: &AdvanceErasures) -> Result<(), Contradiction> {

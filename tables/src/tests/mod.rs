@@ -5,6 +5,7 @@ mod columns;
 mod debezium;
 mod erasure;
 mod node;
+mod restored;
 mod upkeep;
 mod upserts;
 
