@@ -40,7 +40,7 @@ fn show_settings(preview: &Preview) {
     }
 }
 
-fn show_records(preview: &Preview) {
+pub fn show_records(preview: &Preview) {
     let rows = preview.partitions.iter().map(|partition| {
         let (records, newest) = (partition.removed.records, or_dash(partition.removed.newest_timestamp.map(show_time)));
         let offsets = format!("{}\t{}\t{}", partition.start_offset, partition.new_start_offset, partition.end_offset);

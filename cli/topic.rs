@@ -1,4 +1,4 @@
-//! `siltlog topic`: creates, lists, describes, alters, trims, deletes and restores topics.
+//! `siltlog topic`: creates, lists, describes, alters, trims, deletes and restores topics. `erase.rs` erases keys.
 
 use std::io::stdout;
 
@@ -13,10 +13,10 @@ use siltlog_reader::{OffsetSpec, Reader};
 use siltlog_store::Access;
 
 use crate::cost::class_advice;
-use crate::preview;
 use crate::store::{MEMORY_BYTES, StoreArgs, admin, choose_partitions, find_topic};
 use crate::terminal::{self, confirm, count, note, size, table};
 use crate::values::{self, key_value, show_time};
+use crate::{erase, preview};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -80,6 +80,7 @@ pub enum Command {
         #[arg(short, long)]
         yes: bool,
     },
+    Erase(erase::Args),
     /// Delete a topic; its name is free at once, and it can be restored for a day
     Delete {
         name: String,
@@ -110,6 +111,7 @@ const SHORT_RETENTION_MS: i64 = 60_000;
 
 pub async fn run(store: &StoreArgs, command: Command) -> Result<()> {
     let access = match &command {
+        Command::Erase(args) => return erase::run(store, args).await,
         // These checks come before the store is opened, so that an invalid request does not leave a new store behind.
         Command::Create { name, partitions, config, .. } => {
             check_topic_name(name)?;
@@ -133,7 +135,8 @@ pub async fn run(store: &StoreArgs, command: Command) -> Result<()> {
                 .await
         }
         Command::List { deleted, json } => topics.list(deleted, json),
-        Command::Describe { name, json } => topics.describe(&name, json),
+        Command::Describe { name, json } => topics.describe(store, &name, json).await,
+        Command::Erase(_) => unreachable!("it has been run above"),
         Command::Alter { name, partitions, config, unset, yes } => {
             topics
                 .alter(&name, TopicChange { partitions, edits: edits(config, unset), replaces_config: false }, yes)
@@ -200,9 +203,12 @@ impl TopicCommands {
         Ok(table(stdout(), [header].into_iter().chain(rows))?)
     }
 
-    fn describe(&self, name: &str, json: bool) -> Result<()> {
+    async fn describe(&self, store: &StoreArgs, name: &str, json: bool) -> Result<()> {
         let state = self.manifest.snapshot();
-        let topic = TopicReport::new(&state, find_topic(&state, name)?);
+        let mut topic = TopicReport::new(&state, find_topic(&state, name)?);
+        if let Some(erasures) = &mut topic.erasures {
+            erase::add_versioning(erasures, store, &self.manifest).await;
+        }
         if json {
             return terminal::print_json(&topic);
         }
@@ -232,6 +238,7 @@ impl TopicCommands {
                 size(partition.stored_bytes)
             )
         }));
+        rows.extend(topic.erasures.iter().flat_map(erase::report_rows));
         Ok(table(stdout(), rows)?)
     }
 

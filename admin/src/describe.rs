@@ -9,6 +9,8 @@ use siltlog_metadata::settings::{REPLICATION_FACTOR_KEY, SETTINGS, Setting};
 use siltlog_metadata::{Offset, State, Topic, TopicId};
 use utoipa::ToSchema;
 
+use crate::ErasureReport;
+
 /// A topic's settings and partitions.
 #[derive(Debug, Clone, Serialize, ToSchema)]
 pub struct TopicReport {
@@ -23,6 +25,9 @@ pub struct TopicReport {
     pub partitions: Vec<PartitionReport>,
     /// The names of the Iceberg tables that follow the topic.
     pub tables: Vec<String>,
+    /// The topic's erasures, and where their bytes remain. It is absent if there have been none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub erasures: Option<ErasureReport>,
     /// When the topic was deleted, in milliseconds since 1970. It is absent for a live topic.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub deleted_at: Option<i64>,
@@ -54,6 +59,9 @@ impl TopicReport {
             report.config.clear();
             report.not_in_force.clear();
         }
+        if !authorizer.may(AclOperation::Describe, Resource::Cluster) {
+            report.erasures.iter_mut().for_each(ErasureReport::hide_backup_urls);
+        }
         report
     }
 
@@ -82,6 +90,7 @@ impl TopicReport {
             stored_bytes: topic.stored_bytes(),
             partitions: partitions.collect(),
             tables,
+            erasures: ErasureReport::new(state, topic.id),
             deleted_at: topic.deleted_at_ms,
         }
     }

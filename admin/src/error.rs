@@ -2,6 +2,7 @@
 
 use siltlog_manifest::{ManifestError, SubmitError};
 use siltlog_metadata::access::{MAX_ACLS, MAX_USERS};
+use siltlog_metadata::erasures::MAX_ERASURES_BYTES;
 use siltlog_metadata::groups::{MAX_GROUPS, MAX_GROUPS_BYTES};
 use siltlog_metadata::{FormatLevel, MAX_PARTITIONS, MAX_PARTITIONS_PER_TOPIC, MAX_TOPICS, Refusal, TopicRef};
 
@@ -14,6 +15,10 @@ pub enum AdminError {
     InvalidConfig(String),
     #[error("{0}")]
     InvalidPartitions(String),
+    #[error("{0}")]
+    InvalidErasure(String),
+    #[error("a store holds at most {} MiB of hashes of erased keys, and is full", MAX_ERASURES_BYTES >> 20)]
+    ErasuresFull,
     #[error("there is no topic {0}")]
     NoSuchTopic(TopicRef),
     #[error("there is no deleted topic {name:?}{}", id.as_ref().map(|id| format!(" with the id {id:?}")).unwrap_or_default())]
@@ -89,6 +94,7 @@ impl AdminError {
             Refusal::TooManyTopics => Self::TooManyTopics,
             Refusal::Changed => Self::Changed,
             Refusal::OffsetOutOfRange => Self::OffsetOutOfRange,
+            Refusal::ErasuresFull => Self::ErasuresFull,
             Refusal::NeedsUpgrade => Self::NeedsUpgrade,
             _ => Self::outcome_unknown(),
         }

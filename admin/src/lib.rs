@@ -11,6 +11,7 @@ mod compression;
 mod config;
 mod cost;
 mod describe;
+mod erase;
 mod error;
 mod estimate;
 mod groups;
@@ -39,6 +40,10 @@ pub use compression::Compression;
 pub use config::{ConfigEdit, EditOp, check_config};
 pub use cost::{Cost, CostReport, HoldCost, TopicCost};
 pub use describe::{PartitionReport, TopicReport};
+pub use erase::{
+    BytesStatus, ErasureImpact, ErasurePlan, ErasureReport, KeysToErase, MAX_ERASED_KEYS, Place, PlaceReport,
+    UnsearchedOffsets,
+};
 pub use error::AdminError;
 pub use estimate::{Estimate, KafkaCost, RequestCost, UnitPrices, Workload};
 pub use groups::{GroupChange, check_group_name, hold_ms, must_evict, topics_outside_hold};

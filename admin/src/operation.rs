@@ -6,7 +6,7 @@ use siltlog_metadata::transactions::TransactionMetadata;
 use siltlog_metadata::{Offset, State, Topic, TopicId, TopicRef};
 use siltlog_reader::{OffsetSpec, ReadError, Reader};
 
-use crate::{Admin, AdminError, ExecutionMode, GroupChange, TopicChange};
+use crate::{Admin, AdminError, ErasurePlan, ExecutionMode, GroupChange, TopicChange};
 
 /// An operation that can lose records. A caller previews it and then performs the same value, so that what is done is
 /// what was shown.
@@ -26,6 +26,8 @@ pub enum AdminOperation {
         topic: TopicId,
         purge: bool,
     },
+    /// Erases the records of some keys. [`Admin::plan_erasure`] makes the plan.
+    EraseKeys(Box<ErasurePlan>),
     ChangeGroup {
         group: String,
         change: GroupChange,
@@ -87,6 +89,7 @@ impl Admin {
             AdminOperation::DeleteTopic { topic, purge } => {
                 self.delete_topic(&TopicRef::Id(*topic), *purge).await.map(drop)
             }
+            AdminOperation::EraseKeys(plan) => self.erase(plan, ExecutionMode::Commit).await,
             AdminOperation::ChangeGroup { group, change } => self.change_group(group, change).await,
             AdminOperation::AbortTransaction(transaction) => self.abort_transaction(transaction).await,
         }

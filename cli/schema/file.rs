@@ -1,10 +1,8 @@
 //! Reads a schema from a file as an editor may have saved it, and works out its type.
 
-use std::io::Read;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail, ensure};
-use encoding_rs::{Encoding, UTF_8};
+use anyhow::{Result, bail, ensure};
 use serde_json::Value;
 use siltlog_admin::schemas::{MAX_SCHEMA_BYTES, NewReference, NewSchema, SchemaError, VersionSpec};
 use siltlog_metadata::schemas::SchemaType;
@@ -33,18 +31,9 @@ const MAX_FILE_BYTES: usize = 4 * MAX_SCHEMA_BYTES;
 impl SchemaFile {
     /// The file's text, without a byte order mark and with plain line ends.
     pub fn read(&self) -> Result<String> {
-        let (path, mut bytes) = (self.file.display(), Vec::new());
-        let input: Box<dyn Read> = match self.file.as_os_str() == "-" {
-            true => Box::new(std::io::stdin()),
-            false => Box::new(std::fs::File::open(&self.file).with_context(|| format!("cannot open {path}"))?),
-        };
-        input.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes).with_context(|| format!("cannot read {path}"))?;
-        ensure!(bytes.len() <= MAX_FILE_BYTES, SchemaError::TooLarge);
-        let (encoding, mark_bytes) = Encoding::for_bom(&bytes).unwrap_or((UTF_8, 0));
-        let text = encoding.decode_without_bom_handling_and_without_replacement(&bytes[mark_bytes..]);
-        let text = text.with_context(|| format!("{path} is not text in UTF-8, or in UTF-16 with a byte order mark"))?;
-        ensure!(!text.trim().is_empty(), "{path} is empty");
-        Ok(text.replace("\r\n", "\n"))
+        let text = crate::text_file::read(&self.file, MAX_FILE_BYTES)?.ok_or(SchemaError::TooLarge)?;
+        ensure!(!text.trim().is_empty(), "{} is empty", self.file.display());
+        Ok(text)
     }
 
     /// The schema that `text` is. `subject_kind` is the type of the subject's latest version.

@@ -29,8 +29,7 @@ pub(crate) fn filter_over(partition: &Partition, offsets: Range<Offset>) -> Opti
 
 /// The batch without its erased records, or `None` if it has no others. It may take long.
 pub(crate) fn without_erased(filter: &ErasureFilter, placed: PlacedBatch) -> Result<Option<PlacedBatch>, BatchError> {
-    // A marker has a key too, which a binary key could equal.
-    if placed.batch.is_marker() || !filter.overlaps(placed.base_offset..placed.records_end_offset()) {
+    if !filter.overlaps(placed.base_offset..placed.records_end_offset()) {
         return Ok(Some(placed));
     }
     placed.without_erased(|offset, key| filter.is_erased(offset, key))

@@ -75,7 +75,7 @@ impl Filter {
 }
 
 /// Spells a key that a user has typed as the JSON forms that they may mean by it.
-fn json_spellings(key: &str) -> Vec<String> {
+pub(crate) fn json_spellings(key: &str) -> Vec<String> {
     let (mut is_in_string, mut is_escaped) = (false, false);
     let is_kept = |character: &char| {
         is_in_string ^= *character == '"' && !is_escaped;
@@ -86,7 +86,7 @@ fn json_spellings(key: &str) -> Vec<String> {
 }
 
 /// Decodes hex in which two digits make a byte, and white space may stand between bytes.
-fn from_hex(text: &str) -> Option<Vec<u8>> {
+pub fn from_hex(text: &str) -> Option<Vec<u8>> {
     let pairs = text.split_whitespace().flat_map(|word| word.as_bytes().chunks(2));
     let bytes = pairs.map(|pair| hex_number(pair).filter(|_| pair.len() == 2).map(|byte| byte as u8));
     bytes.collect::<Option<Vec<u8>>>().filter(|bytes| !bytes.is_empty())

@@ -61,7 +61,16 @@ pub fn block_keys(batches: impl Iterator<Item = Result<Batch, BatchError>>, stat
 
 /// The look-up that finds every key that `filter` matches, or `None` if it has no key.
 pub(crate) fn lookup_of(filter: &Filter, catalog: &SchemaCatalog) -> Option<KeyLookup> {
-    let mut hashes = Vec::from_iter(filter.stored_keys().map(key_hash).chain(filter.json_keys().map(json_hash)));
+    lookup_of_keys(filter.stored_keys(), filter.json_keys(), catalog)
+}
+
+/// The look-up that finds the keys which are stored as one of `stored`, or are decoded as one of `json`.
+pub(crate) fn lookup_of_keys<'a>(
+    stored: impl Iterator<Item = &'a [u8]>,
+    json: impl Iterator<Item = &'a str>,
+    catalog: &SchemaCatalog,
+) -> Option<KeyLookup> {
+    let mut hashes = Vec::from_iter(stored.map(key_hash).chain(json.map(json_hash)));
     hashes.sort_unstable();
     hashes.dedup();
     (!hashes.is_empty()).then(|| KeyLookup::new(hashes, catalog.clone()))

@@ -11,6 +11,7 @@ mod filter;
 pub mod follow;
 pub mod json;
 pub mod key_index;
+mod key_set;
 pub mod parse;
 pub mod record;
 pub mod search;
@@ -19,5 +20,6 @@ pub mod time;
 pub mod validate;
 
 pub use cursor::Cursor;
-pub use filter::Filter;
+pub use filter::{Filter, from_hex};
+pub use key_set::{KeyMatcher, KeySet};
 pub use selector::RecordSelector;

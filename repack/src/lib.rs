@@ -100,6 +100,12 @@ fn estimate_whole_bytes(plain: &[u8]) -> Option<usize> {
 ///
 /// Whatever `packed` holds, this takes less than 64 times `plain_bytes` of memory, and time in proportion to the sizes.
 pub fn unpack(packed: &[u8], plain_bytes: usize) -> Result<Vec<u8>, UnpackError> {
+    let plain = unpack_within(packed, plain_bytes)?;
+    if plain.len() == plain_bytes { Ok(plain) } else { Err(WRONG_SIZE) }
+}
+
+/// Like [`unpack`], for a block of at most `plain_bytes`, such as one that no index describes.
+pub fn unpack_within(packed: &[u8], plain_bytes: usize) -> Result<Vec<u8>, UnpackError> {
     match packed.first() {
         Some(&version) if version != VERSION => return Err(UnpackError::UnknownVersion(version)),
         _ if plain_bytes > MAX_PLAIN_BYTES => return Err(WRONG_SIZE),
@@ -114,9 +120,6 @@ pub fn unpack(packed: &[u8], plain_bytes: usize) -> Result<Vec<u8>, UnpackError>
         }
         _ => return Err(UnpackError::Damaged("its method is unknown")),
     };
-    if plain.len() != plain_bytes {
-        return Err(WRONG_SIZE);
-    }
     if checksum(&plain) != u32::from_be_bytes(crc) {
         return Err(UnpackError::Damaged("its batches do not match its checksum"));
     }

@@ -10,7 +10,9 @@ mod lifecycle;
 mod policy;
 mod prepare;
 mod trial;
+mod versioning;
 
 pub use finding::{CheckStatus, Finding};
 pub use policy::{Role, policy};
 pub use prepare::{SetupError, SetupOptions, prepare};
+pub use versioning::{Versioning, read_versioning};

@@ -9,7 +9,7 @@ use aws_sdk_s3::types::{
 use siltlog_manifest::chain::keys::{MANIFEST, SEGMENTS};
 
 use crate::bucket::{Bucket, RequestError};
-use crate::{CheckStatus, Finding};
+use crate::{CheckStatus, Finding, Versioning};
 
 const RULES: &str = "lifecycle";
 const UPLOADS: &str = "unfinished-uploads";
@@ -204,24 +204,39 @@ async fn review_archive_tiers(bucket: &Bucket) -> Vec<Finding> {
     }
 }
 
-/// Warns if versioning keeps deleted objects and none of `rules` expires them.
-async fn review_versioning(bucket: &Bucket, rules: &[LifecycleRule]) -> Finding {
-    let status = match bucket.client.get_bucket_versioning().bucket(&bucket.name).send().await {
-        Ok(found) => found.status,
-        Err(error) => return RequestError::from(error).unchecked(VERSIONING, "s3:GetBucketVersioning"),
-    };
+/// The bucket's rules, or none if they cannot be read.
+pub(crate) async fn rules(bucket: &Bucket) -> Vec<LifecycleRule> {
+    read(bucket).await.unwrap_or_default().rules
+}
+
+/// Reads whether the bucket keeps old versions, and finds how soon `rules` expire the log's.
+pub(crate) async fn versioning(bucket: &Bucket, rules: &[LifecycleRule]) -> Result<Versioning, RequestError> {
+    let status = bucket.client.get_bucket_versioning().bucket(&bucket.name).send().await?.status;
     let expiries =
         rules.iter().filter(|rule| covers(bucket, rule)).filter_map(|rule| rule.noncurrent_version_expiration());
     // Each of the log's objects has one version, so a rule that keeps the newest few versions keeps them all.
     let expiries = expiries.filter(|expiry| expiry.newer_noncurrent_versions().unwrap_or(0) == 0);
+    let expiry_days = expiries.filter_map(|expiry| expiry.noncurrent_days()).min();
+    Ok(match status {
+        None => Versioning::Off,
+        Some(BucketVersioningStatus::Suspended) => Versioning::Suspended { expiry_days },
+        Some(_) => Versioning::Enabled { expiry_days },
+    })
+}
+
+/// Warns if versioning keeps deleted objects and none of `rules` expires them.
+async fn review_versioning(bucket: &Bucket, rules: &[LifecycleRule]) -> Finding {
     let advice = "add a rule that expires noncurrent versions and their delete markers";
-    match (status, expiries.filter_map(|expiry| expiry.noncurrent_days()).min()) {
-        (None, _) => CheckStatus::Ok.finding(VERSIONING, "off"),
-        (Some(_), Some(days)) => CheckStatus::Ok
-            .finding(VERSIONING, format!("deleted objects are kept, and billed, for {}", format_days(days))),
-        (Some(BucketVersioningStatus::Suspended), None) => CheckStatus::Warning
+    match versioning(bucket, rules).await {
+        Err(error) => error.unchecked(VERSIONING, "s3:GetBucketVersioning"),
+        Ok(Versioning::Off) => CheckStatus::Ok.finding(VERSIONING, "off"),
+        Ok(Versioning::Enabled { expiry_days: Some(days) } | Versioning::Suspended { expiry_days: Some(days) }) => {
+            CheckStatus::Ok
+                .finding(VERSIONING, format!("deleted objects are kept, and billed, for {}", format_days(days)))
+        }
+        Ok(Versioning::Suspended { expiry_days: None }) => CheckStatus::Warning
             .finding(VERSIONING, format!("suspended, but what was written while it was on is kept for ever; {advice}")),
-        (Some(_), None) => CheckStatus::Warning
+        Ok(Versioning::Enabled { expiry_days: None }) => CheckStatus::Warning
             .finding(VERSIONING, format!("all that the compactor deletes is kept, and billed, for ever; {advice}")),
     }
 }

@@ -21,6 +21,7 @@ mod decoded_round_trip;
 mod deploy;
 mod differential;
 mod ecosystem;
+mod erase;
 mod examples;
 mod export;
 mod export_round_trip;

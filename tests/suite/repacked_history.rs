@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
-use siltlog_rig::{Client, ClientLibrary, Position, Record, Siltlog, Store, heavy_test_lock, skipped_without};
+use siltlog_rig::{Client, ClientLibrary, Node, Position, Record, Siltlog, Store, heavy_test_lock, skipped_without};
 use siltlog_segment::{BatchBuilder, BatchSequence, Batches, Codec, Header};
 
 use crate::BINARY;
@@ -14,6 +14,7 @@ use crate::wire::{self, Wire, text};
 
 /// The version of Produce that adds its partition to the transaction.
 const PRODUCE_IN_TRANSACTION: i16 = 12;
+const FLAGS: [&str; 4] = ["--roles", "writer,reader", "--group-initial-delay", "0s"];
 const SMALL_BATCH: usize = 3;
 const LARGE_BATCH: usize = 600;
 
@@ -109,6 +110,29 @@ impl History {
         self.markers.insert(self.last_offset() + 1);
     }
 
+    /// Produces more of one key in a row than several fetches hold.
+    fn produce_run(&mut self, wire: &mut Wire) {
+        for _ in 0..8 {
+            let (key, value) = (Some("frequent-0".into()), Some("x".repeat(500_000)));
+            let records = vec![Record { key, value, ..self.next_records(1, false).remove(0) }];
+            let stored = wire.produce(self.topic, batch_of(&records).finish(Codec::None, None));
+            self.remember(stored.base_offset, records, Codec::None);
+        }
+    }
+
+    /// Erases the frequent keys, and all those of the first batches and of the first two transactions.
+    fn erase(&mut self, siltlog: &Siltlog) {
+        let second_marker = *self.markers.iter().nth(1).unwrap();
+        let whole = self.records.range(..9).chain(self.records.range(second_marker - 19..second_marker));
+        let mut keys = BTreeSet::from_iter(whole.filter_map(|(_, (record, _))| record.key.clone()));
+        keys.extend((0..4).map(|number| format!("frequent-{number}")));
+        // A client is told to stop at the last record, which therefore has to stay.
+        keys.retain(|key| key == "frequent-0" || Some(key) != self.records[&self.last_offset()].0.key.as_ref());
+        let lines = String::from_iter(keys.iter().map(|key| format!("{key}\n")));
+        siltlog.run_with_input(&["topic", "erase", self.topic, "--key-file", "-", "--yes"], lines).success();
+        self.records.retain(|_, (record, _)| record.key.as_ref().is_none_or(|key| !keys.contains(key)));
+    }
+
     fn next_records(&self, count: usize, has_nulls: bool) -> Vec<Record> {
         let first = self.records.last_key_value().map_or(0, |(offset, _)| *offset as usize + 1);
         (first..first + count).map(|number| record(number, has_nulls)).collect()
@@ -181,39 +205,73 @@ fn assert_every_block_is_repacked(siltlog: &Siltlog, store: &Store) {
     }
 }
 
-#[test]
-fn every_client_reads_repacked_history_in_every_codec_that_it_has() {
-    use ClientLibrary::*;
-    let (_heavy_guard, store) = (heavy_test_lock(), Store::directory());
-    let siltlog = Siltlog::new(BINARY, &store);
+/// Builds one history in all the codecs, and one in those that every client has.
+fn build_histories(siltlog: &Siltlog) -> [History; 2] {
     let topics: [(_, &[Codec]); 2] = [("all", &Codec::ALL), ("gzip", &[Codec::None, Codec::Gzip])];
     topics.iter().for_each(|(topic, _)| siltlog.create_topic(topic, 1));
-    let flags = ["--roles", "writer,reader", "--group-initial-delay", "0s"];
-    let [all, gzip] = topics.map(|(topic, codecs)| {
-        let writer = siltlog.serve(&flags);
-        History::build(&siltlog, &mut Wire::connect(writer.address()), topic, codecs)
-    });
-    assert_every_block_is_repacked(&siltlog, &store);
-    // A new node has none of the produced batches in its cache.
-    let node = siltlog.serve(&flags);
-    for history in [&all, &gzip] {
-        history.assert_codecs_on_the_wire(&mut Wire::connect(node.address()));
-    }
+    topics.map(|(topic, codecs)| {
+        let writer = siltlog.serve(&FLAGS);
+        History::build(siltlog, &mut Wire::connect(writer.address()), topic, codecs)
+    })
+}
 
+fn assert_every_library_reads(node: &Node, all: &History, gzip: &History) {
+    use ClientLibrary::*;
     for library in [Java, Confluent, KafkaPython, Aiokafka, Kafkajs, FranzGo, Sarama, KafkaGo] {
         if skipped_without(&[library.tool()]) {
             continue;
         }
-        let history = if library == Kafkajs { &gzip } else { &all };
+        let history = if library == Kafkajs { gzip } else { all };
         for first in [0, history.middle_offset()] {
             let read = library.read_committed(node.address(), history.topic, first..=history.last_offset());
             // kafka-go does not support transactions, so it returns aborted records and markers like any others.
             history.assert_read(&format!("{library:?}"), first, library == KafkaGo, &read);
         }
     }
+}
+
+fn assert_kcat_reads(node: &Node, history: &History) {
     if !skipped_without(&[Client::Kcat.tool()]) {
-        for first in [0, all.middle_offset()] {
-            all.assert_read("kcat", first, false, &Client::Kcat.consume_from(node.address(), all.topic, first));
+        for first in [0, history.middle_offset()] {
+            history.assert_read("kcat", first, false, &Client::Kcat.consume_from(node.address(), history.topic, first));
         }
     }
+}
+
+#[test]
+fn every_client_reads_repacked_history_in_every_codec_that_it_has() {
+    let (_heavy_guard, store) = (heavy_test_lock(), Store::directory());
+    let siltlog = Siltlog::new(BINARY, &store);
+    let [all, gzip] = build_histories(&siltlog);
+    assert_every_block_is_repacked(&siltlog, &store);
+    // A new node has none of the produced batches in its cache.
+    let node = siltlog.serve(&FLAGS);
+    for history in [&all, &gzip] {
+        history.assert_codecs_on_the_wire(&mut Wire::connect(node.address()));
+    }
+
+    assert_every_library_reads(&node, &all, &gzip);
+    assert_kcat_reads(&node, &all);
+}
+
+#[test]
+#[ignore = "starts every client"]
+fn every_client_reads_past_erased_records_before_they_are_rewritten() {
+    let (_heavy_guard, store) = (heavy_test_lock(), Store::directory());
+    let siltlog = Siltlog::new(BINARY, &store);
+    let mut histories = build_histories(&siltlog);
+    let writer = siltlog.serve(&FLAGS);
+    let wire = &mut Wire::connect(writer.address());
+    for history in &mut histories {
+        history.produce_run(wire);
+        history.codecs.iter().for_each(|codec| history.produce_plain(wire, *codec, true));
+        history.erase(&siltlog);
+    }
+    let ([mut all, gzip], node) = (histories, siltlog.serve(&FLAGS));
+
+    assert_every_library_reads(&node, &all, &gzip);
+    // Now the partition ends in erased records.
+    all.produce_run(wire);
+    all.erase(&siltlog);
+    assert_kcat_reads(&siltlog.serve(&FLAGS), &all);
 }

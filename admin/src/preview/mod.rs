@@ -96,6 +96,10 @@ impl Admin {
                 }
                 Ok(Preview { needs_confirmation: preview.offsets > 0, ..preview })
             }
+            AdminOperation::EraseKeys(plan) => {
+                self.erase(plan, ExecutionMode::DryRun).await?;
+                Ok(plan.preview.clone())
+            }
             AdminOperation::ChangeGroup { group, change } => {
                 self.preview_group(reader, state, group, change, authorizer).await
             }

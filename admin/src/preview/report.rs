@@ -11,6 +11,7 @@ use siltlog_metadata::{Offset, Partition, Topic};
 use utoipa::ToSchema;
 
 use super::StricterSetting;
+use crate::ErasureImpact;
 
 /// The records that an operation removes, and the groups that have not read them.
 #[derive(Debug, Default, Clone, Serialize, ToSchema)]
@@ -36,6 +37,9 @@ pub struct Preview {
     pub has_hidden_topics: bool,
     /// The changed settings that keep records for a shorter time than before.
     pub stricter_settings: Vec<StricterSetting>,
+    /// Only an erasure has it. Its `records` include aborted ones, and it leaves `groups` and `tables` empty.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub erasure: Option<ErasureImpact>,
 }
 
 /// How many records an operation removes, and why.
@@ -150,17 +154,23 @@ impl Preview {
     }
 }
 
-impl PartitionPreview {
-    /// A preview in which nothing happens to the partition.
-    pub fn new(topic: &Topic, index: u32, partition: &Partition) -> Self {
-        let impact = PartitionImpact {
+impl PartitionImpact {
+    pub(crate) fn unchanged(topic: &Topic, index: u32, partition: &Partition) -> Self {
+        Self {
             topic: topic.name.to_string(),
             partition: index,
             start_offset: partition.start_offset(),
             new_start_offset: partition.start_offset(),
             end_offset: partition.end_offset(),
             removed: RemovedRecords::default(),
-        };
+        }
+    }
+}
+
+impl PartitionPreview {
+    /// A preview in which nothing happens to the partition.
+    pub fn new(topic: &Topic, index: u32, partition: &Partition) -> Self {
+        let impact = PartitionImpact::unchanged(topic, index, partition);
         Self { impact, held_bytes: 0, groups: BTreeMap::new(), tables: BTreeMap::new() }
     }
 

@@ -9,15 +9,16 @@ use siltlog_compactor::{Compactor, CompactorOptions, SizeTargets};
 use siltlog_manifest::{Manifest, ManifestOptions};
 use siltlog_metadata::groups::{Group, Position};
 use siltlog_metadata::tables::{CreateTable, ReportTable, TableDefinition, TableProgress, TableSettings};
-use siltlog_metadata::transactions::TxnAction;
+use siltlog_metadata::transactions::{EndTxn, TxnAction};
 use siltlog_metadata::{Offset, Request, TopicIdPartition, TxnVerification};
+use siltlog_records::decode::SchemaCatalog;
 use siltlog_segment::{BatchBuilder, BatchSequence, Codec, Record};
 use siltlog_store::faulty::{Bucket, START_MS, seeds};
 use siltlog_store::{Access, Host};
 use siltlog_writer::{IncomingBatch, TxnContext, TxnOperation, Writer, WriterOptions};
 
 use super::*;
-use crate::{ConfigEdit, CostReport, EditOp, GroupReport, NewTopic, Prices, TopicChange, TopicDefaults};
+use crate::{ConfigEdit, CostReport, EditOp, GroupReport, KeysToErase, NewTopic, Prices, TopicChange, TopicDefaults};
 
 const MEMORY_BYTES: usize = 64 << 20;
 const PARTITIONS: u32 = 3;
@@ -48,6 +49,8 @@ fn kind(operation: &AdminOperation) -> &'static str {
         AdminOperation::TrimTopic { .. } => "trim",
         AdminOperation::DeleteTopic { .. } => "delete topic",
         AdminOperation::AbortTransaction(_) => "abort",
+        // Its preview counts aborted records too, so it has a test of its own.
+        AdminOperation::EraseKeys(_) => "erase",
         AdminOperation::ChangeGroup { change, .. } => match change {
             GroupChange::Reset { .. } => "reset",
             GroupChange::ClearLosses { .. } => "clear losses",
@@ -124,6 +127,16 @@ impl Fixture {
         let within = TxnContext { id: "p", verification: TxnVerification::Joins, assume_current_until: Instant::now() };
         self.append(Some(within), vec![IncomingBatch { topic: TopicRef::Id(self.topic), partition: 0, batch }]).await;
         self.manifest.snapshot().transaction("p").unwrap().clone()
+    }
+
+    async fn commit(&self, transaction: &TransactionMetadata) {
+        let submit = |request| self.manifest.submit(Request::Transaction(request));
+        let end = TxnOperation {
+            id: "p",
+            producer: Some(transaction.status.producer),
+            action: TxnAction::End(EndTxn { commits: true, bumps_epoch: true }),
+        };
+        end.run(&self.manifest, Duration::from_secs(8), |_| true, submit).await.unwrap();
     }
 
     /// Runs the compactor, with sizes so small that a few dozen records fill segments and pages.
@@ -349,6 +362,42 @@ fn the_preview_of_every_operation_equals_what_is_then_removed() {
     assert!(reasons.superseded_records > 0 && reasons.keyless_records > 0 && reasons.expired_tombstones > 0);
     assert!(reasons.unblocked_records > 0);
     assert!(tables.missed_records > 0 && tables.held_records > 0 && tables.pending_records > 0, "{tables:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_preview_of_an_erasure_equals_what_is_then_removed() {
+    for seed in 0..6 {
+        let mut fixture = Fixture::new(seed).await;
+        for step in 0..12 {
+            fixture.produce().await;
+            if step % 5 == 4 {
+                fixture.compact().await;
+            }
+        }
+        let transaction = fixture.open_transaction().await;
+        let Fixture { admin, manifest, reader, topic, .. } = &fixture;
+        let (before, state) = (fixture.records().await, manifest.snapshot());
+        let keys = KeysToErase::new(["a", "nobody", "c", "a"], false, |_| String::new()).unwrap();
+        let catalog = SchemaCatalog::of_state(move || state.clone());
+        let plan = admin.plan_erasure(reader, *topic, &keys, catalog, &|_| {}).await.unwrap();
+        let operation = AdminOperation::EraseKeys(Box::new(plan));
+        let preview = admin.preview(reader, &operation, &Authorizer::UNLIMITED).await.unwrap();
+        assert!(manifest.sync().await.unwrap().erasures(*topic).is_none(), "a preview erases nothing");
+
+        admin.perform(reader, &operation).await.unwrap();
+        fixture.commit(&transaction).await;
+        fixture.compact().await;
+
+        let after = fixture.records().await;
+        let gone = Records::from_iter(before.into_iter().filter(|(place, _)| !after.contains_key(place)));
+        assert!(!gone.is_empty() && !after.is_empty());
+        assert_eq!(preview.removed.records, gone.len() as u64, "seed {seed}");
+        for PartitionImpact { partition, removed, .. } in &preview.partitions {
+            let times = Vec::from_iter(gone.iter().filter(|(place, _)| place.0 == *partition).map(|(_, ms)| *ms));
+            assert_eq!((removed.records, removed.newest_timestamp), (times.len() as u64, times.into_iter().max()));
+        }
+        assert_eq!(preview.erasure.unwrap().unmatched_keys, [2]);
+    }
 }
 
 #[tokio::test(start_paused = true)]

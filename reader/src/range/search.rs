@@ -16,7 +16,7 @@ use crate::{KeyLookup, Progress, ReadError, Reader, batches_in};
 /// What to look for, and what to make of the batches that are read.
 pub struct KeySearch<'a, T> {
     pub lookup: &'a KeyLookup,
-    /// It gets the batches of one leaf, without markers and erased records, and the offsets among them that count. It
+    /// It gets the batches of one leaf, without markers and erased records, and the offsets that are searched. It
     /// is called on a thread that may block.
     pub examine: Arc<LeafExaminer<T>>,
     pub on_progress: &'a (dyn Fn(Progress) + Sync),
@@ -95,7 +95,7 @@ impl Reader {
             }
             let advance = |bytes| (search.on_progress)(Progress::Advanced { bytes });
             advance(batch_bytes(&extents).saturating_sub(batch_bytes(&leaves)));
-            let loads = loads_of(&leaves).map(|leaves| self.examine_leaves(partition, leaves, &within, search));
+            let loads = loads_of(&leaves).map(|leaves| self.examine_leaves(partition, leaves, &offsets, search));
             let mut loads = futures_util::stream::iter(Vec::from_iter(loads)).buffered(PARALLEL_LOADS);
             while let Some(results) = loads.next().await {
                 for (leaf, result) in results {
@@ -122,7 +122,7 @@ impl Reader {
         &self,
         partition: &Partition,
         leaves: &'a [Extent],
-        within: &impl Fn(&Extent) -> Range<Offset>,
+        offsets: &Range<Offset>,
         search: &KeySearch<'_, T>,
     ) -> Vec<(&'a Extent, Result<T, ReadError>)> {
         let (loaded, _memory) = self.load_step(leaves, LOAD_BYTES).await;
@@ -131,7 +131,7 @@ impl Reader {
             let result = async {
                 let mut batches = self.hide_erased(partition, leaf, batches_in(leaf, bytes?)?).await?;
                 batches.retain(|placed| !placed.batch.is_marker());
-                let (examine, offsets) = (search.examine.clone(), within(leaf));
+                let (examine, offsets) = (search.examine.clone(), offsets.clone());
                 let _permit = self.decompression.core_permits.acquire().await;
                 let found = self.manifest.host().offload(move || examine(&batches, offsets)).await;
                 found.map_err(|error| ReadError::damaged(&leaf.block, error))

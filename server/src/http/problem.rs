@@ -236,6 +236,7 @@ impl From<AdminError> for Problem {
             AdminError::InvalidName { .. }
             | AdminError::InvalidConfig(_)
             | AdminError::InvalidPartitions(_)
+            | AdminError::InvalidErasure(_)
             | AdminError::InvalidAccess(_)
             | AdminError::NoSuchUser(_)
             | AdminError::UserExists(_)
@@ -251,7 +252,10 @@ impl From<AdminError> for Problem {
             AdminError::GroupActive(_) => {
                 return Code::GroupActive.because(format!("{error}; stop them first, or use force"));
             }
-            AdminError::TooManyTopics | AdminError::TooManyGroups | AdminError::AccessFull => Code::StoreFull,
+            AdminError::TooManyTopics
+            | AdminError::TooManyGroups
+            | AdminError::AccessFull
+            | AdminError::ErasuresFull => Code::StoreFull,
             AdminError::NoOpenTransaction(_) | AdminError::Changed => Code::Changed,
             AdminError::Unavailable(_) => Code::Unavailable,
             AdminError::OutcomeUnknown(_) => Code::OutcomeUnknown,

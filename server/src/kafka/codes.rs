@@ -185,10 +185,11 @@ impl From<AdminError> for Failure {
             AdminError::NotTrimmable
             | AdminError::TooManyTopics
             | AdminError::TooManyGroups
+            | AdminError::ErasuresFull
             | AdminError::NeedsUpgrade
             | AdminError::WritersBehind { .. }
             | AdminError::AccessFull => Code::PolicyViolation,
-            AdminError::InvalidAccess(_) => Code::InvalidRequest,
+            AdminError::InvalidAccess(_) | AdminError::InvalidErasure(_) => Code::InvalidRequest,
             AdminError::NoSuchUser(_) => Code::ResourceNotFound,
             AdminError::UserExists(_) => Code::DuplicateResource,
             AdminError::InvalidGroupName => Code::InvalidGroupId,

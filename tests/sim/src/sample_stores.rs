@@ -10,7 +10,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use prost::Message;
 use siltlog_admin::schemas::{Deletion, ForeignVersion, GivenIds, NewReference, NewSchema, VersionSpec};
-use siltlog_admin::{Admin, ExecutionMode, GroupChange, TopicDefaults, UserEdit, scram};
+use siltlog_admin::{Admin, AdminOperation, ExecutionMode, GroupChange, KeysToErase, TopicDefaults, UserEdit, scram};
 use siltlog_cluster::protocol::PeerApi;
 use siltlog_cluster::{Cluster, ClusterOptions, Network, PeerError};
 use siltlog_compactor::{Compactor, CompactorOptions, SizeTargets};
@@ -32,6 +32,7 @@ use siltlog_metadata::{
     SchemaVersion, StoredFact, Sweep, TopicId, TopicIdPartition, TopicRef, TxnVerification,
 };
 use siltlog_reader::Reader;
+use siltlog_records::decode::SchemaCatalog;
 use siltlog_segment::{BatchBuilder, BatchSequence, Codec, Header, Record};
 use siltlog_store::faulty::{Bucket, Client, Fault};
 use siltlog_store::{Access, Host, RequestKind, UPLOADS};
@@ -382,6 +383,16 @@ impl Process<'_> {
         }
     }
 
+    /// Writes records of a key to the orders, and erases them.
+    async fn erase(&self, key: &str) {
+        self.send(topic_partition(ORDERS, 1), self.world.batch(2, key).finish(Codec::Lz4, None), None).await;
+        let (reader, state) = (Reader::new(self.manifest.clone(), MEMORY_BYTES, None), self.manifest.snapshot());
+        let keys = KeysToErase::new([key], false, |_| String::new()).unwrap();
+        let catalog = SchemaCatalog::of_state(move || state.clone());
+        let plan = self.admin.plan_erasure(&reader, ORDERS.into(), &keys, catalog, &|_| {}).await.unwrap();
+        self.admin.perform(&reader, &AdminOperation::EraseKeys(Box::new(plan))).await.unwrap();
+    }
+
     /// Leaves what killed processes do: an inbox object, the marker of an unfinished upload, and a probe.
     async fn leave_crash_debris(&self) {
         self.join(NODE_ID + 1).await;
@@ -460,6 +471,7 @@ async fn two_stores_have_every_kind_of_fact_and_object() {
     process.admin.change_group("early", &reset).await.unwrap();
     world.elapsed_ms.store(30 * DAY_MS, SeqCst);
     process.compact(forever).await;
+    process.erase("rewritten").await;
     process.produce(2).await;
     process.compact(forever).await;
     process.submit(Request::RaiseFloor(1)).await;
@@ -484,6 +496,7 @@ async fn two_stores_have_every_kind_of_fact_and_object() {
     process.compact(Duration::ZERO).await;
     process.assert_has_repacked_block().await;
     process.send(topic_partition(ORDERS, 0), world.batch(16, "").finish(Codec::None, None), None).await;
+    process.erase("hidden").await;
     process.leave_crash_debris().await;
     let collected = process.objects().await;
     let folders =

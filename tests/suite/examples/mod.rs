@@ -23,6 +23,8 @@ const SETUP: &[(&str, &str, &str)] = &[
     ),
     ("compactor.md", "# ", "with_orders"),
     ("deploy.md", "## A bucket", "stop_all; with_minio"),
+    ("erase.md", "# ", "with_orders"),
+    ("erase.md", END, "[[ $(siltlog consume orders | wc -l) == 8 ]]"),
     ("groups.md", "# ", "with_orders"),
     ("http.md", "# ", "siltlog serve"),
     ("operations.md", "# ", "with_minio; with_orders; siltlog compact"),

@@ -34,6 +34,7 @@ const REMOVALS: &[Removal] = &[
     removal("group hold held --max 1h", Some(["PUT", "/v1/groups/held/hold", r#"{"max": "1h"}"#]), 30, 24),
     removal("group release held", Some(["DELETE", "/v1/groups/held/hold", ""]), 30, 24),
     removal("group delete held", Some(["DELETE", "/v1/groups/held", ""]), 30, 24),
+    removal("topic erase t --key k1", Some(["POST", "/v1/topics/t/erase", r#"{"keys": ["k1"]}"#]), 6, 0),
 ];
 /// The commands that are not in [`REMOVALS`]. Of these only `transaction abort` removes records, and it has its own
 /// test below.
@@ -149,20 +150,24 @@ fn the_prompt_and_the_dry_run_show_exactly_what_is_then_removed() {
         let gone = Vec::from_iter(before.into_iter().filter(|(position, _)| !after.contains_key(position)));
         let newest_ms = gone.iter().map(|(_, timestamp_ms)| *timestamp_ms).max().unwrap();
         let unread_and_gone = gone.iter().filter(|((_, offset), _)| *offset >= 8).count();
-        assert_eq!((gone.len() as u64, unread_and_gone as u64), (*records, *unread), "{command}");
+        assert_eq!(gone.len() as u64, *records, "{command}");
 
         let newest = chrono::DateTime::from_timestamp_millis(newest_ms as i64).unwrap().format("%FT%TZ");
         assert!(prompt.contains(&format!("\n{records} records will go, dated up to {newest}\n")), "{prompt}");
+        if let Some(preview) = &preview {
+            assert_eq!([&preview["records"], &preview["newest_timestamp"]], [*records, newest_ms], "{command}");
+        }
+        // Nobody is meant to read an erased record, so no group has lost it.
+        if command.starts_with("topic erase") {
+            continue;
+        }
+        assert_eq!(unread_and_gone as u64, *unread, "{command}");
         let row = prompt.lines().find(|line| line.starts_with("slow ")).unwrap();
         let [lost, compacted] = [2, 4].map(|at| row.split_whitespace().nth(at).unwrap().parse::<u64>().unwrap());
         assert_eq!(lost + compacted, *unread, "{prompt}");
         if let Some(preview) = preview {
             let slow = |field: &str| preview["groups"]["slow"][field].as_u64().unwrap();
-            assert_eq!(
-                (&preview["records"], &preview["newest_timestamp"], slow("lost_records") + slow("compacted_records")),
-                (&json!(records), &json!(newest_ms), *unread),
-                "{command}"
-            );
+            assert_eq!(slow("lost_records") + slow("compacted_records"), *unread, "{command}");
         }
     }
 }

@@ -21,6 +21,9 @@ fn needs(route: &str) -> (&'static str, &'static [&'static str]) {
             r#"{"as": "mine"}"#,
             &["--topic t --allow delete", "--topic t --allow read", "--topic mine --allow create"],
         ),
+        "post /v1/topics/{topic}/erase" => {
+            (r#"{"keys": ["k"]}"#, &["--topic t --allow delete", "--topic t --allow read"])
+        }
         "post /v1/topics/{topic}/records" => ("{}", &["--topic t --allow write"]),
         "get /v1/topics/{topic}/partitions/{partition}/records" | "get /v1/topics/{topic}/tail" => ("", READ),
         "post /v1/topics/{topic}/search" => ("{}", READ),

@@ -1,6 +1,7 @@
 //! The HTTP API's routes, and the parsing of the parameters that they share. The doc comments on handlers and their
 //! types become the OpenAPI document.
 
+mod erase;
 mod fetch;
 mod groups;
 mod health;
@@ -37,6 +38,7 @@ pub(super) fn routes() -> OpenApiRouter<Arc<HttpServer>> {
         .routes(routes!(topics::describe_topic, topics::alter_topic, topics::delete_topic))
         .routes(routes!(topics::preview_topic))
         .routes(routes!(topics::restore_topic))
+        .routes(routes!(erase::erase_keys))
         .routes(routes!(topics::list_settings))
         .routes(routes!(produce::produce))
         .routes(routes!(fetch::fetch))

@@ -166,7 +166,10 @@ pub(super) async fn describe_topic(
 ) -> Result<Response, Problem> {
     auth.check(Describe, Resource::Topic(&path.topic)).await?;
     let head = server.head().await?;
-    let report = TopicReport::visible_to(&head, find_topic(&head, &path.topic)?, &auth.authorizer());
+    let mut report = TopicReport::visible_to(&head, find_topic(&head, &path.topic)?, &auth.authorizer());
+    if let Some(erasures) = report.erasures.as_mut().filter(|_| server.node.manifest.store().is_directory()) {
+        erasures.set_unversioned();
+    }
     server.report(report).await
 }
 
@@ -301,7 +304,7 @@ pub(super) async fn list_settings(server: ServerState, _: Query<NoQuery>) -> Jso
 }
 
 /// Finds the topic with this name, and fails if it has taken the place of the one with `id`.
-fn find_same_topic<'a>(head: &'a State, name: &str, id: Option<&str>) -> Result<&'a Topic, Problem> {
+pub(super) fn find_same_topic<'a>(head: &'a State, name: &str, id: Option<&str>) -> Result<&'a Topic, Problem> {
     let topic = Some(find_topic(head, name)?).filter(|topic| id.is_none_or(|id| topic.id.to_string() == id));
     topic.ok_or_else(|| {
         Code::Changed.because(format!("the topic {name:?} is no longer the same one: another has taken its name"))

@@ -1,0 +1,231 @@
+//! Searches a topic for the records of some keys, and makes the request that erases them.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::sync::Arc;
+
+use futures_util::{StreamExt, TryStreamExt};
+use serde::Serialize;
+use siltlog_metadata::erasures::{
+    EraseKeys, ErasedKeyHash, MAX_HASHES_PER_ERASURE, MAX_RANGES_PER_ERASURE, PartitionRange,
+};
+use siltlog_metadata::{Offset, Partition, Request, State, Topic, TopicId, TopicRef};
+use siltlog_reader::{KeyLookup, KeySearch, Progress, ReadError, Reader, UnsearchedRange};
+use siltlog_records::KeySet;
+use siltlog_records::decode::SchemaCatalog;
+use siltlog_segment::{BatchError, PlacedBatch};
+use utoipa::ToSchema;
+
+use super::KeysToErase;
+use super::ranges::coarsen;
+use crate::{Admin, AdminError, ExecutionMode, PartitionImpact, Preview, PreviewError, RemovedRecords};
+
+/// An erasure whose search has been made. It has only hashes of its keys.
+#[derive(Debug, Clone)]
+pub struct ErasurePlan {
+    request: EraseKeys,
+    pub(crate) preview: Preview,
+}
+
+/// What an erasure does besides removing the records that its preview counts, and what it leaves.
+#[derive(Debug, Default, Clone, Serialize, ToSchema)]
+pub struct ErasureImpact {
+    /// How many keys were given.
+    pub keys: u64,
+    /// The positions, from 1, of the keys that match no record in the log. They are erased all the same, because a
+    /// table, an export or a backup may have them.
+    pub unmatched_keys: Vec<u64>,
+    /// The topic's tables, which lose the keys' rows.
+    pub tables: Vec<String>,
+    /// The ids of deleted topics of the same name. Nothing is erased from them.
+    pub deleted_topics: Vec<String>,
+    /// The tables of earlier topics of the same name. Nothing is erased from them.
+    pub earlier_tables: Vec<String>,
+    /// Offsets that damage kept the search from reading. Their records are not counted, and a key that is given as JSON
+    /// may be missed there, so repair the damage and erase the keys again.
+    pub unsearched: Vec<UnsearchedOffsets>,
+}
+
+/// Offsets that could not be searched.
+#[derive(Debug, Clone, Serialize, ToSchema)]
+pub struct UnsearchedOffsets {
+    pub partition: u32,
+    pub from_offset: i64,
+    pub until_offset: i64,
+    pub cause: String,
+}
+
+/// What the search has found in a leaf, or in a whole partition.
+#[derive(Default)]
+struct Matches {
+    removed: RemovedRecords,
+    /// One range for each leaf, from its first match to its last.
+    ranges: Vec<Range<Offset>>,
+    /// The indexes of the given keys that have matched.
+    keys: BTreeSet<usize>,
+    /// The hashes of the matching keys as they are stored, which is all that readers compare.
+    hashes: BTreeSet<ErasedKeyHash>,
+}
+
+const PARALLEL_PARTITIONS: usize = 4;
+
+impl Admin {
+    /// Searches the topic once for all the keys. A key matches as it does in `consume --key`, with the schemas of
+    /// `catalog`.
+    pub async fn plan_erasure(
+        &self,
+        reader: &Reader,
+        topic: TopicId,
+        KeysToErase(keys): &KeysToErase,
+        catalog: SchemaCatalog,
+        on_progress: &(dyn Fn(Progress) + Sync),
+    ) -> Result<ErasurePlan, PreviewError> {
+        let state = self.manifest.sync().await.map_err(AdminError::from)?;
+        let topic = state.topic(topic).ok_or(AdminError::NoSuchTopic(TopicRef::Id(topic)))?;
+        let key_set = Arc::new(KeySet::new(keys, catalog.clone()));
+        let mut hashes = BTreeSet::from_iter(key_set.texts().map(|key| ErasedKeyHash::of(topic.id, key)));
+        let mut request = EraseKeys {
+            topic: topic.id,
+            key_hashes: ErasedKeyHash::pack(hashes.iter().copied()),
+            keys: keys.len() as u64,
+            searched_offsets: topic.partitions().map(|(_, partition)| partition.end_offset().0).collect(),
+            ..EraseKeys::default()
+        };
+        // A store that would refuse the erasure says so before the search, which may be long.
+        self.submit_erasure(&state, &request, ExecutionMode::DryRun).await?;
+
+        let lookup = key_set.lookup().expect("there is at least one key");
+        on_progress(Progress::Began { job: "searching", total_bytes: Some(topic.retained_bytes()) });
+        let searches = topic.partitions().map(|(index, partition)| {
+            search(reader, (topic.id, index), partition, key_set.clone(), &lookup, on_progress)
+        });
+        let mut searches = futures_util::stream::iter(Vec::from_iter(searches)).buffered(PARALLEL_PARTITIONS);
+        let (mut preview, mut impact) = (Preview::default(), ErasureImpact::new(&state, topic));
+        let mut matched = BTreeSet::new();
+        for (index, partition) in topic.partitions() {
+            let (found, unsearched) = searches.try_next().await?.expect("each partition has a search");
+            // Damaged offsets count as holding the keys. So their records stay hidden if the object is put back, and
+            // the erasure is not finished until the compactor has read them.
+            let ranges = found.ranges.iter().chain(unsearched.iter().map(|(offsets, _)| offsets));
+            request.ranges.extend(ranges.filter(|offsets| !offsets.is_empty()).map(|offsets| PartitionRange {
+                partition: index,
+                from_offset: offsets.start.0,
+                until_offset: offsets.end.0,
+            }));
+            impact.unsearched.extend(unsearched.into_iter().map(|(offsets, error)| UnsearchedOffsets {
+                partition: index,
+                from_offset: offsets.start.0,
+                until_offset: offsets.end.0,
+                cause: error.to_string(),
+            }));
+            matched.extend(found.keys);
+            hashes.extend(found.hashes);
+            if found.removed.records > 0 {
+                preview.removed += found.removed;
+                let unchanged = PartitionImpact::unchanged(topic, index, partition);
+                preview.partitions.push(PartitionImpact { removed: found.removed, ..unchanged });
+            }
+        }
+        // A key whose schema could not be fetched has matched nothing, although it may be one of those to erase.
+        if let Some(failure) = catalog.failure() {
+            return Err(AdminError::Unavailable(failure.to_string()).into());
+        }
+        if hashes.len() > MAX_HASHES_PER_ERASURE {
+            let why = format!(
+                "the keys are stored in {} forms, and one erasure takes at most {MAX_HASHES_PER_ERASURE}; divide them \
+                 among several",
+                hashes.len()
+            );
+            return Err(AdminError::InvalidErasure(why).into());
+        }
+        (request.key_hashes, request.records) = (ErasedKeyHash::pack(hashes), preview.removed.records);
+        coarsen(&mut request, MAX_RANGES_PER_ERASURE);
+        impact.keys = request.keys;
+        impact.unmatched_keys = (0..keys.len()).filter(|at| !matched.contains(at)).map(|at| at as u64 + 1).collect();
+        Ok(ErasurePlan { request, preview: Preview { needs_confirmation: true, erasure: Some(impact), ..preview } })
+    }
+
+    /// Commits the erasure. It also covers the records that the keys have had since the search.
+    pub(crate) async fn erase(&self, plan: &ErasurePlan, mode: ExecutionMode) -> Result<(), AdminError> {
+        self.submit_erasure(&*self.manifest.sync().await?, &plan.request, mode).await
+    }
+
+    async fn submit_erasure(&self, head: &State, request: &EraseKeys, mode: ExecutionMode) -> Result<(), AdminError> {
+        let to_error = |refusal| AdminError::from_topic_refusal(refusal, &TopicRef::Id(request.topic));
+        self.run(head, Request::EraseKeys(request.clone()), mode, to_error).await
+    }
+}
+
+async fn search(
+    reader: &Reader,
+    (topic, index): (TopicId, u32),
+    partition: &Partition,
+    keys: Arc<KeySet>,
+    lookup: &KeyLookup,
+    on_progress: &(dyn Fn(Progress) + Sync),
+) -> Result<(Matches, Vec<UnsearchedRange>), ReadError> {
+    let start_offset = partition.start_offset();
+    let examine =
+        move |batches: &[PlacedBatch], offsets| Matches::in_leaf(topic, &keys, batches, offsets, start_offset);
+    let (search, mut all) = (KeySearch { lookup, examine: Arc::new(examine), on_progress }, Matches::default());
+    let unsearched = reader.search_keys((topic, index), partition, &search, |found| all.add(found)).await?;
+    Ok((all, unsearched))
+}
+
+impl Matches {
+    fn in_leaf(
+        topic: TopicId,
+        keys: &KeySet,
+        batches: &[PlacedBatch],
+        offsets: Range<Offset>,
+        start_offset: Offset,
+    ) -> Result<Self, BatchError> {
+        let (mut found, mut matcher) = (Self::default(), keys.matcher());
+        for placed in batches {
+            placed.for_each(|offset, record| {
+                let Some(key) = record.key.filter(|_| offsets.contains(&offset)) else { return };
+                let mut matching = matcher.matches(record).peekable();
+                if matching.peek().is_none() {
+                    return;
+                }
+                found.hashes.insert(ErasedKeyHash::of(topic, key));
+                match found.ranges.last_mut() {
+                    Some(range) => range.end = offset + 1,
+                    None => found.ranges.push(offset..offset + 1),
+                }
+                // A trimmed record is not counted. It is in the range, though, since a fetch sends its whole batch.
+                if offset >= start_offset {
+                    let newest_timestamp = Some(record.timestamp_ms).filter(|ms| *ms >= 0);
+                    found.removed += RemovedRecords { records: 1, newest_timestamp, ..RemovedRecords::default() };
+                    found.keys.extend(matching);
+                }
+            })?;
+        }
+        Ok(found)
+    }
+
+    fn add(&mut self, other: Self) {
+        self.removed += other.removed;
+        self.ranges.extend(other.ranges);
+        self.keys.extend(other.keys);
+        self.hashes.extend(other.hashes);
+    }
+}
+
+impl ErasureImpact {
+    /// All that follows from the state alone.
+    fn new(state: &State, topic: &Topic) -> Self {
+        let table_names = |is_own: bool| {
+            let named = state.tables().filter(|table| *table.topic_name == *topic.name);
+            let tables = named.filter(|table| (table.definition.topic == topic.id) == is_own);
+            BTreeSet::from_iter(tables.map(|table| table.definition.name.clone())).into_iter().collect()
+        };
+        let deleted = state.deleted_topics().filter(|deleted| deleted.name == topic.name);
+        Self {
+            tables: table_names(true),
+            earlier_tables: table_names(false),
+            deleted_topics: deleted.map(|deleted| deleted.id.to_string()).collect(),
+            ..Self::default()
+        }
+    }
+}
