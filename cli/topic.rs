@@ -13,6 +13,7 @@ use siltlog_reader::{OffsetSpec, Reader};
 use siltlog_store::Access;
 
 use crate::cost::class_advice;
+use crate::mirror::promote;
 use crate::store::{MEMORY_BYTES, StoreArgs, admin, choose_partitions, find_topic};
 use crate::terminal::{self, confirm, count, note, size, table};
 use crate::values::{self, key_value, show_time};
@@ -104,12 +105,17 @@ pub enum Command {
         #[arg(long = "as", value_name = "NAME")]
         new_name: Option<String>,
     },
+    /// End the mirroring of topics that have caught up, and open them to producers
+    Promote(promote::Args),
 }
 
 /// A `retention.ms` below this gets a warning, because it was most likely meant as a number of seconds or days.
 const SHORT_RETENTION_MS: i64 = 60_000;
 
 pub async fn run(store: &StoreArgs, command: Command) -> Result<()> {
+    if let Command::Promote(args) = command {
+        return promote::run(store, args).await;
+    }
     let access = match &command {
         Command::Erase(args) => return erase::run(store, args).await,
         // These checks come before the store is opened, so that an invalid request does not leave a new store behind.
@@ -147,6 +153,7 @@ pub async fn run(store: &StoreArgs, command: Command) -> Result<()> {
         Command::Restore { name, id, new_name } => {
             topics.restore(&name, id.as_deref(), new_name.as_ref().unwrap_or(&name)).await
         }
+        Command::Promote(_) => unreachable!("it has been run above"),
     };
     topics.manifest.finish_background_writes().await;
     outcome
@@ -188,12 +195,16 @@ impl TopicCommands {
         if json {
             return terminal::print_json(&reports);
         }
-        let header = format!("NAME\tPARTITIONS\tRECORDS\tSTORED{}", if deleted { "\tDELETED\tID" } else { "" });
+        let has_mirrors = !deleted && state.topics().any(|topic| state.is_mirrored(topic.id));
+        let more = [(deleted, "\tDELETED\tID"), (has_mirrors, "\tMIRROR")].into_iter().find(|(is_shown, _)| *is_shown);
+        let header = format!("NAME\tPARTITIONS\tRECORDS\tSTORED{}", more.map_or("", |(_, columns)| columns));
         let rows = reports.iter().map(|topic| {
             let deleted_at =
                 topic.deleted_at.map(|at| format!("\t{}\t{}", show_time(at), topic.id)).unwrap_or_default();
+            let status = topic.mirror.as_ref().map_or("-", |mirror| mirror.status.name());
+            let mirror = if has_mirrors { format!("\t{status}") } else { String::new() };
             format!(
-                "{}\t{}\t{}\t{}{deleted_at}",
+                "{}\t{}\t{}\t{}{deleted_at}{mirror}",
                 topic.name,
                 topic.partitions.len(),
                 topic.record_count(),
@@ -214,9 +225,10 @@ impl TopicCommands {
         }
         let tables =
             if topic.tables.is_empty() { String::new() } else { format!("\nTables\t{}", topic.tables.join(", ")) };
+        let mirror = topic.mirror.as_ref().map(promote::describe).unwrap_or_default();
         let mut rows = vec![
             format!(
-                "Name\t{name}\nId\t{}\nRecords\t{}\nStored\t{}{tables}",
+                "Name\t{name}\nId\t{}\nRecords\t{}\nStored\t{}{tables}{mirror}",
                 topic.id,
                 topic.record_count(),
                 size(topic.stored_bytes)

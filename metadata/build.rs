@@ -33,6 +33,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     // Few extents have aborts, and a checkpoint has many extents.
     config.boxed("siltlog.extents.StoredExtent.aborts");
     // These are larger than any other fact, and would make every fact as large.
+    config.boxed("siltlog.commit.StoredFact.fact.mirror_changed");
     config.boxed("siltlog.commit.StoredFact.fact.table_created");
     config.boxed("siltlog.commit.StoredFact.fact.claims_updated");
     config.boxed("siltlog.commit.StoredFact.fact.erasure_begun");
@@ -167,7 +168,11 @@ fn configure_json(config: &mut Config, pool: &DescriptorPool) {
 
 fn serde_arguments(field: &FieldDescriptor) -> impl Iterator<Item = String> {
     let options = field.options();
-    let is_empty = if field.is_list() { "Vec::is_empty" } else { "Option::is_none" };
+    let is_empty = match field.kind() {
+        _ if field.is_list() => "Vec::is_empty",
+        Kind::Bool if !field.supports_presence() => "std::ops::Not::not",
+        _ => "Option::is_none",
+    };
     let arguments = [
         text(&options, "json_key").map(|name| format!("rename = {name:?}")),
         text(&options, "json_with").map(|function| format!("serialize_with = \"crate::proto::{function}\"")),

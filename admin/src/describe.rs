@@ -9,7 +9,7 @@ use siltlog_metadata::settings::{REPLICATION_FACTOR_KEY, SETTINGS, Setting};
 use siltlog_metadata::{Offset, State, Topic, TopicId};
 use utoipa::ToSchema;
 
-use crate::ErasureReport;
+use crate::{ErasureReport, TopicMirrorReport};
 
 /// A topic's settings and partitions.
 #[derive(Debug, Clone, Serialize, ToSchema)]
@@ -28,6 +28,9 @@ pub struct TopicReport {
     /// The topic's erasures, and where their bytes remain. It is absent if there have been none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub erasures: Option<ErasureReport>,
+    /// Where the topic is copied from, or was until it was promoted. It is absent if the topic was never mirrored.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mirror: Option<TopicMirrorReport>,
     /// When the topic was deleted, in milliseconds since 1970. It is absent for a live topic.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub deleted_at: Option<i64>,
@@ -58,6 +61,7 @@ impl TopicReport {
         if !authorizer.may(AclOperation::DescribeConfigs, Resource::Topic(&topic.name)) {
             report.config.clear();
             report.not_in_force.clear();
+            report.mirror.iter_mut().for_each(TopicMirrorReport::hide_details);
         }
         if !authorizer.may(AclOperation::Describe, Resource::Cluster) {
             report.erasures.iter_mut().for_each(ErasureReport::hide_backup_urls);
@@ -91,6 +95,7 @@ impl TopicReport {
             partitions: partitions.collect(),
             tables,
             erasures: ErasureReport::new(state, topic.id),
+            mirror: TopicMirrorReport::new(state, topic),
             deleted_at: topic.deleted_at_ms,
         }
     }

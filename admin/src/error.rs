@@ -90,6 +90,9 @@ impl AdminError {
             Refusal::PartitionsNotMore => {
                 Self::InvalidPartitions("the topic already has at least that many partitions".into())
             }
+            Refusal::Mirrored => Self::InvalidPartitions(
+                "the topic is mirrored, so it has its source's partitions; add them there, or promote it first".into(),
+            ),
             Refusal::TooManyPartitions => Self::too_many_partitions(),
             Refusal::TooManyTopics => Self::TooManyTopics,
             Refusal::Changed => Self::Changed,

@@ -17,6 +17,7 @@ mod estimate;
 mod groups;
 mod inspect;
 mod lag;
+mod mirror;
 mod operation;
 mod preview;
 mod prices;
@@ -49,6 +50,7 @@ pub use estimate::{Estimate, KafkaCost, RequestCost, UnitPrices, Workload};
 pub use groups::{GroupChange, check_group_name, hold_ms, must_evict, topics_outside_hold};
 pub use inspect::{StoreReport, inspect_object};
 pub use lag::{GroupReport, LagReport, MemberReport};
+pub use mirror::{MirrorStatus, TopicMirrorReport};
 pub use operation::{AdminOperation, PlanError};
 pub use preview::{
     GroupImpact, PartitionImpact, Preview, PreviewError, RemovedRecords, SOON_MS, StricterSetting, TableImpact,

@@ -1,6 +1,7 @@
 //! `siltlog mirror`: copies topics from a Kafka cluster with the same offsets, and shows how far it has come.
 
 mod plan;
+pub mod promote;
 mod report;
 
 use std::path::{Path, PathBuf};

@@ -148,6 +148,9 @@ async fn ensure_topic(manifest: &Manifest, args: &Args) -> Result<Topic> {
         terminal::note(format_args!("created topic {}", args.topic));
     }
     let topic = find_topic(&state, &args.topic)?.clone();
+    if state.is_mirrored(topic.id) {
+        return Err(siltlog_writer::AppendError::Mirrored.into());
+    }
     choose_partitions(&topic, args.partition)?;
     Ok(topic)
 }

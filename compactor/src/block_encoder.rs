@@ -151,6 +151,11 @@ impl OpenBlock {
         position
     }
 
+    /// Stores the batches as they are. None of them may have been decompressed.
+    pub fn encode_as_produced(self) -> EncodedBlock {
+        EncodedBlock::new(self.as_produced, None, false)
+    }
+
     /// Like [`Self::encode`], and also gathers the block's keys, which are decoded with the schemas of `state`.
     pub fn encode_with_keys(self, state: Arc<State>) -> EncodedBlock {
         let is_repacked = !self.repacked.is_empty();

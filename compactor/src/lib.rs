@@ -31,6 +31,7 @@ mod error;
 mod expire;
 mod fresh_windows;
 mod hints;
+mod import;
 mod index_diff;
 mod job_queue;
 mod liveness;
@@ -61,6 +62,7 @@ use std::time::Duration;
 
 pub use erase::FrozenEraser;
 pub use error::CompactError;
+pub use import::{ImportedBatch, ImportedRun, ImportedSegments};
 pub use object_writer::OutputFolders;
 use parking_lot::Mutex;
 use siltlog_guards::CLOCK_TOLERANCE_MS;

@@ -24,6 +24,8 @@ pub(crate) struct SegmentWriter<'a> {
     repacked_ranges: Vec<Range<u32>>,
     open: OpenBlock,
     decompressor: Option<InputDecompressor>,
+    /// Whether blocks of batches are compressed. It may be cleared only if the segment is not repacked.
+    pub compresses: bool,
     /// The produced size of the batches that are being repacked for the first time.
     pub newly_repacked_bytes: u64,
     /// Whether repacked batches are stored as they were produced again, where that needs no compressing. The segment
@@ -82,6 +84,7 @@ impl<'a> SegmentWriter<'a> {
             repacked_ranges: Vec::new(),
             open: OpenBlock::default(),
             decompressor: None,
+            compresses: true,
             newly_repacked_bytes: 0,
             unpacks: false,
         }
@@ -188,6 +191,9 @@ impl<'a> SegmentWriter<'a> {
     /// Ends the open block of batches, and starts to encode it.
     async fn end_block(&mut self) -> Result<(), StoreError> {
         let open = std::mem::take(&mut self.open);
+        if !self.compresses {
+            return self.object.add_block(open.size_bytes(), || open.encode_as_produced()).await;
+        }
         let (size_bytes, indexes_keys, state) =
             (open.size_bytes(), self.sealed.is_repacked, self.compactor.manifest.snapshot());
         let encode = move || if indexes_keys { open.encode_with_keys(state) } else { open.encode(state.schemas()) };

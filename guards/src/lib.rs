@@ -33,6 +33,10 @@ pub enum Guard {
     ChecksBlocks,
     /// A swap is refused if its inputs have changed.
     ChecksSwapInputs,
+    /// A mirror's append is refused if its segments were uploaded below the floor.
+    MirrorsAboveFloor,
+    /// A mirror tells the source the leader epoch of the last batch that it copied, so that a truncation shows.
+    MirrorChecksEpoch,
     /// A deleted topic's extents count as references until it is purged.
     KeepsDeletedTopics,
     /// Only objects whose epoch is below the floor are collected.

@@ -71,6 +71,10 @@ impl State {
             Fact::ErasuresAdvanced(advanced) => erasures::apply_advanced(self, advanced)?,
             Fact::ErasuresFenced(fenced) => erasures::apply_fenced(self, fenced, commit)?,
 
+            Fact::MirrorChanged(mirror) => crate::mirrors::apply_changed(self, mirror)?,
+            Fact::Mirrored(mirrored) => crate::mirrors::apply_mirrored(self, mirrored, commit)?,
+            Fact::MirrorPromoted(topic) => crate::mirrors::apply_promoted(self, *topic, commit)?,
+
             Fact::ProducersExpired(before_ms) => producers::apply_expired(self, *before_ms, commit)?,
 
             Fact::MembershipChanged(changed) => self.groups.change_membership(changed, commit),

@@ -6,6 +6,7 @@ use siltlog_guards::Guard;
 
 use crate::apply::CommitInfo;
 use crate::feature::FEATURES;
+use crate::mirrors;
 use crate::{
     Epoch, Fact, FormatLevel, MAX_PRODUCERS, Refusal, Request, SequencerClaim, SessionId, State, StoredFact,
     Submission, SubmissionOutcome,
@@ -98,6 +99,7 @@ fn decide_submissions(state: &State, submissions: &[Submission], context: Commit
             Request::ClampTimes(()) => Ok(clamp::decide(&draft, context)),
             Request::EraseKeys(erase) => erasures::decide_erase(&draft, erase, context.now_ms),
             Request::Swap(swap) => log::decide_swap(&draft, swap, &mut decided.left_out),
+            Request::AppendMirrored(append) => mirrors::decide_append(&draft, append, context),
             Request::Transaction(request) => draft.decide_transaction(request).map(|decision| {
                 decided.producer = Some(decision.producer);
                 decision.facts
@@ -146,6 +148,12 @@ impl State {
             Request::EraseKeys(erase) => erasures::decide_erase(self, erase, self.last_commit_ms),
             Request::AdvanceErasures(advance) => erasures::decide_advance(self, advance),
             Request::FenceErasures(fence) => erasures::decide_fence(self, fence),
+
+            Request::UpdateMirror(update) => mirrors::decide_update(self, update),
+            Request::AppendMirrored(_) => Ok(Vec::new()),
+            Request::ReportMirror(report) => mirrors::decide_report(self, report),
+            Request::MirrorOffsets(offsets) => mirrors::decide_offsets(self, offsets),
+            Request::PromoteMirror(promote) => mirrors::decide_promote(self, promote),
 
             Request::Group(request) => groups::decide(self, request),
 

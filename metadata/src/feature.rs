@@ -18,6 +18,7 @@ pub(crate) const FEATURES: &[&dyn Feature] = &[
     &groups::Hooks,
     &idempotency_keys::Hooks,
     &topics::Hooks,
+    &crate::mirrors::Hooks,
     &log::Hooks,
     &erasures::Hooks,
     &producers::Hooks,

@@ -20,6 +20,7 @@ pub mod groups;
 mod idempotency_keys;
 mod level;
 mod log;
+pub mod mirrors;
 mod producers;
 pub mod schemas;
 mod sessions;

@@ -82,7 +82,7 @@ impl BatchInfo {
 }
 
 /// A partition remembers as many of a producer's batches as a client may have in flight on one connection.
-const REMEMBERED_BATCHES: usize = 5;
+pub const REMEMBERED_BATCHES: usize = 5;
 /// Sequence numbers wrap, so one that is further behind than this is taken to be ahead.
 const MAX_SEQUENCES_BEHIND: u64 = 1 << 30;
 

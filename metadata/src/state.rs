@@ -10,6 +10,7 @@ use crate::collection::Sweeps;
 use crate::erasures::Erasures;
 use crate::groups::Groups;
 use crate::idempotency_keys::IdempotencyRecords;
+use crate::mirrors::Mirrors;
 use crate::schemas::Schemas;
 use crate::sessions::Sessions;
 use crate::tables::Tables;
@@ -39,6 +40,7 @@ pub struct State {
     pub(crate) format_level: FormatLevel,
     pub(crate) groups: Groups,
     pub(crate) idempotency: IdempotencyRecords,
+    pub(crate) mirrors: Mirrors,
     pub(crate) schemas: Schemas,
     pub(crate) sessions: Sessions,
     pub(crate) tables: Tables,

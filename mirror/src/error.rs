@@ -1,6 +1,7 @@
 //! Why a mirror stopped as a whole. A problem of one topic is in its report instead.
 
-use siltlog_manifest::ManifestError;
+use siltlog_manifest::{ManifestError, SubmitError};
+use siltlog_store::StoreError;
 
 use crate::SourceError;
 
@@ -23,4 +24,22 @@ pub enum MirrorError {
     Store(String),
     #[error(transparent)]
     Manifest(#[from] ManifestError),
+}
+
+impl From<StoreError> for MirrorError {
+    fn from(error: StoreError) -> Self {
+        Self::Store(error.to_string())
+    }
+}
+
+impl From<SubmitError> for MirrorError {
+    fn from(error: SubmitError) -> Self {
+        Self::Store(error.to_string())
+    }
+}
+
+impl MirrorError {
+    pub(crate) fn outcome_unknown() -> Self {
+        Self::Store("the outcome of a commit is unknown".into())
+    }
 }

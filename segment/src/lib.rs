@@ -11,6 +11,7 @@ mod cursor;
 mod decompressed;
 mod error;
 mod filter;
+mod foreign;
 mod layout;
 mod marker;
 mod placed;

@@ -16,6 +16,8 @@ pub enum AppendError {
     NoSuchTopic(TopicRef),
     #[error("the topic has no such partition")]
     NoSuchPartition,
+    #[error("the topic is a mirror of another cluster's, and takes no records until `siltlog topic promote` opens it")]
+    Mirrored,
     #[error("{size_bytes} bytes is more than the topic's max.message.bytes of {limit_bytes}")]
     TooLarge { size_bytes: usize, limit_bytes: usize },
     #[error("a record of {size_bytes} bytes is more than the topic's max.decompressed.message.bytes of {limit_bytes}")]
@@ -74,6 +76,7 @@ impl AppendError {
         match refusal {
             Refusal::NoSuchTopic => Self::NoSuchTopic(topic.clone()),
             Refusal::NoSuchPartition => Self::NoSuchPartition,
+            Refusal::Mirrored => Self::Mirrored,
             Refusal::OutOfOrderSequence => Self::OutOfOrderSequence,
             Refusal::NotInTransaction => Self::NotInTransaction,
             Refusal::TransactionsFull => Self::TransactionsFull,

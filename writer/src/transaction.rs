@@ -34,6 +34,8 @@ pub enum TransactionError {
     NotInTransaction,
     #[error("a store has at most {} MiB of transactional ids and open transactions", MAX_TRANSACTIONS_BYTES >> 20)]
     Full,
+    #[error("{}", crate::AppendError::Mirrored)]
+    Mirrored,
     /// The consumer group has refused the member whose offsets the transaction was to commit.
     #[error("the group refuses the offsets: {0:?}")]
     Group(Refusal),
@@ -112,6 +114,7 @@ impl From<Refusal> for TransactionError {
             Refusal::ProducerFenced => Self::Fenced,
             Refusal::NotInTransaction => Self::NotInTransaction,
             Refusal::TransactionsFull => Self::Full,
+            Refusal::Mirrored => Self::Mirrored,
             Refusal::Changed => Self::PossiblyStale,
             Refusal::OutcomeUnknown => Self::OutcomeUnknown("the commits that would tell are gone".into()),
             refusal => Self::Group(refusal),

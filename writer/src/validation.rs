@@ -17,6 +17,9 @@ pub(crate) fn validate_batch<'a>(
 ) -> Result<&'a Topic, AppendError> {
     let topic = state.find(topic).ok_or_else(|| AppendError::NoSuchTopic(topic.clone()))?;
     topic.partition(partition).ok_or(AppendError::NoSuchPartition)?;
+    if state.is_mirrored(topic.id) {
+        return Err(AppendError::Mirrored);
+    }
     let batch = batch.as_ref().map_err(Clone::clone)?;
     if let Some(producer_id) = batch.as_sent().transactional_producer_id() {
         let transaction = state.transaction(txn.ok_or(AppendError::NoTransactionalId)?.id);

@@ -97,6 +97,8 @@ fn item_count(request: &Request) -> usize {
     match request {
         Request::AppendSegment(segment) => segment.blocks.iter().map(|block| block.batches.len()).sum(),
         Request::Swap(swap) => swap.replacements.iter().map(|change| change.old.len() + change.new.len()).sum(),
+        Request::AppendMirrored(append) => append.mirrored.runs.iter().map(|run| 1 + run.producer_batches.len()).sum(),
+        Request::MirrorOffsets(offsets) => offsets.groups.iter().map(|group| group.offsets.len()).sum(),
         Request::Expire(Expire { expiries }) => expiries.len(),
         _ => 0,
     }

@@ -32,6 +32,11 @@ pub(crate) fn apply_deleted(state: &mut State, name: &str) -> Result<(), Contrad
 }
 
 impl Groups {
+    /// The number of groups, and the memory that they take.
+    pub fn usage(&self) -> (usize, u64) {
+        (self.by_name.len(), self.size_bytes)
+    }
+
     pub fn change_membership(&mut self, changed: &MembershipChanged, commit: CommitInfo) {
         let group = self.get_or_create(&changed.group, commit.time_ms);
         let before = group.membership.size_bytes();
@@ -57,6 +62,7 @@ impl Groups {
                 position.clear_history();
             }
             position.advance(offset.clone(), committed.retention_ms, commit.time_ms);
+            position.is_mirrored = committed.is_mirrored;
             self.put(&committed.group, position);
         }
         committed

@@ -107,6 +107,9 @@ fn place_batch<'a>(
         Entry::Vacant(entry) => {
             let topic = state.topic(batch.topic).ok_or(Refusal::NoSuchTopic)?;
             let before = topic.partition(batch.partition).ok_or(Refusal::NoSuchPartition)?;
+            if state.is_mirrored(topic.id) {
+                return Err(Refusal::Mirrored);
+            }
             entry.insert(PartitionDraft { end_offset: before.end_offset, before, producers: Vec::new() })
         }
     };

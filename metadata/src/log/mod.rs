@@ -6,6 +6,7 @@ mod block_table;
 mod extent;
 mod extent_map;
 mod marker;
+mod mirrored;
 mod packed_extents;
 mod partition;
 mod salvage;

@@ -19,6 +19,15 @@ pub(crate) fn decide_create(state: &State, create: &CreateTopic) -> Result<Vec<F
 }
 
 pub(crate) fn decide_alter(state: &State, alter: &AlterTopic) -> Result<Vec<Fact>, Refusal> {
+    // A partition that the source lacks would stay empty, and would move keys once the topic is promoted.
+    if alter.partitions.is_some() && state.topic(alter.topic).is_some() && state.is_mirrored(alter.topic) {
+        return Err(Refusal::Mirrored);
+    }
+    alteration(state, alter)
+}
+
+/// The facts that alter a topic, whether or not it is mirrored.
+pub(crate) fn alteration(state: &State, alter: &AlterTopic) -> Result<Vec<Fact>, Refusal> {
     let topic = state.topic(alter.topic).ok_or(Refusal::NoSuchTopic)?;
     let mut facts = Vec::new();
     if let Some(partitions) = alter.partitions {

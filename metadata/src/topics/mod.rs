@@ -13,7 +13,7 @@ use imbl::{OrdMap, Vector};
 use siltlog_guards::LONGEST_SHUTDOWN_MS;
 
 pub(crate) use self::apply::apply_purged;
-pub(crate) use self::decide::{decide_alter, decide_create, decide_delete, decide_purge, decide_restore};
+pub(crate) use self::decide::{alteration, decide_alter, decide_create, decide_delete, decide_purge, decide_restore};
 pub(crate) use self::salvage::{ensure_live, ensure_partition};
 pub use self::settings::TopicConfig;
 use crate::apply::CommitInfo;

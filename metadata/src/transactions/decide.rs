@@ -47,6 +47,10 @@ impl State {
             &TxnAction::Init(timeout_ms) => self.decide_init(transaction, request, timeout_ms),
             TxnAction::AddPartitions(added) => {
                 transaction.check_producer(request.producer)?;
+                // The transaction's marker would take an offset that belongs to one of the source's records.
+                if added.partitions.iter().any(|topic_partition| self.is_mirrored(topic_partition.topic)) {
+                    return Err(Refusal::Mirrored);
+                }
                 let new = added
                     .partitions
                     .iter()

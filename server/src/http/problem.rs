@@ -292,6 +292,7 @@ impl From<AppendError> for Problem {
         let code = match error {
             AppendError::NoSuchTopic(_) => Code::NoSuchTopic,
             AppendError::TooLarge { .. } | AppendError::RecordTooLarge { .. } => Code::TooLarge,
+            AppendError::Mirrored => Code::Conflict,
             AppendError::IdempotencyRecordsFull => Code::Overloaded,
             AppendError::NotStored(_) => Code::Unavailable,
             AppendError::OutcomeUnknown(_) | AppendError::AlreadyStored => Code::OutcomeUnknown,

@@ -117,7 +117,7 @@ pub(super) fn of_transaction(error: &TransactionError, has_producer_fenced: bool
         TransactionError::Fenced if has_producer_fenced => Code::ProducerFenced,
         TransactionError::Fenced => Code::InvalidProducerEpoch,
         TransactionError::NotInTransaction => Code::InvalidTxnState,
-        TransactionError::Full => Code::PolicyViolation,
+        TransactionError::Full | TransactionError::Mirrored => Code::PolicyViolation,
         TransactionError::Group(refusal) => match GroupError::from(*refusal) {
             GroupError::NoSuchGroup(_) | GroupError::StaleEpoch => Code::IllegalGeneration,
             GroupError::StoreFull => Code::InvalidCommitOffsetSize,
@@ -157,6 +157,7 @@ impl From<AppendError> for Failure {
             | AppendError::SchemaMismatch { .. } => Code::InvalidRecord,
             AppendError::NoSuchTopic(topic) => no_such_topic(topic),
             AppendError::NoSuchPartition => Code::UnknownTopicOrPartition,
+            AppendError::Mirrored => Code::PolicyViolation,
             AppendError::NoTransactionalId => Code::TransactionalIdAuthorizationFailed,
             AppendError::UnknownProducer => Code::InvalidProducerIdMapping,
             AppendError::NotInTransaction => Code::InvalidTxnState,

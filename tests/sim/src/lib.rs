@@ -19,7 +19,7 @@
 //!
 //! `outage.rs` is a second kind of run, whose only fault is a long outage of the store. `tables/` is a third, which has
 //! the same faults as the first but other clients. `sample_stores.rs` is a fixed script that writes the stores in
-//! `tests/fixtures/`.
+//! `tests/fixtures/`. `mirror.rs` is a run with the same faults, in which mirrors copy a model of a Kafka cluster.
 //!
 //! # How a feature joins
 //!
@@ -44,6 +44,7 @@ mod checkers;
 mod clients;
 mod clocks;
 mod executor;
+mod mirror;
 mod nemesis;
 mod network;
 mod outage;

@@ -183,10 +183,10 @@ impl Process {
         world.nodes.lock().insert(node_index, process.clone());
         let serving = async {
             joined.await;
-            if roles.writes && !world.config.has_tables {
+            if roles.writes && !world.config.has_tables && !world.config.has_mirror {
                 pid.spawn(producer::run_plain(world.clone(), process.clone(), usize::MAX));
             }
-            if (roles.writes || roles.reads) && !world.config.has_tables {
+            if (roles.writes || roles.reads) && !world.config.has_tables && !world.config.has_mirror {
                 pid.spawn(consumer::tail(world.clone(), process.clone()));
                 pid.spawn(transactional::tail(world.clone(), process.clone()));
             }

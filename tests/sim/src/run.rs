@@ -46,6 +46,8 @@ pub fn run(seed: u64, bias: fn(&mut RunConfig), disabled_guard: Option<Guard>) -
         world.trace(format!("{:?}", world.config));
         if world.config.has_tables {
             tables::run(&world).await
+        } else if world.config.has_mirror {
+            crate::mirror::run(&world).await
         } else {
             run_without_tables(&world, seed).await
         }

@@ -31,6 +31,8 @@ use siltlog_metadata::{
     AlterTopic, CreateTopic, DeleteTopic, FullScan, IdempotencyKey, NodeInfo, Offset, Request, RestoreTopic, SchemaId,
     SchemaVersion, StoredFact, Sweep, TopicId, TopicIdPartition, TopicRef, TxnVerification,
 };
+use siltlog_mirror::model::{ModelRecord, ModelSource, Producer};
+use siltlog_mirror::{Mirror, MirrorOptions, Promotion};
 use siltlog_reader::Reader;
 use siltlog_records::decode::SchemaCatalog;
 use siltlog_segment::{BatchBuilder, BatchSequence, Codec, Header, Record};
@@ -342,6 +344,24 @@ impl Process<'_> {
         self.admin.change_group("gone", &GroupChange::Delete { evicts: false }).await.unwrap();
     }
 
+    /// Leaves a promoted topic, and a mirrored one with a gap, a group, and an abort whose marker has not arrived.
+    async fn mirror_topics(&self) {
+        let source = ModelSource::new(0);
+        let record = |key: &str| vec![ModelRecord { key: key.into(), value: Some("v".into()), timestamp_ms: START_MS }];
+        for name in ["mirrored", "promoted"] {
+            source.lock().create(name, 1, &[("segment.ms", "60000"), ("vendor.setting", "on")]);
+            source.lock().commit("moved", name, 0, Offset(2));
+            let mut log = source.log(name, 0);
+            ["a", "b", "b"].into_iter().for_each(|key| _ = log.append(Producer::Idempotent(9), record(key)));
+            log.clean(false);
+        }
+        (1..=2).for_each(|id| _ = source.log("mirrored", 0).append(Producer::Transactional(id), record("c")));
+        source.log("mirrored", 0).end_transaction(1, false, START_MS);
+        Mirror::new(self.manifest.clone(), source.clone(), MirrorOptions::default()).unwrap().run().await.unwrap();
+        let promotion = Promotion::check(&self.manifest, "promoted", &*source, true).await.unwrap();
+        promotion.commit(&self.manifest).await.unwrap();
+    }
+
     /// Leaves a finished claim, and one of a compactor that has died.
     async fn claim_jobs(&self) {
         let [first, second] = [1, 2].map(|number| ClaimId { compactor: 7, number });
@@ -458,6 +478,7 @@ async fn two_stores_have_every_kind_of_fact_and_object() {
     first_process.produce(1).await;
     first_process.manage_groups().await;
     first_process.manage_tables().await;
+    first_process.mirror_topics().await;
     first_process.claim_jobs().await;
     cluster.announce_closed().await;
     cluster.leave().await.unwrap();

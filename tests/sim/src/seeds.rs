@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use siltlog_guards::Guard;
 use siltlog_store::faulty::seeds;
 
+use crate::mirror::with_mirror;
 use crate::process::Roles;
 use crate::run::run;
 use crate::tables::with_tables;
@@ -19,7 +20,7 @@ type Bias = fn(&mut RunConfig);
 
 /// Each row has a guard, the bias under which a run is likely to need it, and a part of the message with which a run
 /// fails without it. `docs/testing.md` has the same table.
-const GUARDS: [(Guard, Bias, &str); 31] = [
+const GUARDS: [(Guard, Bias, &str); 33] = [
     (Guard::ReadsSlot, unbiased, "a commit that is not in the chain"),
     (Guard::WinnerChecksRetired, eager_retirement, "two records have one offset"),
     (Guard::FollowerChecksRetired, eager_retirement, "a commit that is not in the chain"),
@@ -45,6 +46,8 @@ const GUARDS: [(Guard, Bias, &str); 31] = [
     (Guard::ChecksClock, unbiased, "records were removed before their time"),
     (Guard::WaitsForWriters, first_format_level, "the level was raised over a writer"),
     (Guard::RechecksSchemas, unbiased, "a version is incompatible with the one before it"),
+    (Guard::MirrorsAboveFloor, slow_mirrors, "a mirror has committed a segment that may be collected"),
+    (Guard::MirrorChecksEpoch, with_mirror, "a copy has a record that its source does not"),
     (Guard::RetentionWaitsForTables, with_tables, "a table lacks a record of a limited topic"),
     (Guard::CompactionWaitsForTables, with_tables, "a table lacks a record of a compacted topic"),
     (Guard::TableReadsVersion, with_tables, "a table reports a version that was never committed"),
@@ -92,6 +95,12 @@ fn paused_table_owners(config: &mut RunConfig) {
     with_tables(config);
     (config.pause_at_version_rate, config.pause_at_write_rate, config.latency_ms) = (0.08, 0.0, 3);
     (config.error_rate, config.stall_rate, config.kill_at_write_rate) = (0.0, 0.0, 0.0);
+}
+
+/// Mirrors are often paused between an upload and its commit, while the floor is raised as early as possible.
+fn slow_mirrors(config: &mut RunConfig) {
+    with_mirror(config);
+    eager_retirement(config);
 }
 
 /// Runs one seed, and returns its panic message if it fails.
@@ -155,8 +164,18 @@ fn with_every_seed_each_version_of_a_table_is_a_prefix_of_its_topic() {
 }
 
 #[test]
+fn with_every_seed_a_mirror_copies_exactly_what_its_source_has() {
+    let seeds = Vec::from_iter(seeds(0..30).filter(|seed| seed % 5 == 1));
+    in_parallel(0..seeds.len() as u64, |index| {
+        let seed = seeds[index as usize];
+        let bias = if seed % 3 == 0 { slow_mirrors } else { with_mirror };
+        failure_message(seed, bias, None).map(|text| format!("`tests/simulate {seed}` fails with a mirror: {text}"))
+    });
+}
+
+#[test]
 fn a_seed_replays_exactly() {
-    let runs: [(u64, Bias); 4] = [(1, unbiased), (2, unbiased), (3, unbiased), (4, with_tables)];
+    let runs: [(u64, Bias); 5] = [(5, with_mirror), (1, unbiased), (2, unbiased), (3, unbiased), (4, with_tables)];
     let fingerprints = move || runs.map(|(seed, bias)| run(seed, bias, None));
     let first = fingerprints();
     assert_eq!(first, std::thread::spawn(fingerprints).join().unwrap());

@@ -88,6 +88,8 @@ pub struct RunConfig {
     pub refuses_checkpoints: bool,
     /// The run is of the kind that `tables/` describes.
     pub has_tables: bool,
+    /// The run is of the kind that `mirror.rs` describes.
+    pub has_mirror: bool,
     /// The chance that a process is paused just as it commits a version of a table.
     pub pause_at_version_rate: f64,
 }
@@ -125,6 +127,7 @@ impl RunConfig {
             starts_at_first_level: rng.random_bool(0.3),
             refuses_checkpoints: rng.random_bool(0.05),
             has_tables: false,
+            has_mirror: false,
             pause_at_version_rate: 0.0,
         }
     }

@@ -38,11 +38,12 @@ const REMOVALS: &[Removal] = &[
 ];
 /// The commands that are not in [`REMOVALS`]. Of these only `transaction abort` removes records, and it has its own
 /// test below.
-const OTHER_COMMANDS: [&str; 8] = [
+const OTHER_COMMANDS: [&str; 9] = [
     "topic create",
     "topic list",
     "topic describe",
     "topic restore",
+    "topic promote",
     "group list",
     "group describe",
     "transaction list",

@@ -70,6 +70,11 @@ impl TrueChain {
                     let is_repacked = blocks.iter().any(|block| block.is_repacked || block.repacked_share(1) > 0);
                     assert!(!is_repacked, "{key} is above level {level}")
                 }
+                Fact::Mirrored(mirrored) => {
+                    let blocks = mirrored.block_table.open(None).unwrap().0;
+                    let is_safe = blocks.iter().all(|block| self.collection.is_stored(Object::of(block)));
+                    assert!(is_safe, "a mirror has committed a segment that may be collected");
+                }
                 Fact::Swept(sweep) => {
                     assert!(self.head.format_level() > FormatLevel::FIRST, "{key} is above level {level}");
                     if let Some(baseline) = &sweep.baseline {

@@ -26,6 +26,11 @@ impl CollectionChecker {
         }
     }
 
+    /// Whether the object is in the bucket, and arrived before the floor had passed it.
+    pub fn is_stored(&self, object: Object) -> bool {
+        self.stored.contains(&object)
+    }
+
     pub fn on_delete(&mut self, object: Object, head: &State) {
         let is_referenced = self.referenced_objects(head).contains(&object);
         assert!(!is_referenced, "{} was deleted while it held records", object.key());
