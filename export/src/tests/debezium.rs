@@ -180,3 +180,15 @@ async fn a_large_value_is_not_taken_from_before_an_event_that_cannot_be_read() {
     let (rows, warnings) = source.table().await;
     assert!(rows.contains(PLACEHOLDER) && warnings.len() == 1, "{rows} {warnings:?}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_large_value_that_came_from_an_erased_key_goes_although_that_key_has_no_row() {
+    let mut source = Source::new().await;
+    source.put(0, "c", 1, "moved").await;
+    source.change(0, "d", Some(1), Value::Null).await;
+    source.old_key = Some(r#"{"id":1}"#.into());
+    source.put(0, "c", 2, PLACEHOLDER).await;
+    assert_eq!(source.table().await.0, r#"{"id":2,"note":"moved"}"#);
+    source.world.erase(&source.key(1)).await;
+    assert_eq!(source.table().await.0, format!(r#"{{"id":2,"note":"{PLACEHOLDER}"}}"#));
+}

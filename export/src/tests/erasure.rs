@@ -14,7 +14,7 @@ use super::*;
 const SECRET: &str = "alice";
 
 impl World {
-    async fn erase(&self, key: &str) {
+    pub async fn erase(&self, key: &str) {
         let key_hashes = ErasedKeyHash::pack([ErasedKeyHash::of(self.topic, key.as_bytes())]);
         self.submit(Request::EraseKeys(EraseKeys { topic: self.topic, key_hashes, keys: 1, ..Default::default() }))
             .await;

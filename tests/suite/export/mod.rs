@@ -179,6 +179,33 @@ fn a_multipart_upload_survives_faults_and_a_killed_runs_upload_is_aborted() {
 }
 
 #[test]
+fn an_export_in_a_bucket_loses_erased_rows_and_goes_on_from_a_store_that_has_been_moved() {
+    if skipped_without(&[Tool::Python, Tool::Minio]) {
+        return;
+    }
+    let store = Store::minio();
+    let [lake, backup, moved] = ["lake", "backup", "moved"].map(|name| store.sibling(name));
+    let (siltlog, export) = (Siltlog::new(BINARY, &store), ["export", "t", "--to", lake.url()]);
+    let produce = |lines: &str| siltlog.run_with_input(&["produce", "t", "-K", ":", "-p", "0"], lines).success();
+    produce("a:{\"n\":1}\nb:{\"n\":2}\n");
+    siltlog.run(&export).success();
+    produce("c:{\"n\":3}\n");
+    siltlog.run(&["topic", "erase", "t", "--key", "a", "--yes"]).success();
+    siltlog.run(COMPACT_WITHOUT_GRACE).success();
+    siltlog.run(&["backup", "--to", backup.url()]).success();
+    siltlog.run(&["restore", "--from", backup.url(), "--store", moved.url()]).success();
+    let from_moved = [&export[..], &["--store", moved.url()]].concat();
+    siltlog.run(&from_moved).assert_fails(0, "removed 1 row of erased records from 1 earlier file\nexported 1 record");
+    assert_eq!(assert_export_matches_topic(&store, "t", download(&lake), &[])[0], 2);
+
+    // From here on the two stores give one offset to different records.
+    produce("d:{\"n\":4}\n");
+    siltlog.run(&export).assert_fails(0, "exported 1 record");
+    siltlog.run_with_input(&["produce", "t", "-p", "0", "--store", moved.url()], "{\"n\":5}\n").success();
+    siltlog.run(&from_moved).assert_fails(1, "has been written again");
+}
+
+#[test]
 fn a_destination_that_holds_anything_else_is_refused_and_left_as_it_is() {
     let (store, other) = (Store::directory(), Store::directory());
     let (siltlog, lake, to) = (Siltlog::new(BINARY, &store), store.sibling("lake"), "lake/t");

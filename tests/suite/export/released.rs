@@ -86,6 +86,32 @@ fn a_restored_store_is_noticed_from_the_files_alone() {
 }
 
 #[test]
+fn an_erasure_reaches_files_of_format_1_and_leaves_their_other_rows_and_their_columns() {
+    if skipped_without(&[Tool::Python]) {
+        return;
+    }
+    let (_store, siltlog) = fixture();
+    siltlog.run_script("siltlog upgrade; siltlog topic erase orders --key a --yes").success();
+    for (name, flags) in
+        [("pinned", &["--keep-columns"][..]), ("added", &["--add-columns"]), ("raw", &["--values", "raw"])]
+    {
+        let rows = |filter| {
+            let files = format!("read_parquet('{name}/*/*.parquet', union_by_name = true)");
+            query(&siltlog, &format!("FROM {files} WHERE {filter} ORDER BY _key; DESCRIBE FROM {files}"))
+        };
+        let expected = rows("_key != 'a'");
+        let run = siltlog.run(&[&["export", "orders", "--to", name], flags].concat());
+        run.assert_fails(0, "removed 2 rows of erased records from 2 earlier files");
+        assert_eq!(rows("true"), expected, "{name}");
+    }
+    for (name, flags) in [("drifted", &[][..]), ("latest", &["--latest-per-key"])] {
+        siltlog.run(&[&["export", "orders", "--to", name], flags].concat()).assert_fails(0, "of erased records");
+        let keys = format!("SELECT decode(_key) FROM '{name}/*/*.parquet' ORDER BY _key");
+        assert_eq!(query(&siltlog, &keys), "d\ne\nf\n", "{name}");
+    }
+}
+
+#[test]
 fn an_existing_destination_in_a_forbidden_location_continues_with_a_warning() {
     let (_store, siltlog) = fixture();
     siltlog.run_script("mkdir id=7; mv drifted id=7; mv steady store").success();

@@ -56,6 +56,22 @@ fn a_moved_store_takes_over_a_table_outside_it_only_when_told_to() {
 }
 
 #[test]
+fn a_restored_store_builds_its_own_tables_and_writes_to_one_outside_it_only_once_it_has_adopted_that() {
+    let Some(shop) = Shop::with_orders(0..3) else { return };
+    shop.script("siltlog table create orders; siltlog table create orders --name outside --to lake");
+    shop.produce("orders", 3..4);
+    // The new store has the old one's path, as it may on another host.
+    shop.script("siltlog backup --to backup; mv store old; siltlog restore --from backup");
+    let files = shop.files_at("lake");
+    shop.run("table sync").assert_fails(1, "table outside");
+    shop.assert_has(ORDERS, 0..4);
+    assert_eq!(shop.files_at("lake"), files);
+    shop.told("table delete outside --keep-files --yes");
+    shop.told("table create orders --name outside --to lake");
+    shop.assert_has("lake", 0..4);
+}
+
+#[test]
 fn a_table_that_is_ahead_of_a_restored_log_stops_until_it_is_rebuilt() {
     let Some(shop) = Shop::with_orders(0..3) else { return };
     shop.script(
