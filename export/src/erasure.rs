@@ -135,7 +135,8 @@ impl ErasedKeys {
         Ok(search)
     }
 
-    /// Tries the keys as they were decoded when their rows were written, and reads the erased rows' fields. This blocks.
+    /// Tries the keys as they were decoded when their rows were written, and reads the erased rows' fields. This
+    /// blocks.
     fn search_rows(&self, group: StoredRowGroup, mut search: GroupSearch) -> Result<GroupSearch, ExportError> {
         let (mut positions, mut parser) = (group.first_position().., Parser::default());
         group.for_each(|row| {
@@ -176,8 +177,8 @@ impl ErasedRows {
     pub fn warning(&self) -> Option<String> {
         (self.undecoded * CHANCE_SHARE > self.searched).then(|| {
             format!(
-                "the keys of {} of the rows name a schema but could not be decoded, so an erasure compared them only as \
-                 bytes. If the topic no longer had a key's records, erase that key again by its bytes in hex",
+                "the keys of {} of the rows name a schema but could not be decoded, so an erasure compared them only \
+                 as bytes. If the topic no longer had a key's records, erase that key again by its bytes in hex",
                 self.undecoded
             )
         })

@@ -88,8 +88,8 @@ pub(crate) fn check_store_has_offsets(topic: &Topic, exported: &[Coverage]) -> R
         let end_offset = topic.partition(index).map_or(Offset::ZERO, Partition::end_offset);
         if exported.end_offset() > end_offset {
             return Err(ExportError::Refused(format!(
-                "the destination has partition {index} up to offset {}, but in the store it ends at {end_offset}. If the \
-                 store was put back to an earlier state, its offsets now name other records: choose another --to",
+                "the destination has partition {index} up to offset {}, but in the store it ends at {end_offset}. If \
+                 the store was put back to an earlier state, its offsets now name other records: choose another --to",
                 exported.end_offset()
             )));
         }

@@ -8,8 +8,9 @@
 //!
 //! A *turn* (`sync/`) finds the newest version, applies the topic's erasures, adds the records that the table lacks,
 //! does some upkeep (`upkeep/`), and reports the table's progress to the log. `syncer.rs` takes turns until a table is
-//! up to date, and `schedule.rs` takes them forever on a node, which `owner.rs` chooses. `columns/` chooses the columns,
-//! and `upsert/` finds the rows that new records replace. `storage/` has the commit protocol, and `iceberg/` the file formats.
+//! up to date, and `schedule.rs` takes them forever on a node, which `owner.rs` chooses. `columns/` chooses the
+//! columns, and `upsert/` finds the rows that new records replace. `storage/` has the commit protocol, and `iceberg/`
+//! the file formats.
 
 mod columns;
 mod contents;

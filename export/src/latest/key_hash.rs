@@ -22,8 +22,8 @@ use crate::table::{CanonicalWriter, LongCounts};
 /// A key's hash. The hash function is keyed at random, so that nobody can make two keys collide.
 pub type KeyHash = [u64; 2];
 
-/// The prefixes of the hashes by which an erasure may name a key: that of its bytes, and that of its JSON form. An upsert
-/// table needs them for a deleted key, which has no row to take the key from.
+/// The prefixes of the hashes by which an erasure may name a key: that of its bytes, and that of its JSON form. An
+/// upsert table needs them for a deleted key, which has no row to take the key from.
 pub type ErasureHashes = [u64; 2];
 
 pub struct KeyHasher {

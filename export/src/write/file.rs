@@ -46,8 +46,8 @@ impl<'a> StagedFile<'a> {
         Ok(Self { table, key: table.target.next_key(period), period, writer, upload: None, chunk_count: 0 })
     }
 
-    /// Begins a file with the columns and the footer's descriptions that a stored one has, and not the table's. It takes
-    /// only row groups that are copied.
+    /// Begins a file with the columns and the footer's descriptions that a stored one has, and not the table's. It
+    /// takes only row groups that are copied.
     pub fn like(table: &'a TableWriter, period: Period, stored: &ParquetMetaData) -> Result<Self, ExportError> {
         let (stored, properties) = (stored.file_metadata(), WriterProperties::builder());
         let properties = properties.set_key_value_metadata(stored.key_value_metadata().cloned()).build();

@@ -96,8 +96,8 @@ impl TableWriter {
         Ok(written)
     }
 
-    /// Stages a file that has the columns and the rows of `stored`, except for those at the `removed` positions, even if
-    /// that leaves no row. Returns its key. Only the row groups that lose rows are encoded again.
+    /// Stages a file that has the columns and the rows of `stored`, except for those at the `removed` positions, even
+    /// if that leaves no row. Returns its key. Only the row groups that lose rows are encoded again.
     pub async fn copy_without(
         &self,
         stored: &StoredFile,

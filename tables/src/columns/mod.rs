@@ -145,7 +145,8 @@ impl TableColumns {
         self.undecoded_example = None;
     }
 
-    /// Forgets what only erased rows, whose statistics are `erased`, have shown. The columns stay, since queries name them.
+    /// Forgets what only erased rows, whose statistics are `erased`, have shown. The columns stay, since queries name
+    /// them.
     pub fn forget(&mut self, erased: &FieldStats) {
         for path in self.field_stats.forget(erased) {
             self.rest_counts.remove(&path);

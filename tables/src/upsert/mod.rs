@@ -163,8 +163,8 @@ impl UpsertContents {
     /// Forgets the deleted keys that have been erased.
     pub async fn erase(&mut self, store: &TableStore, attempt: &Attempt, keys: &ErasedKeys) -> Result<(), TableError> {
         // Nothing says which row that was, and the value is that row's own in the database.
-        let warning = "some rows have kept a large value through a change of their primary key, and an erasure of the old \
-                       key leaves it there. Erase the new key too";
+        let warning = "some rows have kept a large value through a change of their primary key, and an erasure of the \
+                       old key leaves it there. Erase the new key too";
         self.warnings.extend(self.has_moved_values.then(|| warning.into()));
         let mut kept = Vec::new();
         for file in &self.deleted_keys {
