@@ -72,7 +72,11 @@ impl Cursor {
     pub fn take_run(&mut self, state: &State) -> Option<Run> {
         let is_in_step = match &self.run {
             Some(run) => state.takes_run(&run.stored),
-            None => self.end_offset == stored_end(state, self.id),
+            None => {
+                let position = state.mirror_position(self.id.topic, self.id.partition);
+                self.end_offset == stored_end(state, self.id)
+                    && self.position.leader_epoch == position.and_then(|position| position.leader_epoch)
+            }
         };
         if !is_in_step {
             self.reset(state);
@@ -87,9 +91,8 @@ impl Cursor {
         self.open = state.any_partition(topic, partition).map_or(Vec::new(), |it| it.open_transactions().to_vec());
         self.end_offset = stored_end(state, self.id);
         (self.run, self.skips_to, self.is_confirmed) = (None, None, false);
-        if !self.problem.as_ref().is_some_and(Problem::is_final) {
-            (self.problem, self.retry_at) = (None, None);
-        }
+        // The problem was one of a position that the copy does not have.
+        (self.problem, self.retry_at) = (None, None);
     }
 
     /// Whether the source must be asked for the partition's offsets before it can be fetched.
@@ -221,6 +224,7 @@ impl Cursor {
             from_offset: self.end_offset.unwrap_or_default().0,
             until_offset: self.end_offset.unwrap_or(first_offset).0,
             start_offset: self.end_offset.is_none().then_some(first_offset.0),
+            leader_epoch_before: self.position.leader_epoch,
             open_before: self.open.clone(),
             open: self.open.clone(),
             ..MirroredRun::default()
@@ -238,11 +242,13 @@ impl Cursor {
     }
 
     fn keep(&mut self, mut run: Run, offsets: SourceOffsets, now_ms: i64) {
+        if run.stored.start_offset.is_none() && run.end_offset() == run.stored.from_offset() {
+            return;
+        }
         (run.stored.position.source_offset, run.stored.position.seen_ms) = (offsets.stable_offset.0, now_ms);
         (self.end_offset, self.skips_to, self.position) = (Some(run.end_offset()), None, run.stored.position);
         self.open.clone_from(&run.stored.open);
-        let is_change = run.stored.start_offset.is_some() || run.end_offset() > run.stored.from_offset();
-        self.run = is_change.then_some(run);
+        self.run = Some(run);
     }
 }
 

@@ -81,6 +81,13 @@ impl Mirror {
             let due = work.take_due_cursors(self.options.follows);
             let ((cursors, has_more), written) = tokio::join!(biased; self.gather(due), self.append(unwritten));
             written?;
+            // Another mirror may have copied a moment ago what seems to be lost.
+            if cursors.iter().any(|cursor| cursor.problem.is_some()) {
+                let mut retry = Retry::new(self);
+                while let Err(error) = self.manifest.sync().await {
+                    retry.pause(error.into()).await?;
+                }
+            }
             work.cursors.extend(cursors.into_iter().map(|cursor| (cursor.id, cursor)));
             unwritten = self.take_runs(&mut work);
             // A final problem closes its topic, and the records that were fetched before it may be nowhere else.

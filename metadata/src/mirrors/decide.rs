@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use siltlog_guards::Guard;
 
-use super::{AppendMirrored, Mirror, MirrorOffsets, MirroredRun, PromoteMirror, ReportMirror, UpdateMirror};
+use super::{
+    AppendMirrored, Mirror, MirrorOffsets, MirroredRun, PromoteMirror, RETENTION_SETTINGS, ReportMirror, UpdateMirror,
+};
 use crate::apply::CommitInfo;
 use crate::groups::{MAX_GROUPS, MAX_GROUPS_BYTES, OffsetAndMetadata, OffsetsCommitted};
 use crate::{
@@ -20,6 +22,7 @@ impl State {
         let Some(partition) = found.partition(index) else { return false };
         !mirror.has_diverged()
             && run.from_offset() == partition.end_offset()
+            && run.leader_epoch_before == self.mirror_position(topic, index).and_then(|position| position.leader_epoch)
             && run.open_before == partition.open_transactions()
             && run.start_offset.is_none() == self.has_mirror_begun(topic, index)
     }
@@ -64,6 +67,12 @@ pub(crate) fn decide_update(state: &State, update: &UpdateMirror) -> Result<Vec<
         return Err(Refusal::Changed);
     }
     let mut local_settings = BTreeSet::from_iter(old.local_settings_in(&topic.config));
+    // An archive must not lose its history because the source begins to compact the topic, or to limit its size.
+    let is_own = |name: &&str| local_settings.contains(*name) || given_config.contains_key(*name);
+    if RETENTION_SETTINGS.iter().any(is_own) {
+        let is_changed = |name: &&str| old.source_config.get(*name) != source_config.get(*name);
+        local_settings.extend(RETENTION_SETTINGS.into_iter().filter(is_changed).map(str::to_owned));
+    }
     let mut config = topic.config.overrides().clone();
     for name in old.source_config.keys().chain(source_config.keys()).filter(|name| !local_settings.contains(*name)) {
         match source_config.get(name) {

@@ -67,6 +67,16 @@ impl State {
         if !mirror.unkept_settings.is_empty() {
             warnings.push(format!("these settings of the source are not kept: {}", mirror.unkept_settings.join(", ")));
         }
+        if let Some(config) = self.topic(topic).map(|topic| &topic.config).filter(|_| mirror.promoted_ms.is_none())
+            && let (None, Some(limit_bytes)) = (config.retention_ms, config.retention_bytes)
+            && let local = mirror.local_settings_in(config)
+            && local.iter().any(|name| name == "retention.ms")
+            && !local.iter().any(|name| name == "retention.bytes")
+        {
+            warnings.push(format!(
+                "the source's retention.bytes of {limit_bytes} still drops records here; to keep them all, set it to -1"
+            ));
+        }
         let lost: u64 = self.mirror_positions(topic).map(|position| position.lost_offsets).sum();
         if lost > 0 {
             warnings.push(format!("the source removed {lost} offsets before they were copied, and they are gaps here"));

@@ -196,6 +196,18 @@ async fn the_start_follows_the_source_but_for_a_hold_or_an_archive() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_archive_is_told_of_the_sources_size_limit_and_is_not_compacted_when_the_source_is() {
+    let world = World::with_topic(&[("retention.ms", "1000000"), ("retention.bytes", "5000")]).await;
+    world.write(Plain, "a=0 a=1");
+    let report = world.run(with_config("retention.ms", "-1")).await;
+    assert!(report.topics["t"].warnings[0].contains("retention.bytes of 5000"), "{report:?}");
+    world.source.lock().topic("t").settings.insert(COMPACT.0.into(), COMPACT.1.into());
+    world.copy().await;
+    world.compact(Duration::ZERO).await;
+    assert_eq!(world.read().await, "0:a=0 1:a=1");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_groups_offset_stops_at_the_copys_end_and_yields_to_one_from_here() {
     let world = World::with_topic(&[]).await;
     world.write(Plain, "a=0 b=1");

@@ -44,6 +44,25 @@ async fn a_change_of_leader_or_a_truncation_past_the_copy_stops_nothing() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_slow_mirror_with_truncated_records_neither_appends_them_nor_stops_a_sound_copy() {
+    let world = World::with_topic(&[]).await;
+    world.copy().await;
+    ["a=old", "b=old"].into_iter().for_each(|text| _ = world.write(Plain, text));
+    // With so little memory, the mirror fetches the second batch while it is writing the first.
+    let (client, options) = (world.client(), MirrorOptions { memory_bytes: 8, ..MirrorOptions::default() });
+    let slow = Mirror::new(open(&client).await, world.source.clone(), options).unwrap();
+    client.inject_once(RequestKind::Put, "segments", Fault::Delay(Duration::from_secs(8)));
+    let (report, _) = tokio::join!(slow.run(), async {
+        sleep(Duration::from_secs(1)).await;
+        world.source.log("t", 0).truncate(2);
+        world.write(Plain, "a=new");
+        world.copy().await
+    });
+    assert!(!report.unwrap().has_problem());
+    assert_eq!(world.read().await, "0:a=new");
+}
+
+#[tokio::test(start_paused = true)]
 async fn lost_records_stop_a_topic_until_the_loss_is_accepted() {
     let world = World::with_topic(&[]).await;
     world.write(Plain, "a=0");
