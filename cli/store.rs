@@ -60,7 +60,9 @@ impl StoreArgs {
         self.restrict_permissions(access)?;
         let store = self.open_at(&self.store, host, access).await?;
         store.enable_hedging();
-        if access != Access::Read {
+        // A backup is about to be refused, and must not be left with a reserve.
+        let is_backup = store.directory_root().is_some_and(|root| root.join(keys::BACKUP_MARKER).exists());
+        if access != Access::Read && !is_backup {
             store.keep_reserve(&[keys::MANIFEST, PROBES]);
         }
         Ok(store)

@@ -22,6 +22,8 @@ mod references;
 mod restore;
 mod run;
 mod sweep;
+#[cfg(test)]
+mod tests;
 
 pub use catalog::{Catalog, Point};
 pub use check::{CheckReport, DamagedCopy};

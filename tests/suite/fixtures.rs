@@ -116,6 +116,29 @@ fn every_fixture_verifies_and_gives_its_recorded_outputs() {
     }
 }
 
+#[test]
+fn every_fixture_is_restored_from_its_backup_at_its_own_format_level() {
+    for fixture in stores() {
+        let (store, original) = copy(&fixture);
+        original.run_script("siltlog backup --to backup; siltlog restore --from backup --store restored").success();
+        let restored = original.clone().with_env("SILTLOG_STORE", store.sibling("restored").url());
+        let level = |siltlog| run_json(siltlog, "inspect")[0]["format_level"].as_u64().unwrap();
+        assert_eq!(level(&restored), level(&original));
+        for (command, mut recorded) in recorded_outputs(&fixture, &original) {
+            let mut output = without_uncommitted_lag(run_json(&restored, &command));
+            // A restored group has no members, and so only its offsets are compared.
+            for group in [&mut output, &mut recorded].into_iter().filter(|_| command.starts_with("group ")) {
+                let offsets = group[0]["partitions"].as_array().unwrap().iter().map(|entry| entry["committed"].clone());
+                *group = offsets.filter(|offset| !offset.is_null()).collect();
+            }
+            assert!(includes(&output, &recorded), "{fixture:?}: {command}\n{output}\nwas\n{recorded}");
+        }
+        restored.run_script("siltlog verify --deep; siltlog compact --gc-grace 0s; siltlog verify --deep").success();
+        assert_eq!(run_json(&restored, "transaction list --json")[0].to_string().matches("Ongoing").count(), 0);
+        assert_eq!(level(&restored), level(&original));
+    }
+}
+
 /// The copy lies elsewhere than the store that the tables were written in, so their next sync also relocates them.
 #[test]
 fn the_tables_of_a_fixture_keep_their_rows_and_go_on() {

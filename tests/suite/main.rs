@@ -3,6 +3,7 @@
 
 mod admin_apis;
 mod avro_verdicts;
+mod backups;
 mod bills;
 mod cache;
 mod chaos;

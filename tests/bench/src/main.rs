@@ -9,6 +9,7 @@
 
 mod backfill;
 mod backlog;
+mod backup;
 mod bill;
 mod bulk;
 mod cluster;
@@ -139,6 +140,7 @@ fn measure(workload: Workload, options: &Options, section: &Section) {
         Workload::Sequencer => sequencer::run(options, section),
         Workload::Startup => startup::run(options, section),
         Workload::Collection => collection::run(options, section),
+        Workload::Backup => backup::run(options, section),
         Workload::Backlog => backlog::run(options, section),
         Workload::Console => console::run(options, section),
         Workload::Scale => scale::run(options, section),

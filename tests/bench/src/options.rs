@@ -191,6 +191,8 @@ pub enum Workload {
     Startup,
     /// The cost of a cycle of garbage collection, with a long history and with a tenth of it
     Collection,
+    /// What a first and a second backup copy, and the time that they and a restore take
+    Backup,
     /// The memory in which the compactor seals 2 million extents
     Backlog,
     /// The time that the console's pages take, with 10,000 partitions

@@ -221,6 +221,10 @@ impl ObjectStore for FaultyBucket {
             let delete = move |world: &World| {
                 for path in &paths {
                     world.chain.lock().on_delete(path.as_ref());
+                    // A wrong clock can make a pin look expired, which only costs the backup some work.
+                    if world.config.has_store_clock && !world.config.all_clocks_jump {
+                        world.chain.lock().assert_unpinned(path.as_ref(), world.clocks.true_ms());
+                    }
                     expect_ready(world.objects.delete(path))?;
                 }
                 if is_partial { Err(injected_error()) } else { Ok(stream::iter(paths.into_iter().map(Ok))) }

@@ -14,7 +14,7 @@ use siltlog_store::Access;
 use tokio::time::{sleep, timeout};
 
 use crate::checkers::groups::SHARED_GROUP;
-use crate::clients::{consumer, group_member, http, operator, producer, schemas, transactional};
+use crate::clients::{backup, consumer, group_member, http, operator, producer, schemas, transactional};
 use crate::executor::{self, OUTSIDE};
 use crate::process::{Process, run_one_off};
 use crate::topics::{NON_TRANSACTIONAL, PLAIN};
@@ -99,6 +99,7 @@ async fn fault_phase(world: &Arc<World>, has_http_client: bool, has_schema_clien
     clients.extend(world.config.has_store_clock.then(|| OUTSIDE.run(clocks::inject_faults(world.clone()))));
     clients.extend(has_http_client.then(|| OUTSIDE.run(http::run(world.clone()))));
     clients.extend(has_schema_clients.then(|| OUTSIDE.run(schemas::run(world.clone()))));
+    clients.extend((0..2).filter(|_| world.config.has_backups).map(|_| OUTSIDE.run(backup::run(world.clone()))));
     end_faults(world, FAULT_SECONDS).await;
     finish_in_time("clients and commands finish", join_all(clients)).await;
 }
@@ -190,6 +191,9 @@ async fn audit(world: &Arc<World>) {
             world.history.lock().assert_complete(partition, start_offset.0, &stored);
         }
         http::audit(&world);
+        if world.config.has_backups {
+            backup::audit(&world, &process).await;
+        }
         process.compact(world.config.gc_grace).await.expect("a compactor fails after the faults");
         if world.config.has_store_clock {
             let (head, now_ms) = (process.manifest.snapshot(), world.clocks.true_ms());

@@ -17,6 +17,7 @@ use siltlog_compactor::{Compactor, CompactorOptions, SizeTargets};
 use siltlog_manifest::chain::{Chain, keys};
 use siltlog_manifest::{Manifest, ManifestOptions};
 use siltlog_metadata::access::{Acl, AclOperation, Authorizer, ResourceType};
+use siltlog_metadata::backups::{EndBackup, FinishedBackup, PinBackup};
 use siltlog_metadata::claims::{ClaimId, Job, UpdateClaims};
 use siltlog_metadata::groups::{
     AssignedPartition, CONSUMER, GroupMember, GroupMetadata, GroupOperation, GroupState, MemberIdentity,
@@ -362,6 +363,16 @@ impl Process<'_> {
         promotion.commit(&self.manifest).await.unwrap();
     }
 
+    /// Leaves a finished backup, and the pin of a run that has died, after a third destination has been forgotten.
+    async fn record_backups(&self) {
+        for url in ["/mnt/backup", "s3://backups/log", "/mnt/gone"] {
+            self.submit(Request::PinBackup(PinBackup { url: url.into(), run: 7, lifetime_ms: 300_000 })).await;
+        }
+        let finished = Some(FinishedBackup { next_slot: self.manifest.snapshot().next_slot(), time_ms: START_MS });
+        self.submit(Request::EndBackup(EndBackup { url: "/mnt/backup".into(), run: 7, finished })).await;
+        self.submit(Request::ForgetBackup("/mnt/gone".into())).await;
+    }
+
     /// Leaves a finished claim, and one of a compactor that has died.
     async fn claim_jobs(&self) {
         let [first, second] = [1, 2].map(|number| ClaimId { compactor: 7, number });
@@ -480,6 +491,7 @@ async fn two_stores_have_every_kind_of_fact_and_object() {
     first_process.manage_tables().await;
     first_process.mirror_topics().await;
     first_process.claim_jobs().await;
+    first_process.record_backups().await;
     cluster.announce_closed().await;
     cluster.leave().await.unwrap();
     first_process.manifest.finish_background_writes().await;

@@ -37,6 +37,8 @@ const GUARDS: [(Guard, Bias, &str); 33] = [
     (Guard::CheckpointsBeforeRetiring, no_checkpoints, "is missing, though manifest/retired"),
     (Guard::RetiresInOrder, eager_retirement, "a commit that is not in the chain"),
     (Guard::RetiresBeforeDeleting, eager_retirement, "an acknowledged record is past a node's latest offset"),
+    (Guard::HonoursPins, backups, "was deleted while a backup had pinned it"),
+    (Guard::ChecksCopies, backups_with_corrupt_reads, "a point is damaged"),
     (Guard::FencesMembers, unbiased, "a member committed after its partition was another's"),
     (Guard::FencesCoordinators, unbiased, "an offset has gone back"),
     (Guard::HonoursHolds, unbiased, "retention has passed a hold"),
@@ -84,6 +86,16 @@ fn racing_writers(config: &mut RunConfig) {
 
 fn corrupt_reads(config: &mut RunConfig) {
     config.corrupt_read_rate = 0.05;
+}
+
+/// The store is backed up, and the clocks can be relied on to tell whether a pin has expired.
+fn backups(config: &mut RunConfig) {
+    (config.has_backups, config.has_store_clock, config.all_clocks_jump) = (true, true, false);
+    config.starts_at_first_level = false;
+}
+
+fn backups_with_corrupt_reads(config: &mut RunConfig) {
+    (config.has_backups, config.corrupt_read_rate, config.inline_bytes) = (true, 0.1, 0);
 }
 
 fn first_format_level(config: &mut RunConfig) {

@@ -11,6 +11,7 @@ use object_store::memory::InMemory;
 use parking_lot::Mutex;
 use rand::distr::uniform::{SampleRange, SampleUniform};
 use rand::prelude::*;
+use siltlog_store::faulty::Bucket;
 use tokio::time::Instant;
 
 use crate::checkers::chain::TrueChain;
@@ -24,6 +25,8 @@ pub struct World {
     pub config: RunConfig,
     /// The contents of the bucket. Processes reach them only through a `FaultyBucket`.
     pub objects: InMemory,
+    /// The bucket to which the store is backed up.
+    pub backup: Bucket,
     pub clocks: Arc<Clocks>,
     pub chain: Mutex<TrueChain>,
     pub history: Mutex<History>,
@@ -86,6 +89,8 @@ pub struct RunConfig {
     pub starts_at_first_level: bool,
     /// No checkpoint can be written while the faults last.
     pub refuses_checkpoints: bool,
+    /// The store is backed up during the run, unless that has tables.
+    pub has_backups: bool,
     /// The run is of the kind that `tables/` describes.
     pub has_tables: bool,
     /// The run is of the kind that `mirror.rs` describes.
@@ -126,6 +131,7 @@ impl RunConfig {
             all_clocks_jump: rng.random(),
             starts_at_first_level: rng.random_bool(0.3),
             refuses_checkpoints: rng.random_bool(0.05),
+            has_backups: rng.random_bool(0.25),
             has_tables: false,
             has_mirror: false,
             pause_at_version_rate: 0.0,
@@ -149,6 +155,7 @@ impl World {
             config,
             clocks: Clocks::new(),
             objects: InMemory::new(),
+            backup: Bucket::default(),
             chain: Mutex::new(chain),
             http_requests: Mutex::default(),
             history: Mutex::default(),

@@ -1,52 +1,10 @@
-//! Tests the manual's backup procedure while a writer is running, and `verify --copy-of`.
+//! Tests `verify --copy-of`, which checks a copy of a store that another tool has made.
 
-use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
+use siltlog_rig::{Siltlog, Store};
 
-use siltlog_rig::{Siltlog, Store, Tool, skipped_without, wait_until};
-
-use super::{parse, with_mc};
+use super::parse;
 use crate::BINARY;
 use crate::wire::{Wire, batch};
-
-#[test]
-fn a_backup_taken_during_writes_is_complete_and_can_be_updated_after_garbage_collection() {
-    if skipped_without(&[Tool::Minio, Tool::Mc]) {
-        return;
-    }
-    let store = Store::minio();
-    let siltlog = with_mc(&store);
-    siltlog.create_topic("t", 1);
-    let node = siltlog.serve(&["--roles", "writer", "--volume-commits", "5", "--flush-interval", "20ms"]);
-    let section = include_str!("../../../docs/operations.md").split("\n## Back up").nth(1).unwrap();
-    let steps = section
-        .split("```")
-        .nth(1)
-        .unwrap()
-        .strip_prefix("sh")
-        .unwrap()
-        .replace("my-bucket/events", "bucket/logs/main");
-    let acknowledged = AtomicI64::new(0);
-
-    let rounds = || {
-        for _ in 0..3 {
-            let wanted = acknowledged.load(SeqCst) + 12;
-            wait_until("more has been stored", || acknowledged.load(SeqCst) >= wanted);
-            siltlog.run_script(&steps).success();
-            let saved = siltlog.run(&["consume", "t", "--store", "backup"]).success();
-            assert!(saved.lines().count() as i64 >= wanted);
-            assert!(saved.lines().zip(0..).all(|(line, number)| line == number.to_string()));
-            siltlog.run(&["compact", "--gc-grace", "0s"]).success();
-        }
-    };
-    std::thread::scope(|scope| {
-        let backups = scope.spawn(rounds);
-        let mut wire = Wire::connect(node.address());
-        while !backups.is_finished() {
-            assert_eq!(wire.produce("t", batch(&acknowledged.load(SeqCst).to_string())).error_code, 0);
-            acknowledged.fetch_add(1, SeqCst);
-        }
-    });
-}
 
 #[test]
 fn verify_tells_a_copy_that_has_diverged_from_one_that_is_only_behind() {

@@ -128,7 +128,13 @@ fn a_reader_changes_nothing_a_writer_deletes_no_record_and_no_role_leaves_the_pr
     ] {
         assert_denied(user, &command);
     }
+    // A backup with a reader's rights goes on without a pin, and a writer's rights are enough for one.
+    let unpinned = reader.run(&["backup", "--to", "backup"]);
+    assert!(unpinned.status.success() && unpinned.stderr.contains("as with --read-only"), "{unpinned:?}");
     assert_eq!(store.sizes(""), objects);
+    let pinned = writer.run(&["backup", "--to", "backup"]);
+    assert!(pinned.status.success() && !pinned.stderr.contains("warning"), "{pinned:?}");
+    assert_ne!(store.sizes(""), objects);
 }
 
 #[test]

@@ -62,7 +62,11 @@ impl TrueChain {
                     let mut behind = before.into_iter().flat_map(|state| state.writers_below(FormatLevel(*raised)));
                     assert!(!behind.any(|writer| self.head.is_listed(writer.id)), "the level was raised over a writer");
                 }
-                Fact::TimesClamped(_) | Fact::ClaimsUpdated(_) | Fact::SchemaAdded(_) => {
+                Fact::TimesClamped(_)
+                | Fact::BackupPinned(_)
+                | Fact::BackupEnded(_)
+                | Fact::ClaimsUpdated(_)
+                | Fact::SchemaAdded(_) => {
                     assert!(self.head.format_level() > FormatLevel::FIRST, "{key} is above level {level}")
                 }
                 Fact::Swapped(swapped) if level == FormatLevel::FIRST && self.head.format_level() == level => {
@@ -118,6 +122,17 @@ impl TrueChain {
         self.tables.iter_mut().for_each(|tables| tables.on_delete(key));
         let Some(object) = Object::parse(key) else { return };
         self.collection.on_delete(object, &self.head);
+    }
+
+    /// Asserts that an object which is being deleted is not needed by a pin that is too young to have expired.
+    pub fn assert_unpinned(&self, key: &str, now_ms: i64) {
+        let Some(object) = Object::parse(key) else { return };
+        for pin in self.head.backup_destinations().filter_map(|backup| backup.pin) {
+            let pinned = &self.states[&pin.slot];
+            let is_young = now_ms - pinned.last_commit_ms() < i64::from(pin.lifetime_ms);
+            let is_needed = is_young && self.collection.referenced_objects(pinned).contains(&object);
+            assert!(!is_needed, "{key} was deleted while a backup had pinned it");
+        }
     }
 
     /// Asserts that `state` is exactly the state after some commit of this chain.

@@ -48,7 +48,7 @@ impl CollectionChecker {
         }
     }
 
-    fn referenced_objects(&self, state: &State) -> BTreeSet<Object> {
+    pub fn referenced_objects(&self, state: &State) -> BTreeSet<Object> {
         let mut objects = BTreeSet::new();
         for (_, partition) in state.all_topics().flat_map(|topic| topic.partitions()) {
             partition.extents().for_each(|extent| self.add(&extent, partition.start_offset(), &mut objects));

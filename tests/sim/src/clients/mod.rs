@@ -1,5 +1,6 @@
 //! The clients that use the cluster and report what they see to the checkers.
 
+pub mod backup;
 pub mod consumer;
 pub mod group_member;
 pub mod http;
