@@ -77,7 +77,7 @@ compactor:
   replicas: 1
   # For a CronJob.
   schedule: "*/5 * * * *"
-  # Set this during a backup, and wait until no compactor's pod is left. It does not stop a Job that is already running.
+  # This stops the compactor. It does not stop a Job that is already running.
   suspend: false
   gcGrace: 10m
   # A CronJob's run is killed after this long, because one that hangs would keep all later runs from starting. A killed

@@ -20,7 +20,7 @@ type Bias = fn(&mut RunConfig);
 
 /// Each row has a guard, the bias under which a run is likely to need it, and a part of the message with which a run
 /// fails without it. `docs/testing.md` has the same table.
-const GUARDS: [(Guard, Bias, &str); 33] = [
+const GUARDS: [(Guard, Bias, &str); 35] = [
     (Guard::ReadsSlot, unbiased, "a commit that is not in the chain"),
     (Guard::WinnerChecksRetired, eager_retirement, "two records have one offset"),
     (Guard::FollowerChecksRetired, eager_retirement, "a commit that is not in the chain"),

@@ -31,8 +31,9 @@ const SETUP: &[(&str, &str, &str)] = &[
     (
         "operations.md",
         "## Recover",
-        "mc rm --recursive --force minio/my-bucket/restored/segments; if siltlog verify; then false; fi",
+        "MC_HOST_minio=http://minioadmin:minioadmin@$HOST:9000 mc rm --recursive --force minio/my-bucket/events/segments; if siltlog verify; then false; fi",
     ),
+    ("operations.md", "## Replay", "siltlog verify --deep"),
     (
         "operations.md",
         END,
