@@ -155,7 +155,7 @@ fn a_restored_store_has_a_new_identity_and_serves_its_groups_users_and_tables() 
     let (old, new) = (inspect("old"), inspect(store.url()));
     assert!(new["cluster_id"].is_string() && new["cluster_id"] != old["cluster_id"], "{new}");
     assert_eq!(new["writers"], json!([]));
-    assert_eq!(run_json(&siltlog, &["group", "describe", "billing"])["members"], json!([]));
+    assert_eq!(run_json(&siltlog, &["group", "describe", "billing"])["members"], 0);
 
     // The table of `accounts` is built again, that of `orders` is carried over, and the original's is left alone.
     let script =
@@ -170,6 +170,21 @@ fn a_restored_store_has_a_new_identity_and_serves_its_groups_users_and_tables() 
     let node = siltlog.serve(&[]);
     assert_eq!(Wire::connect(node.address()).produce("orders", batch("new")).error_code, 0);
     siltlog.run(&["backup", "--to", "backup"]).assert_fails(1, "is a backup of cluster");
+}
+
+#[test]
+fn an_export_goes_on_after_a_move_and_is_refused_if_the_point_lacks_its_records() {
+    let store = Store::directory();
+    let siltlog = Siltlog::new(BINARY, &store);
+    let script = "echo a | siltlog produce t; siltlog backup --to backup
+        echo b | siltlog produce t; siltlog export t --to lake; siltlog backup --to backup
+        for point in 1 2; do
+          siltlog restore --from backup --point $point --store from-$point
+          printf 'c\\nd\\n' | siltlog produce t --store from-$point; siltlog compact --gc-grace 0s --store from-$point
+        done";
+    siltlog.run_script(script).success();
+    siltlog.run(&["export", "t", "--to", "lake", "--store", "from-1"]).assert_fails(1, "offset 1");
+    assert_eq!(run_json(&siltlog, &["export", "t", "--to", "lake", "--store", "from-2"])["records"], 2);
 }
 
 #[test]
@@ -236,8 +251,8 @@ fn a_wrong_place_is_refused_and_left_as_it_is() {
     }
     assert!(!siltlog.run(&["init", "--store", "backup"]).status.success());
     for roles in ["writer", "reader"] {
-        siltlog
-            .serve_until_refused(&["--roles", roles, "--store", "backup"])
+        Siltlog::new(BINARY, &store.sibling("backup"))
+            .serve_until_refused(&["--roles", roles])
             .assert_fails(1, "is a backup, not a store");
     }
     assert_eq!(files(), before);

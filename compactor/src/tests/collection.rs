@@ -266,3 +266,20 @@ async fn two_compactors_that_page_the_same_extents_leave_lists_that_can_be_read(
     swap.commit().await.unwrap();
     assert_eq!(cluster.replay().await, "k=1 k=2 k=3");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_backup_holds_collection_back_unless_the_store_is_full() {
+    let (_cluster, process) = Cluster::with_topic(TINY, &[]).await;
+    process.write(&[set("a", "1")]).await;
+    process.compact_thoroughly().await;
+    let pin = siltlog_metadata::backups::PinBackup { url: "/backup".into(), run: 1, lifetime_ms: 300_000 };
+    process.run(Request::PinBackup(pin)).await;
+    process.trim(1, 0, 1).await;
+    assert!(process.compact_thoroughly().await.waits_for_backup);
+    assert_eq!(process.list(keys::SEGMENTS).await.len(), 1);
+
+    let compactor = process.compactor(GRACE);
+    compactor.hints.lock().is_full = true;
+    compactor.collect(true).await.unwrap();
+    assert_eq!(process.list(keys::SEGMENTS).await, [""; 0]);
+}
