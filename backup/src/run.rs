@@ -120,9 +120,12 @@ impl BackupRun {
         let time_ms = host.now_ms();
         let state = self.source.sync().await?;
         self.check_follows(&state, base)?;
-        let mut damage = Vec::new();
+        let (mut damage, mut objects) = (Vec::new(), Vec::new());
         let copies = match referenced_objects(&self.source, &state, &self.options.copy).await {
-            Ok(objects) => self.copy_missing(&objects, (base, &points), &mut damage, report).await?,
+            Ok(found) => {
+                objects = found;
+                self.copy_missing(&objects, (base, &points), &mut damage, report).await?
+            }
             Err(error @ BackupError::Damaged { .. }) => {
                 damage.push(error);
                 BTreeMap::new()
@@ -130,23 +133,39 @@ impl BackupRun {
             Err(error) => return Err(error),
         };
         if !damage.is_empty() {
-            // A compactor may have replaced the object. It is damaged only if a later state still refers to it.
-            let is_certain = |error: &BackupError| match error {
-                BackupError::Damaged { key, .. } => !suspects.insert(key.clone()),
-                _ => true,
-            };
-            return damage.into_iter().find(is_certain).map_or(Ok(None), Err);
+            return certain_damage(damage, suspects);
         }
         let contents = PointContents { state: State::clone(&state), copies };
         let point = self.backup.write_point(base, (base.next_generation(), time_ms), &contents).await?;
         points.push(point);
         let kept = self.options.keep.choose(&points, host.now());
         let kept = self.backup.erase((base, kept), &contents, &self.options.copy, report).await?;
+        if let Some(rewritten) = kept.last().filter(|rewritten| rewritten.id != point.id) {
+            let damage = self.check_originals(objects, rewritten).await?;
+            if !damage.is_empty() {
+                return certain_damage(damage, suspects);
+            }
+        }
         let Some(catalog) = self.backup.commit(base, kept).await? else { return Ok(None) };
         report.point = *catalog.points.last().expect("the new point is always kept");
         report.kept_points = catalog.points.len() as u64;
         report.dropped_points = base.points.len() as u64 + 1 - report.kept_points;
         Ok(Some((catalog, FinishedBackup { next_slot: state.next_slot(), time_ms })))
+    }
+
+    /// Returns the damage in those of the store's objects of which an erasure has left `point` no copy. Their copies
+    /// are about to be deleted, and a damaged object can be put back only from those.
+    async fn check_originals(
+        &self,
+        mut objects: Vec<ReferencedObject>,
+        point: &Point,
+    ) -> Result<Vec<BackupError>, BackupError> {
+        let copies = self.backup.read_copies(point).await?;
+        objects.retain(|referenced| !copies.contains_key(&referenced.object));
+        self.options.copy.begin("checking", Some(objects.iter().map(ReferencedObject::least_bytes).sum()));
+        let copier = Copier::new(self.source.store(), &self.options.copy);
+        let outcomes = for_each_object(objects.len(), |at| copier.check(&objects[at]));
+        Ok(outcomes.collect::<Vec<_>>().await.into_iter().filter_map(|(_, outcome)| outcome.err()).collect())
     }
 
     /// Fails if the store is an old or a diverged copy of the one that was backed up, whose points would push the real
@@ -251,4 +270,14 @@ impl BackupRun {
         }
         Ok(BTreeMap::new())
     }
+}
+
+/// Ends an attempt that has met damage. A compactor may have replaced the object, so it counts as damaged only if it
+/// is among the `suspects` of an earlier attempt.
+fn certain_damage<T>(damage: Vec<BackupError>, suspects: &mut BTreeSet<String>) -> Result<Option<T>, BackupError> {
+    let is_certain = |error: &BackupError| match error {
+        BackupError::Damaged { key, .. } => !suspects.insert(key.clone()),
+        _ => true,
+    };
+    damage.into_iter().find(is_certain).map_or(Ok(None), Err)
 }

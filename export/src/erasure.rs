@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use siltlog_metadata::erasures::{Erasure, TopicErasures};
 use siltlog_metadata::{Offset, State, TopicId};
 use siltlog_records::decode::{DecodeError, Decoder, Part, SchemaCatalog, may_be_long};
+use siltlog_records::erased::bare_string;
 use siltlog_records::json::{Kind, Parser};
 use siltlog_store::Host;
 
@@ -183,9 +184,4 @@ impl ErasedRows {
             )
         })
     }
-}
-
-/// The text of a JSON string, which is how people give such a key.
-pub(crate) fn bare_string(json: &[u8]) -> Option<String> {
-    json.starts_with(b"\"").then(|| serde_json::from_slice(json).ok()).flatten()
 }

@@ -7,6 +7,7 @@
 mod cursor;
 pub mod decode;
 pub mod encode;
+pub mod erased;
 mod filter;
 pub mod follow;
 pub mod json;

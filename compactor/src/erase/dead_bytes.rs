@@ -7,13 +7,15 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use futures_util::StreamExt;
+use parking_lot::Mutex;
 use siltlog_guards::Guard;
 use siltlog_manifest::chain::keys::Object;
 use siltlog_metadata::{BlockLocation, Extent, Offset, Sealed, State, TopicId};
 use siltlog_reader::ReadError;
+use siltlog_records::erased::ErasedRecords;
 use siltlog_segment::PlacedBatch;
 
-use super::search::{Held, PARALLEL_SEARCHES, has_erased};
+use super::search::{Held, PARALLEL_SEARCHES};
 use super::{Findings, Obstacle, Targets};
 use crate::prefetch::leaves;
 use crate::{CompactError, Compactor, PartitionId, PassMode};
@@ -35,7 +37,7 @@ impl Compactor {
         segments.retain(|(_, (sealed, usage))| usage.has_dead(sealed) && Guard::ErasesDeadBytes.is_on());
         for group in segments.chunks(8 * PARALLEL_SEARCHES) {
             let searches =
-                group.iter().map(|(object, (sealed, _))| self.search_segment(Some(&state), *object, sealed, targets));
+                group.iter().map(|(object, (sealed, _))| self.search_segment(Some(&state), &state, *object, sealed, targets));
             let searches = futures_util::stream::iter(Vec::from_iter(searches)).buffered(PARALLEL_SEARCHES);
             for ((object, (sealed, usage)), outcome) in group.iter().zip(searches.collect::<Vec<_>>().await) {
                 let topics = match outcome {
@@ -51,10 +53,11 @@ impl Compactor {
     }
 
     /// The topics that have erased records in the segment. The extents that are live in `searched` are known to have
-    /// none.
+    /// none. Keys are decoded with the schemas of `schemas`.
     pub(super) async fn search_segment(
         &self,
         searched: Option<&State>,
+        schemas: &Arc<State>,
         object: Object,
         sealed: &Arc<Sealed>,
         targets: &Targets,
@@ -79,9 +82,9 @@ impl Compactor {
             }
             let mut leaves = leaves(&self.reader, [(&extent, Offset::ZERO)]).await?.concat();
             leaves.retain(|leaf| leaf.offsets.start < end_offset);
+            let erased = Mutex::new(ErasedRecords::new(schemas.clone(), erasures, index));
             let examine = move |placed: &PlacedBatch| {
-                let has_any = has_erased(placed, |offset, key| erasures.covers(index, offset, key))?;
-                Ok(if has_any { Held::Erased } else { Held::Nothing })
+                Ok(if erased.lock().offsets_in(placed)?.is_empty() { Held::Nothing } else { Held::Erased })
             };
             if self.search_leaves(leaves, examine).await? == Held::Erased {
                 topics.insert(topic);

@@ -9,8 +9,9 @@ use std::sync::Arc;
 
 use siltlog_manifest::chain::keys::Object;
 use siltlog_metadata::erasures::ErasureStage;
-use siltlog_metadata::{BlockLocation, Extent, Offset, SegmentId, State, StorageClass};
+use siltlog_metadata::{Abort, BlockLocation, Extent, Offset, SegmentId, State, StorageClass};
 use siltlog_reader::{PartitionExtent, ReadError};
+use siltlog_records::erased::ErasedRecords;
 use siltlog_segment::{BatchError, PlacedBatch};
 
 use super::eraser::recount_aborts;
@@ -76,10 +77,13 @@ impl FrozenEraser {
             swap.add(ExtentEdit { partition_id: id, old: vec![copy.old.clone()], new: copy.new.clone() });
             for &ThinnedBatch { producer_id, base_offset, removed_records } in &copy.thinned {
                 let aborted = compactor.reader.aborted(input.partition, base_offset..base_offset + 1).await?;
-                if let Some(abort) = aborted.all().iter().find(|abort| abort.producer_id == producer_id) {
-                    *uncounted.entry(id).or_default().entry(abort.marker_offset()).or_default() += removed_records;
-                } else {
-                    edited.uncount_open_records(id, producer_id, base_offset, removed_records);
+                match aborted.all().iter().find(|abort| abort.producer_id == producer_id).map(Abort::marker_offset) {
+                    // The leaf of a marker that has been trimmed may leave the index.
+                    Some(marker_offset) if marker_offset < input.partition.start_offset() => {}
+                    Some(marker_offset) => {
+                        *uncounted.entry(id).or_default().entry(marker_offset).or_default() += removed_records;
+                    }
+                    None => edited.uncount_open_records(id, producer_id, base_offset, removed_records),
                 }
             }
         }
@@ -126,7 +130,7 @@ impl FrozenEraser {
             if let BlockLocation::Sealed(sealed) = &extents[0].extent.block.location
                 && !self.searched.contains_key(object)
             {
-                let topics = compactor.search_segment(None, *object, sealed, targets).await?;
+                let topics = compactor.search_segment(None, &self.latest, *object, sealed, targets).await?;
                 self.searched.insert(*object, !topics.is_empty());
             }
         }
@@ -201,23 +205,28 @@ fn groups<'a, 'b: 'a>(
 
 /// Returns what is left of some batches, and the transactional ones among them that have lost records.
 fn without_erased(
-    latest: &State,
+    latest: &Arc<State>,
     (topic, index): PartitionId,
     batches: Vec<PlacedBatch>,
 ) -> Result<(Vec<PlacedBatch>, Vec<ThinnedBatch>), BatchError> {
     let Some(erasures) = latest.erasures(topic) else { return Ok((batches, Vec::new())) };
+    let mut erased = ErasedRecords::new(latest.clone(), erasures.clone(), index);
     let (mut kept, mut thinned) = (Vec::new(), Vec::new());
     for placed in batches {
-        let left = placed.without_erased(|offset, key| erasures.covers(index, offset, key))?;
-        let removed = placed.batch.record_count() - left.as_ref().map_or(0, |left| left.batch.record_count());
-        if let Some(producer_id) = placed.batch.transactional_producer_id().filter(|_| removed > 0) {
+        let offsets = erased.offsets_in(&placed)?;
+        let removed = offsets.len();
+        if removed == 0 {
+            kept.push(placed);
+            continue;
+        }
+        if let Some(producer_id) = placed.batch.transactional_producer_id() {
             thinned.push(ThinnedBatch {
                 producer_id,
                 base_offset: placed.base_offset,
                 removed_records: removed as u64,
             });
         }
-        kept.extend(left);
+        kept.extend(placed.without_erased(|offset, _| offsets.binary_search(&offset).is_ok())?);
     }
     Ok((kept, thinned))
 }

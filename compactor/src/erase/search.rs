@@ -141,7 +141,7 @@ impl Compactor {
 }
 
 /// Whether the batch has a record whose offset and key `is_erased` accepts.
-pub(super) fn has_erased(placed: &PlacedBatch, is_erased: impl Fn(Offset, &[u8]) -> bool) -> Result<bool, BatchError> {
+fn has_erased(placed: &PlacedBatch, is_erased: impl Fn(Offset, &[u8]) -> bool) -> Result<bool, BatchError> {
     let mut has_any = false;
     if !placed.batch.is_marker() {
         placed.for_each_key(|offset, record| has_any |= record.key.is_some_and(|key| is_erased(offset, key)))?;

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use siltlog_metadata::TopicId;
 use siltlog_metadata::erasures::ErasedKeyHash;
+use siltlog_records::erased::bare_string;
 use siltlog_records::decode::{
     Declaration, DecodeError, Decoded, Decoder, JsonStyle, Part, SchemaCatalog, SchemaKey, TypedValue, Value,
 };
@@ -16,7 +17,6 @@ use siltlog_records::json::Parser;
 use siltlog_segment::Record;
 use siphasher::sip128::SipHasher13;
 
-use crate::erasure::bare_string;
 use crate::table::{CanonicalWriter, LongCounts};
 
 /// A key's hash. The hash function is keyed at random, so that nobody can make two keys collide.
