@@ -1,5 +1,6 @@
 //! The real writer, compactor and backup on faulty buckets, in virtual time.
 
+mod erasures;
 mod pins;
 mod points;
 mod random_faults;

@@ -36,8 +36,9 @@ impl Compactor {
         let mut segments = Vec::from_iter(segments);
         segments.retain(|(_, (sealed, usage))| usage.has_dead(sealed) && Guard::ErasesDeadBytes.is_on());
         for group in segments.chunks(8 * PARALLEL_SEARCHES) {
-            let searches =
-                group.iter().map(|(object, (sealed, _))| self.search_segment(Some(&state), &state, *object, sealed, targets));
+            let searches = group
+                .iter()
+                .map(|(object, (sealed, _))| self.search_segment(Some(&state), &state, *object, sealed, targets));
             let searches = futures_util::stream::iter(Vec::from_iter(searches)).buffered(PARALLEL_SEARCHES);
             for ((object, (sealed, usage)), outcome) in group.iter().zip(searches.collect::<Vec<_>>().await) {
                 let topics = match outcome {

@@ -9,10 +9,10 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use siltlog_metadata::TopicId;
 use siltlog_metadata::erasures::ErasedKeyHash;
-use siltlog_records::erased::bare_string;
 use siltlog_records::decode::{
     Declaration, DecodeError, Decoded, Decoder, JsonStyle, Part, SchemaCatalog, SchemaKey, TypedValue, Value,
 };
+use siltlog_records::erased::bare_string;
 use siltlog_records::json::Parser;
 use siltlog_segment::Record;
 use siphasher::sip128::SipHasher13;
