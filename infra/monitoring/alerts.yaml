@@ -86,6 +86,37 @@ groups:
           summary: "The alerts of some tables are blind"
           description: "No node can work out their lag, or Prometheus's user may not describe their topics."
 
+  # The source's retention does not wait for a mirror, so each of these can end in lost records.
+  - name: siltlog-mirror
+    rules:
+      - alert: SiltlogMirrorStopped
+        expr: max by (job) (siltlog_mirrored_topics_stopped) > 0 or max by (job) (siltlog_mirror_stopped_topics) > 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "The mirror has stopped copying {{ $value }} of its topics"
+          description: "The mirror's log and `siltlog topic describe` say why."
+      - alert: SiltlogMirrorFailing
+        expr: |
+          max by (job) (siltlog_mirror_failing) > 0
+          or max by (job) (increase(siltlog_mirror_restarts_total[5m])) > 0
+        for: 10m
+        labels: { severity: critical }
+        annotations:
+          summary: "The mirror cannot read from its source or write to the store; its log has the cause"
+      - alert: SiltlogMirrorLagging
+        expr: min by (job) (siltlog_mirror_lag_records) > 900 * sum by (job) (rate(siltlog_mirror_records_total[15m]))
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "The mirror is {{ $value | humanize }} records behind, which is more than it copies in 15 minutes"
+      - alert: SiltlogMirrorNotRunning
+        expr: max by (job) (siltlog_mirrored_topics) > 0 unless max by (job) (siltlog_mirror_failing)
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "The store has mirrored topics, and no node that Prometheus scrapes runs a mirror"
+
   - name: siltlog-compactor
     rules:
       # The rule also watches the backlog, because a compactor that runs from cron has no metrics of its own.

@@ -96,6 +96,26 @@ compactor:
   tolerations: []
   affinity: {}
 
+# Keeps copying topics from a Kafka cluster, in one more pod. That pod is a compactor too, and takes its service
+# account, memory, resources, placement and `suspend` from `compactor`.
+mirror:
+  # The source's bootstrap servers, such as kafka-1:9092,kafka-2:9092. Setting it turns the mirror on.
+  from: ""
+  # Topics' names, or regular expressions for whole names. The default is all but internal topics.
+  topics: []
+  exclude: []
+  # Topic settings that the copies get in place of the source's, such as retention.ms: -1.
+  config: {}
+  # How often new records are fetched and stored. The default is 1s.
+  interval: ""
+  # Copies the offsets of consumer groups.
+  groups: true
+  # Goes on past records that the source removed before they were copied, and leaves a gap.
+  acceptLoss: false
+  # A Secret whose key client.properties is a Java client's properties file. All its keys appear under /run/source/, so
+  # it can hold a trust store and a key store too.
+  clientConfigSecret: ""
+
 # Creates a PodMonitor for the Prometheus Operator.
 podMonitor:
   enabled: false

@@ -1,11 +1,22 @@
-//! The metrics of the mirror that a node runs.
+//! The metrics of mirrored topics, and of the mirror that a node runs.
 
 use prometheus::Registry;
+use siltlog_metadata::State;
 use siltlog_metadata::access::AclOperation::Describe;
 use siltlog_metadata::access::{Authorizer, Resource};
 use siltlog_mirror::{MirrorReport, TopicProgress, TopicStatus};
 
 use super::registry::{counters, gauges};
+
+/// Every node has these, so they also tell of a mirror that runs as a command, or that does not run at all.
+pub(super) fn add_mirrored_topics(registry: &Registry, state: &State) {
+    let set = |name, help, value| gauges(registry, name, help, &[]).with_label_values::<&str>(&[]).set(value);
+    let mirrored = state.topics().filter(|topic| state.is_mirrored(topic.id));
+    let mirrors = Vec::from_iter(mirrored.filter_map(|topic| state.mirror(topic.id)));
+    set("mirrored_topics", "Topics that are copies of another cluster's, and are not promoted.", mirrors.len() as f64);
+    let stopped = mirrors.iter().filter(|mirror| mirror.problem.is_some()).count();
+    set("mirrored_topics_stopped", "Mirrored topics for which a mirror has recorded a problem.", stopped as f64);
+}
 
 /// The totals cover every topic, so that alerts work whichever topics the scraping user may describe.
 pub(super) fn add_mirror(registry: &Registry, authorizer: &Authorizer, report: &MirrorReport) {

@@ -12,7 +12,7 @@ use siltlog_node::Node;
 use siltlog_store::RequestKind;
 use siltlog_writer::MAX_UNSEALED_EXTENTS;
 
-use super::mirror::add_mirror;
+use super::mirror::{add_mirror, add_mirrored_topics};
 use super::registry::{VALID_METRIC, counters, gauges};
 use super::tables::add_tables;
 use crate::auth::Tls;
@@ -46,6 +46,7 @@ pub(crate) fn scrape(
     scrape.add_topics(&state);
     scrape.add_partitions(&state);
     add_tables(&scrape.registry, &scrape.authorizer, &state, tables);
+    add_mirrored_topics(&scrape.registry, &state);
     if let Some(mirror) = frontend.metrics.mirror.get() {
         add_mirror(&scrape.registry, &scrape.authorizer, &mirror.report());
     }

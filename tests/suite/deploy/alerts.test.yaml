@@ -151,3 +151,30 @@ tests:
           - { labels: '{alertname="SiltlogTableLagging",job="j",table="unsynced"}', value: 1 }
           - { labels: '{alertname="SiltlogTablesNotWatched",job="unreadable"}', value: 1 }
           - { labels: '{alertname="SiltlogTablesNotWatched",job="hidden"}', value: 1 }
+
+  - name: a mirror is not behind if it soon copies its lag, nor failing after one restart
+    interval: 1m
+    input_series:
+      - { series: 'siltlog_mirrored_topics{job="well",instance="a"}', values: "3x40" }
+      - { series: 'siltlog_mirrored_topics_stopped{job="well",instance="a"}', values: "0x40" }
+      - { series: 'siltlog_mirror_failing{job="well",instance="b"}', values: "0x35 1x4" }
+      - { series: 'siltlog_mirror_restarts_total{job="well",instance="b"}', values: "0x27 1x12" }
+      - { series: 'siltlog_mirror_lag_records{job="well",instance="b"}', values: "5000x40" }
+      - { series: 'siltlog_mirror_records_total{job="well",instance="b"}', values: "0+6000x40" }
+      - { series: 'siltlog_mirror_lag_records{job="slow",instance="b"}', values: "500000x40" }
+      - { series: 'siltlog_mirror_records_total{job="slow",instance="b"}', values: "0+6000x40" }
+      - { series: 'siltlog_mirror_failing{job="cut-off",instance="b"}', values: "1x40" }
+      - { series: 'siltlog_mirror_restarts_total{job="refused",instance="b"}', values: "0+6x40" }
+      - { series: 'siltlog_mirrored_topics_stopped{job="truncated",instance="a"}', values: "1x40" }
+      - { series: 'siltlog_mirror_stopped_topics{job="name-taken",instance="b"}', values: "1x40" }
+      - { series: 'siltlog_mirrored_topics{job="forgotten",instance="a"}', values: "3x40" }
+    promql_expr_test:
+      - expr: count by (alertname, job) (ALERTS{alertstate="firing"})
+        eval_time: 40m
+        exp_samples:
+          - { labels: '{alertname="SiltlogMirrorLagging",job="slow"}', value: 1 }
+          - { labels: '{alertname="SiltlogMirrorFailing",job="cut-off"}', value: 1 }
+          - { labels: '{alertname="SiltlogMirrorFailing",job="refused"}', value: 1 }
+          - { labels: '{alertname="SiltlogMirrorStopped",job="truncated"}', value: 1 }
+          - { labels: '{alertname="SiltlogMirrorStopped",job="name-taken"}', value: 1 }
+          - { labels: '{alertname="SiltlogMirrorNotRunning",job="forgotten"}', value: 1 }

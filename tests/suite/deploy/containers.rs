@@ -205,6 +205,34 @@ fn the_charts_compactors_run_as_a_deployment_that_can_be_scaled_and_suspended() 
 }
 
 #[test]
+fn the_charts_mirror_logs_in_at_its_source_and_archives_the_chosen_topics() {
+    if skipped_without(&[Tool::Helm, Tool::Minio, Tool::Python]) {
+        return;
+    }
+    let (store, source_store) = (Store::minio(), Store::directory());
+    let (siltlog, source) = (Siltlog::new(BINARY, &store), Siltlog::new(BINARY, &source_store));
+    let script = "for topic in a1 a2 b c; do echo $topic | siltlog produce $topic; done
+        siltlog topic alter b -c retention.ms=3600000 --yes; echo a-password | siltlog user add ann --admin";
+    source.run_script(script).success();
+    let source_node = source.serve(&["--auth"]);
+    let values = "auth=false,peerSecret=own,mirror.topics={a.*,b},mirror.exclude={a2},mirror.config.retention\\.ms=-1,\
+        mirror.interval=50ms,mirror.groups=false,mirror.acceptLoss=true,mirror.clientConfigSecret=kafka";
+    let objects = render(&siltlog, &format!("{values},mirror.from={}", source_node.address()));
+    let properties = "security.protocol=SASL_PLAINTEXT\nsasl.mechanism=SCRAM-SHA-256\n\
+        sasl.jaas.config=ScramLoginModule required username=ann password=a-password;";
+    let secrets = BTreeMap::from([
+        ("own", vec![("secret", b"a secret of some length".to_vec())]),
+        ("kafka", vec![("client.properties", properties.into())]),
+    ]);
+    let pod = &find(&objects, "Deployment", "mirror")["spec"]["template"]["spec"];
+    let mut process = Container::from_pod(pod, "mirror", &store, &secrets).serve(&siltlog);
+    let has_copy = |topic: &str| siltlog.run(&["consume", topic]).stdout.trim() == topic;
+    process.wait_for("both topics are copied", |_| (has_copy("a1") && has_copy("b")).then_some(()));
+    assert!(process.terminate().success() && !has_copy("a2") && !has_copy("c"));
+    assert_eq!(parse(siltlog.run(&["topic", "describe", "b", "--json"]).success())["config"]["retention.ms"], "-1");
+}
+
+#[test]
 fn with_tls_a_pod_advertises_its_name_under_the_headless_service_and_asks_for_a_login() {
     if skipped_without(&[Tool::Helm, Tool::Minio, Tool::Python, Tool::Curl]) {
         return;
@@ -244,6 +272,7 @@ fn the_chart_refuses_invalid_values_and_has_the_binarys_version() {
     template("image.repository=siltlog").assert_fails(1, "set store to s3://");
     template(&format!("{VALUES},writer.replica=3")).assert_fails(1, "replica");
     template(&format!("{VALUES},compactor.kind=DaemonSet")).assert_fails(1, "kind");
+    template(&format!("{VALUES},mirror.interval=5s")).assert_fails(1, "without mirror.from");
     template(&format!("{VALUES},podMonitor.enabled=true")).assert_fails(1, "loginSecret");
     assert!(template(VALUES).success().contains(concat!("image: \"siltlog:", env!("CARGO_PKG_VERSION"), "\"")));
 }
@@ -278,7 +307,8 @@ fn kubernetes_accepts_the_chart_and_an_upgrade_keeps_the_peer_secret() {
     let chart = repository("infra/helm/siltlog");
     let script = format!(
         "kubectl create namespace data; kubectl label namespace data pod-security.kubernetes.io/warn=restricted
-        helm template siltlog '{chart}' -n data --set '{VALUES},{OPTIONAL_VALUES}' --set reader.cache.volume.hostPath=null |
+        helm template siltlog '{chart}' -n data --set '{VALUES},{OPTIONAL_VALUES}' \\
+          --set reader.cache.volume.hostPath=null,mirror.from=kafka:9092,mirror.clientConfigSecret=kafka |
             kubectl apply --dry-run=server --validate=strict --warnings-as-errors -f -
         secret() {{ kubectl -n data get secret siltlog-peer -o jsonpath='{{.data.secret}}'; }}
         helm install siltlog '{chart}' -n data --set {VALUES}; before=$(secret)

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use serde_json::json;
-use siltlog_rig::{Certificates, Process, Siltlog, Store, Tool, repository, skipped_without, wait_for};
+use siltlog_rig::{Certificates, Process, Siltlog, Store, Tool, repository, skipped_without, unused_address, wait_for};
 
 use super::{elements, parse, text};
 use crate::BINARY;
@@ -41,7 +41,8 @@ fn the_alerts_and_the_dashboard_name_only_metrics_that_a_node_exports() {
     let script = "siltlog topic create t -c retention.ms=86400000; echo x | siltlog produce t
         siltlog group reset g --topic t --to start --yes; siltlog table create t";
     siltlog.run_script(script).success();
-    let node = siltlog.serve(&certificates.flags().each_ref().map(String::as_str));
+    let [certificate, key] = certificates.flags();
+    let node = siltlog.serve(&[&certificate, &key, "--mirror-from", &unused_address()]);
     let page = wait_for("the node reports on its groups and tables", || {
         let page = Process::run(certificates.curl().arg(format!("https://{}/metrics", node.http_address())), []);
         Some(page.success())

@@ -85,3 +85,25 @@ env:
     value: {{ kindIs "string" $value | ternary $value (toJson $value) | quote }}
   {{- end }}
 {{- end }}
+
+{{/* The variables that make a node a mirror, as a JSON object. Takes the values of `mirror`. */}}
+{{- define "siltlog.mirrorVariables" -}}
+{{- $settings := list -}}
+{{- range $name, $value := .config }}
+{{- $settings = append $settings (printf "%s=%s" $name (kindIs "string" $value | ternary $value (toJson $value))) }}
+{{- end -}}
+{{- $all := dict
+  "FROM" .from
+  "TOPIC" (join " " .topics)
+  "EXCLUDE" (join " " .exclude)
+  "CONFIG" (join " " $settings)
+  "INTERVAL" .interval
+  "NO_GROUPS" (not .groups)
+  "ACCEPT_LOSS" .acceptLoss
+  "CLIENT_CONFIG" (empty .clientConfigSecret | ternary "" "/run/source/client.properties") -}}
+{{- $env := dict -}}
+{{- range $name, $value := $all }}
+{{- if $value }}{{ $_ := set $env (print "SILTLOG_MIRROR_" $name) $value }}{{ end }}
+{{- end -}}
+{{ toJson $env }}
+{{- end }}

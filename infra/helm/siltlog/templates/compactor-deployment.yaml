@@ -1,5 +1,10 @@
+{{- /* The mirror's pod is a compactor that also mirrors. It has its own Deployment, since one mirror is enough. */}}
+{{- range $name := list "compactor" "mirror" }}
+{{- with $ }}
 {{- $roleValues := .Values.compactor }}
-{{- if eq (toString $roleValues.kind) "Deployment" }}
+{{- $isMirror := eq $name "mirror" }}
+{{- $clientConfig := $isMirror | ternary .Values.mirror.clientConfigSecret "" }}
+{{- if $isMirror | ternary .Values.mirror.from (eq (toString $roleValues.kind) "Deployment") }}
 {{- $scheme := empty .Values.tlsSecret | ternary "HTTP" "HTTPS" }}
 {{- $env := dict
   "SILTLOG_ROLES" "compactor"
@@ -11,23 +16,29 @@
 {{- if .Values.tlsSecret }}
 {{- $_ := merge $env (dict "SILTLOG_TLS_CERT" "/run/tls/tls.crt" "SILTLOG_TLS_KEY" "/run/tls/tls.key") }}
 {{- end }}
+{{- if $isMirror }}
+{{- $_ := merge $env (include "siltlog.mirrorVariables" .Values.mirror | fromJson) }}
+{{- end }}
+---
 apiVersion: apps/v1
 kind: Deployment
 metadata:
-  {{- include "siltlog.metadata" (list $ "compactor") | nindent 2 }}
+  {{- include "siltlog.metadata" (list $ $name) | nindent 2 }}
 spec:
   {{- if $roleValues.suspend }}
   replicas: 0
+  {{- else if $isMirror }}
+  replicas: 1
   {{- else if not (kindIs "invalid" $roleValues.replicas) }}
   replicas: {{ $roleValues.replicas }}
   {{- end }}
   selector:
     matchLabels:
-      {{- include "siltlog.labels" (list $ "compactor") | nindent 6 }}
+      {{- include "siltlog.labels" (list $ $name) | nindent 6 }}
   template:
     metadata:
       labels:
-        {{- include "siltlog.labels" (list $ "compactor") | nindent 8 }}
+        {{- include "siltlog.labels" (list $ $name) | nindent 8 }}
         siltlog/node: "true"
       annotations: {{ toJson $roleValues.podAnnotations }}
     spec:
@@ -52,6 +63,9 @@ spec:
             {{- if .Values.tlsSecret }}
             - { name: tls, mountPath: /run/tls, readOnly: true }
             {{- end }}
+            {{- if $clientConfig }}
+            - { name: source, mountPath: /run/source, readOnly: true }
+            {{- end }}
       volumes:
         # A table spills what does not fit in memory to /tmp, and the root file system is read-only.
         - { name: tmp, emptyDir: {} }
@@ -62,4 +76,12 @@ spec:
         - name: tls
           secret: { secretName: {{ quote . }} }
         {{- end }}
+        {{- with $clientConfig }}
+        - name: source
+          secret: { secretName: {{ quote . }} }
+        {{- end }}
+{{- else if and $isMirror (include "siltlog.mirrorVariables" .Values.mirror | fromJson) }}
+{{- fail "the other values of mirror have no effect without mirror.from" }}
+{{- end }}
+{{- end }}
 {{- end }}
