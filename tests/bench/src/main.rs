@@ -33,6 +33,7 @@ mod idle;
 mod kafka_cleaner;
 mod keys;
 mod life;
+mod mirror;
 mod options;
 mod orders;
 mod overload;
@@ -119,6 +120,7 @@ fn measure(workload: Workload, options: &Options, section: &Section) {
         Workload::Replay => replay::run(options, section),
         Workload::Find => find::run(options, section),
         Workload::Backfill => backfill::run(options, section),
+        Workload::Mirror => mirror::run(options, section),
         Workload::Export => export::run(options, section),
         Workload::Decode => decode::run(options, section),
         Workload::Tables => unreachable!("it stands for the next four"),

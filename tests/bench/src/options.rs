@@ -149,6 +149,8 @@ pub enum Workload {
     Find,
     /// Ten times the flights in from each format, and the memory that takes
     Backfill,
+    /// A topic from Kafka into a directory, beside MirrorMaker 2
+    Mirror,
     /// The flights to typed Parquet beside DuckDB, and the memory that ten times as many take
     Export,
     /// The flights to typed Parquet from Avro and from Protobuf, beside JSON

@@ -10,7 +10,7 @@ use tempfile::TempDir;
 use crate::client::parse_records;
 use crate::port::unused_address;
 use crate::tools::{SHORT_LIVED_JVM, installed, java_of, python_of};
-use crate::{Http, Position, Process, Record, Tool};
+use crate::{Http, Position, Process, Record, Tool, Usage};
 
 /// The Streams application `tests/clients/streams/Counts.java`. Needs [`Tool::Streams`].
 pub fn streams_counts(input: &str, output: &str, state: &TempDir) -> Command {
@@ -63,23 +63,34 @@ pub struct ConnectWorker {
     _home: TempDir,
 }
 
+const MIRROR_MAKER: &str = "org.apache.kafka.connect.mirror.MirrorMaker";
+
 impl ConnectWorker {
     /// Starts what `connect-distributed.sh` runs, with these `name=value` lines as its settings.
     pub fn connect(properties: &str) -> Self {
-        Self::start("org.apache.kafka.connect.cli.ConnectDistributed", properties)
+        Self::start("org.apache.kafka.connect.cli.ConnectDistributed", SHORT_LIVED_JVM, properties)
     }
 
     /// Starts what `connect-mirror-maker.sh` runs, with these `name=value` lines as its settings.
     pub fn mirror_maker(properties: &str) -> Self {
-        Self::start("org.apache.kafka.connect.mirror.MirrorMaker", properties)
+        Self::start(MIRROR_MAKER, SHORT_LIVED_JVM, properties)
     }
 
-    fn start(class: &str, properties: &str) -> Self {
+    /// Like [`Self::mirror_maker`], in a JVM with its optimising compiler and a large heap, as a benchmark needs it.
+    pub fn production_mirror_maker(properties: &str) -> Self {
+        Self::start(MIRROR_MAKER, &["-Xms1G", "-Xmx2G", "-XX:+UseG1GC"], properties)
+    }
+
+    pub fn usage(&self) -> Usage {
+        self.process.usage()
+    }
+
+    fn start(class: &str, jvm_options: &[&str], properties: &str) -> Self {
         let (home, rest_address) = (TempDir::new().expect("create the worker's directory"), unused_address());
         // Without `service_load`, the worker scans every jar for plugins.
         let properties = format!("{properties}\nlisteners=http://{rest_address}\nplugin.discovery=service_load\n");
         fs::write(home.path().join("worker.properties"), properties).expect("write the worker's settings");
-        let mut command = java_of(Tool::Connect, SHORT_LIVED_JVM, class);
+        let mut command = java_of(Tool::Connect, jvm_options, class);
         command.arg("worker.properties").current_dir(&home);
         Self { process: Process::spawn(&mut command), command, rest_address, _home: home }
     }
