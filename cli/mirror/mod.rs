@@ -21,8 +21,8 @@ use crate::values;
 /// Copy topics from a Kafka cluster, with the same offsets
 #[derive(clap::Args)]
 #[command(after_help = "It copies records, transactions' outcomes, settings and groups' offsets up to the source's \
-present end, and exits. It may be stopped at any moment, and goes on from there when it is run again. The copies refuse \
-producers until `siltlog topic promote`. It exits 1 if a topic has had to stop, and says why.
+present end, and exits. It may be stopped at any moment, and goes on from there when it is run again. The copies \
+refuse producers until `siltlog topic promote`. It exits 1 if a topic has had to stop, and says why.
 
 Examples:
   siltlog mirror --from kafka-1:9092,kafka-2:9092 --dry-run

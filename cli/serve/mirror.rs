@@ -18,7 +18,8 @@ use crate::values;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Mirror")]
 pub(super) struct MirrorArgs {
-    /// Keep copying topics from these bootstrap servers, as `siltlog mirror --follow` does. The node must be a compactor
+    /// Keep copying topics from these bootstrap servers, as `siltlog mirror --follow` does. The node must be a
+    /// compactor
     #[arg(long, env = "SILTLOG_MIRROR_FROM", value_name = "HOST:PORT,…", value_parser = bootstrap_servers)]
     pub mirror_from: Option<String>,
     /// Topics' names, or regular expressions for whole names, separated by spaces [default: all but internal topics]
@@ -81,8 +82,8 @@ impl MirrorArgs {
 }
 
 impl PreparedMirror {
-    /// Returns the mirror's work, which goes on until it is dropped. Trouble with the source never stops the node, whose
-    /// clients need it all the more then.
+    /// Returns the mirror's work, which goes on until it is dropped. Trouble with the source never stops the node,
+    /// whose clients need it all the more then.
     pub fn attach(self, frontend: &Frontend) -> Result<impl Future<Output = Infallible> + use<>> {
         let (Self { address, config, options }, manifest) = (self, frontend.node.manifest.clone());
         let source = Arc::new(KafkaSource::new(&address, config, manifest.host().clone()));

@@ -37,6 +37,7 @@ mod maintenance;
 mod malformed;
 mod manual;
 mod margins;
+mod mirroring;
 mod overwrites;
 mod producers;
 mod protocol;

@@ -115,8 +115,8 @@ fn read_answer(address: &str, partition: &SourcePartition, answer: &PartitionDat
     }))
 }
 
-/// Asks where the epoch of each fetch's last batch ends now. Fetch has a field for this too, but only since Kafka 2.7, and
-/// a server that ignores it looks like one whose log is whole.
+/// Asks where the epoch of each fetch's last batch ends now. Fetch has a field for this too, but only since Kafka 2.7,
+/// and a server that ignores it looks like one whose log is whole.
 async fn find_divergence(
     brokers: &Brokers,
     address: &str,

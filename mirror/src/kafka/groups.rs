@@ -19,8 +19,8 @@ use crate::source::{CommittedOffset, SourceGroup};
 const BATCHED_VERSION: i16 = 8;
 const GROUPS_PER_REQUEST: usize = 100;
 
-/// Each broker lists the groups that it coordinates, so it is also the one to ask for their offsets. If a group moves in
-/// between, the call fails and is repeated.
+/// Each broker lists the groups that it coordinates, so it is also the one to ask for their offsets. If a group moves
+/// in between, the call fails and is repeated.
 pub(super) async fn committed_offsets(
     brokers: &Brokers,
     topology: &Topology,
@@ -92,8 +92,8 @@ async fn of_broker(
     Ok(groups)
 }
 
-/// Asks for all the offsets of `names`, or of the first of them in an older version. An offset in an open transaction is
-/// not waited for, since a busy application nearly always has one, and the offset before it is the one that counts.
+/// Asks for all the offsets of `names`, or of the first of them in an older version. An offset in an open transaction
+/// is not waited for, since a busy application nearly always has one, and the offset before it is the one that counts.
 fn request(names: &[GroupId], version: i16) -> OffsetFetchRequest {
     let group = |name: &GroupId| OffsetFetchRequestGroup::default().with_group_id(name.clone()).with_topics(None);
     match version {

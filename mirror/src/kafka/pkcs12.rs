@@ -1,5 +1,5 @@
-//! Reads PKCS12 files (RFC 7292) and encrypted private keys that use PBES2 with AES (RFC 8018), as Java has written them
-//! since 8u301 and 11.0.12, and OpenSSL since 3.0.
+//! Reads PKCS12 files (RFC 7292) and encrypted private keys that use PBES2 with AES (RFC 8018), as Java has written
+//! them since 8u301 and 11.0.12, and OpenSSL since 3.0.
 //!
 //! The file's MAC is not checked. Its password lies beside it, so the MAC would prove nothing, and a wrong password
 //! already fails to decrypt.

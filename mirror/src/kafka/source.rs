@@ -74,8 +74,8 @@ impl KafkaSource {
             return Ok(topology);
         }
         let topology = self.ask_topology().await?;
-        // Only `cluster` may move to another cluster, since its caller checks the id. Otherwise a changed DNS name could
-        // put a stranger's records into a copy.
+        // Only `cluster` may move to another cluster, since its caller checks the id. Otherwise a changed DNS name
+        // could put a stranger's records into a copy.
         if known.is_some_and(|(known, _)| known.cluster_id != topology.cluster_id) {
             return Err(SourceError::Unavailable(format!("{} now belongs to another cluster", topology.answered_by)));
         }
@@ -95,7 +95,8 @@ impl KafkaSource {
         }
     }
 
-    /// Calls `ask` for all leaders at once, each with its address and its items, and puts the answers in the items' order.
+    /// Calls `ask` for all leaders at once, each with its address and its items, and puts the answers in the items'
+    /// order.
     async fn ask_leaders<'a, T, A, F>(
         &self,
         items: &'a [T],

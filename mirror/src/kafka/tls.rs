@@ -82,9 +82,11 @@ pub(super) fn explain_refusal(error: &std::io::Error) -> Option<String> {
             "set ssl.truststore.location to a file with the authority that signed it"
         }
         rustls::Error::InvalidCertificate(NotValidForName | NotValidForNameContext { .. }) => {
-            "the name must be among its subject alternative names, unless ssl.endpoint.identification.algorithm is empty"
+            "its subject alternative names must have the host, unless ssl.endpoint.identification.algorithm is empty"
         }
         rustls::Error::InvalidCertificate(_) => "the broker needs a current X.509 version 3 certificate",
+        // A broker that is shutting down may send this, and it is nothing that the user could correct.
+        rustls::Error::AlertReceived(rustls::AlertDescription::InternalError) => return None,
         rustls::Error::AlertReceived(_) => "if the broker asks for a client's certificate, check ssl.keystore.location",
         rustls::Error::InvalidMessage(_) => "check security.protocol, since this port does not seem to speak TLS",
         _ => return None,

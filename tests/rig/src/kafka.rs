@@ -28,17 +28,38 @@ pub struct Kafka {
     address: String,
 }
 
+/// A listener besides a broker's plain one. The first is named `EXTRA0`, the second `EXTRA1`, and so on.
+pub struct KafkaListener<'a> {
+    /// A value of `security.protocol`.
+    pub protocol: &'a str,
+    pub address: String,
+    /// The address that its clients are told to use, if that is another.
+    pub advertised: Option<&'a str>,
+}
+
 impl Kafka {
     /// Starts a broker with Kafka's defaults, except for what a single broker needs and the `name=value` lines of
     /// `settings`.
     pub fn start(settings: &[&str]) -> Self {
+        Self::start_with_listeners(&[], settings)
+    }
+
+    pub fn start_with_listeners(listeners: &[KafkaListener], settings: &[&str]) -> Self {
         let home = TempDir::new().expect("create Kafka's directory");
         let (address, controller) = (unused_address(), unused_address());
+        let (mut bound, mut advertised, mut protocols) = (String::new(), String::new(), String::new());
+        for (index, listener) in listeners.iter().enumerate() {
+            bound += &format!(",EXTRA{index}://{}", listener.address);
+            advertised += &format!(",EXTRA{index}://{}", listener.advertised.unwrap_or(&listener.address));
+            protocols += &format!(",EXTRA{index}:{}", listener.protocol);
+        }
         let properties = format!(
             "process.roles=broker,controller\n\
              node.id=1\n\
              log.dirs=data\n\
-             listeners=PLAINTEXT://{address},CONTROLLER://{controller}\n\
+             listeners=PLAINTEXT://{address},CONTROLLER://{controller}{bound}\n\
+             advertised.listeners=PLAINTEXT://{address}{advertised}\n\
+             listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT{protocols}\n\
              controller.listener.names=CONTROLLER\n\
              controller.quorum.voters=1@{controller}\n\
              offsets.topic.replication.factor=1\n\
@@ -51,9 +72,20 @@ impl Kafka {
 
         let format = ["format", "--config", "server.properties", "--cluster-id", "c2lsdGxvZy10ZXN0LXJpZw"];
         Process::run(kafka_tool("storage").args(format).current_dir(&home), []).success();
-        let mut process = Process::spawn(java(BROKER_JVM, "kafka.Kafka").arg("server.properties").current_dir(&home));
+        Self { process: Self::spawn(&home), home, address }
+    }
+
+    /// Sends SIGKILL, and starts the broker again on the same data once `meanwhile` has run.
+    pub fn kill_and_restart(&mut self, meanwhile: impl FnOnce()) {
+        self.process.kill();
+        meanwhile();
+        self.process = Self::spawn(&self.home);
+    }
+
+    fn spawn(home: &TempDir) -> Process {
+        let mut process = Process::spawn(java(BROKER_JVM, "kafka.Kafka").arg("server.properties").current_dir(home));
         process.wait_for("Kafka starts", |process| process.stderr().contains("Kafka Server started").then_some(()));
-        Self { process, home, address }
+        process
     }
 
     pub fn address(&self) -> &str {

@@ -20,6 +20,7 @@ mod proxy;
 mod record;
 mod siltlog;
 mod store;
+mod switch;
 mod tls;
 mod tools;
 mod wait;
@@ -30,7 +31,7 @@ pub use balancer::LoadBalancer;
 pub use client::{Broker, Client, Consumer, Producer, kcat};
 pub use ecosystem::{ConnectWorker, iceberg_spark, spark, spark_replay, streams_counts};
 pub use http::{Event, Events, Http, HttpResponse, PendingResponse};
-pub use kafka::{Kafka, kafka_tool};
+pub use kafka::{Kafka, KafkaListener, kafka_tool};
 pub use members::{ClientLibrary, GroupMembers, Transcript};
 pub use minio::{ACCESS_KEY, SECRET_KEY};
 pub use node::Node;
@@ -42,6 +43,7 @@ pub use proxy::{Fault, Faults, MultipartStep, Proxy, Request, RequestKind, Reque
 pub use record::{Position, Record, assert_each_stored_once, assert_keys_kept_order, flights, last_flights};
 pub use siltlog::{Siltlog, skipped_without_disks};
 pub use store::Store;
+pub use switch::Switch;
 pub use tls::Certificates;
 pub use tools::{
     Tool, chromium, engines, flights_json, franz_flood, franz_registry, java, mdn_json, python, repository,
