@@ -27,6 +27,8 @@ const SETUP: &[(&str, &str, &str)] = &[
     ("erase.md", END, "[[ $(siltlog consume orders | wc -l) == 8 ]]"),
     ("groups.md", "# ", "with_orders"),
     ("http.md", "# ", "siltlog serve"),
+    ("mirror.md", "# ", "with_source"),
+    ("mirror.md", "## Keep", "[[ $(siltlog consume orders | wc -l) == 10 ]]; rm -r siltlog-data"),
     ("operations.md", "# ", "with_minio; with_orders; siltlog compact"),
     (
         "operations.md",
@@ -74,7 +76,7 @@ fn script(name: &str, page: &str, host: &str) -> Option<String> {
         }
     }
     assert!(setup.is_empty(), "{name} lacks the headings of {setup:?}");
-    let hosts = ["127.0.0.1", "localhost", "log.example.com", "writer-1.example.com"];
+    let hosts = ["127.0.0.1", "localhost", "log.example.com", "writer-1.example.com", "kafka.example.com"];
     let script = script.replace("0.0.0.0:", "localhost:");
     has_commands.then(|| hosts.iter().fold(script, |script, original| script.replace(original, host)))
 }

@@ -42,10 +42,13 @@ siltlog() {
       launch 'http listening' "$binary" "$@"
       [[ $* == *--http-listen* ]] || default_node=${started[-1]}
       ;;
+    # The reader would wait until the mirror has caught up, which is when it exits without its last flag.
+    " mirror "*" --follow ") "$binary" "${@:1:$#-1}" ;;
     *" --follow "*) launch . "$binary" "$@" ;;
     " user add "* | " user alter "*) "$binary" "$@" <<<password ;;
     *" --yes "*) "$binary" "$@" ;;
     " topic alter "* | " topic trim "* | " topic delete "* | " group reset "* | " table rebuild "* | \
+      " topic promote "* | \
       " table delete "* | " group delete "* | " transaction abort "* | *" --drop-damaged "*) "$binary" "$@" --yes ;;
     *) "$binary" "$@" ;;
   esac
@@ -118,4 +121,14 @@ with_orders() {
     echo "{\"id\": \"o-$age\", \"at\": \"$(date -ud "-$age days" +%FT%TZ)\"}"
   done | siltlog produce orders --key-field id --timestamp-field at -p 3
   siltlog group reset billing --topic orders --to start
+}
+
+# Starts a node on a store of its own, which stands in for a Kafka cluster and its schema registry.
+with_source() {
+  SILTLOG_STORE=$(mktemp -d -p "$HOME")/source
+  export SILTLOG_STORE
+  with_orders
+  siltlog schema add orders-value - <<<'"string"' --type avro
+  siltlog serve --kafka-listen "$HOST:9192" --http-listen "$HOST:8081" --registry-listen "$HOST:8181"
+  unset SILTLOG_STORE
 }
