@@ -168,6 +168,12 @@ fn show(name: &str, preview: &Preview, impact: &ErasureImpact, origins: &KeyOrig
     for table in &impact.earlier_tables {
         note(format_args!("warning: nothing is erased from table {table}, which is of an earlier topic of this name"));
     }
+    if impact.has_mirror_source {
+        note(format_args!(
+            "warning: nothing is erased from the cluster that topic {name} is mirrored from, nor from what a mirror \
+             copies after this; remove the keys there too"
+        ));
+    }
     for range in impact.unsearched.iter().take(MAX_LISTED) {
         let (partition, from, last) = (range.partition, range.from_offset, range.until_offset - 1);
         note(format_args!("warning: cannot search offsets {from} to {last} of partition {partition}: {}", range.cause));

@@ -17,8 +17,8 @@ use crate::{Fetch, FetchPartition, FetchedPartition, ReadError, Reader};
 
 /// For each partition in which one consumer's last answer had only erased records, the offsets that it passed.
 ///
-/// Some clients cannot get past an empty batch, and ask for the same offset again. Their next fetch goes on from the end
-/// of the run, so they get through any number of erased records, and no single fetch takes long.
+/// Some clients cannot get past an empty batch, and ask for the same offset again. Their next fetch goes on from the
+/// end of the run, so they get through any number of erased records, and no single fetch takes long.
 #[derive(Default)]
 pub(crate) struct ErasedRuns(BTreeMap<(TopicId, u32), Range<Offset>>);
 

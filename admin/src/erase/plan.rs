@@ -41,6 +41,9 @@ pub struct ErasureImpact {
     pub deleted_topics: Vec<String>,
     /// The tables of earlier topics of the same name. Nothing is erased from them.
     pub earlier_tables: Vec<String>,
+    /// The topic is a mirror, or was until it was promoted. Nothing is erased from its source, and records that are
+    /// copied from there later are not erased either.
+    pub has_mirror_source: bool,
     /// Offsets that damage kept the search from reading. Their records are not counted, and a key that is given as JSON
     /// may be missed there, so repair the damage and erase the keys again.
     pub unsearched: Vec<UnsearchedOffsets>,
@@ -225,6 +228,7 @@ impl ErasureImpact {
             tables: table_names(true),
             earlier_tables: table_names(false),
             deleted_topics: deleted.map(|deleted| deleted.id.to_string()).collect(),
+            has_mirror_source: state.mirror(topic.id).is_some(),
             ..Self::default()
         }
     }

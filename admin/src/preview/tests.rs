@@ -8,6 +8,7 @@ use rand::prelude::*;
 use siltlog_compactor::{Compactor, CompactorOptions, SizeTargets};
 use siltlog_manifest::{Manifest, ManifestOptions};
 use siltlog_metadata::groups::{Group, Position};
+use siltlog_metadata::mirrors::{MirrorSource, UpdateMirror};
 use siltlog_metadata::tables::{CreateTable, ReportTable, TableDefinition, TableProgress, TableSettings};
 use siltlog_metadata::transactions::{EndTxn, TxnAction};
 use siltlog_metadata::{Offset, Request, TopicIdPartition, TxnVerification};
@@ -396,8 +397,22 @@ async fn the_preview_of_an_erasure_equals_what_is_then_removed() {
             let times = Vec::from_iter(gone.iter().filter(|(place, _)| place.0 == *partition).map(|(_, ms)| *ms));
             assert_eq!((removed.records, removed.newest_timestamp), (times.len() as u64, times.into_iter().max()));
         }
-        assert_eq!(preview.erasure.unwrap().unmatched_keys, [2]);
+        let impact = preview.erasure.unwrap();
+        assert_eq!((impact.unmatched_keys, impact.has_mirror_source), (vec![2], false));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_preview_of_an_erasure_says_that_a_mirror_has_a_source() {
+    let Fixture { admin, manifest, reader, .. } = &Fixture::new(0).await;
+    let (cluster_id, topic_name, address) = ("kafka".into(), "copy".into(), "localhost:9092".into());
+    let source = MirrorSource { cluster_id, topic_name, address, topic_id: None };
+    let update = UpdateMirror { topic: 7.into(), source, partitions: 1, ..UpdateMirror::default() };
+    assert_eq!(manifest.submit(Request::UpdateMirror(update)).await.unwrap().refusal(), None);
+    let (keys, state) = (KeysToErase::new(["a"], false, |_| String::new()).unwrap(), manifest.snapshot());
+    let catalog = SchemaCatalog::of_state(move || state.clone());
+    let plan = admin.plan_erasure(reader, 7.into(), &keys, catalog, &|_| {}).await.unwrap();
+    assert!(plan.preview.erasure.unwrap().has_mirror_source);
 }
 
 #[tokio::test(start_paused = true)]

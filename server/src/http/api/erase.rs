@@ -42,8 +42,8 @@ struct EraseOutcome {
 /// Erase keys
 ///
 /// Removes all the records that the keys have in the topic, for good. Other records keep their offsets. The erased
-/// records become unreadable at once, and the topic's `erasures` then say where their bytes remain. The answer comes once
-/// the topic has been searched, which takes long if it is large.
+/// records become unreadable at once, and the topic's `erasures` then say where their bytes remain. The answer comes
+/// once the topic has been searched, which takes long if it is large.
 #[utoipa::path(
     post, path = "/v1/topics/{topic}/erase", tag = "topics", params(TopicPath), request_body = EraseForm,
     responses(
