@@ -74,10 +74,6 @@ pub enum Guard {
     WaitsForWriters,
     /// A schema is refused if the versions that it was compared with are no longer those of its subject.
     RechecksSchemas,
-    /// A copy of a topic's records is refused if it was planned before an erasure removed some of them.
-    FencesStaleCopies,
-    /// An erasure is not rewritten until all that was fresh when it began has been sealed.
-    ErasureSealsAll,
     /// An erasure is not rewritten while a live segment has its records among its dead bytes.
     ErasesDeadBytes,
     /// After any answer but success, a table's committer reads the version to learn whose it is.

@@ -20,7 +20,6 @@ mod search;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use siltlog_guards::Guard;
 use siltlog_manifest::chain::keys::Object;
 use siltlog_metadata::claims::Job;
 use siltlog_metadata::erasures::{ErasureFilter, ErasureStage, TopicErasures};
@@ -86,7 +85,7 @@ impl Compactor {
             let backlog = Backlog::new(&state);
             drop(state);
             // Sealing may wait for other compactors, so it comes before the claim.
-            let must_seal = targets.values().any(Target::needs_fence) && Guard::ErasureSealsAll.is_on();
+            let must_seal = targets.values().any(Target::needs_fence);
             if must_seal {
                 Box::pin(self.seal_and_wait(mode)).await?;
                 if self.hints.lock().needs_another_round {

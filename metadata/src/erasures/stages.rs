@@ -6,8 +6,6 @@
 
 use std::sync::Arc;
 
-use siltlog_guards::Guard;
-
 use super::{AdvanceErasures, Erasure, ErasureStage, FenceErasures, TopicErasures, filter};
 use crate::apply::{CommitInfo, require_known};
 use crate::{Contradiction, Fact, Refusal, Request, Slot, State, TopicId};
@@ -30,7 +28,7 @@ impl State {
     /// have since been removed by an erasure.
     pub fn is_behind_fence(&self, topic: TopicId, planned_at: Slot) -> bool {
         let fence = self.erasures(topic).and_then(|erasures| erasures.iter().rev().find_map(|erasure| erasure.fence));
-        fence.is_some_and(|fence| planned_at <= fence) && Guard::FencesStaleCopies.is_on()
+        fence.is_some_and(|fence| planned_at <= fence)
     }
 }
 

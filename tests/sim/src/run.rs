@@ -14,7 +14,7 @@ use siltlog_store::Access;
 use tokio::time::{sleep, timeout};
 
 use crate::checkers::groups::SHARED_GROUP;
-use crate::clients::{backup, consumer, group_member, http, operator, producer, schemas, transactional};
+use crate::clients::{backup, consumer, erasure, group_member, http, operator, producer, schemas, transactional};
 use crate::executor::{self, OUTSIDE};
 use crate::process::{Process, run_one_off};
 use crate::topics::{NON_TRANSACTIONAL, PLAIN};
@@ -62,6 +62,9 @@ async fn run_without_tables(world: &Arc<World>, seed: u64) {
         upgrade::create_at_first_level(world).await;
     }
     run_one_off(world, Access::Create, operator::create_topics).await.unwrap();
+    if world.config.has_erasures {
+        run_one_off(world, Access::Write, erasure::create_topic).await.unwrap();
+    }
     let has_schema_clients = seed % 7 == 2;
     fault_phase(world, seed % 7 == 5, has_schema_clients).await;
     check_liveness(world, has_schema_clients).await;
@@ -100,6 +103,7 @@ async fn fault_phase(world: &Arc<World>, has_http_client: bool, has_schema_clien
     clients.extend(has_http_client.then(|| OUTSIDE.run(http::run(world.clone()))));
     clients.extend(has_schema_clients.then(|| OUTSIDE.run(schemas::run(world.clone()))));
     clients.extend((0..2).filter(|_| world.config.has_backups).map(|_| OUTSIDE.run(backup::run(world.clone()))));
+    clients.extend(world.config.has_erasures.then(|| OUTSIDE.run(erasure::run(world.clone()))));
     end_faults(world, FAULT_SECONDS).await;
     finish_in_time("clients and commands finish", join_all(clients)).await;
 }
@@ -162,6 +166,9 @@ async fn check_liveness(world: &Arc<World>, has_schema_clients: bool) {
     };
     wait_until("every node learns of the new records without a request", || world.live_nodes().iter().all(has_all))
         .await;
+    if world.config.node_roles.iter().any(|roles| roles.compacts) {
+        wait_until("the nodes finish every erasure", || erasure::are_all_collected(&world.chain.lock().head)).await;
+    }
     // While the peer channel is cut, a dead writer may stay listed, and the groups that it coordinates wait for it.
     if !world.config.links_stay_cut {
         let is_settled =
@@ -203,6 +210,9 @@ async fn audit(world: &Arc<World>) {
             assert!(!has_future_times, "something is still dated in the future, and cannot expire");
         }
         repack_and_read(&world, &process).await;
+        if world.config.has_erasures {
+            erasure::audit(&world, &process).await;
+        }
         transactional::read_all(&world, &process).await;
         let damage = process.compactor(Duration::ZERO).verify(VerifyDepth::Deep).await.unwrap().damage;
         assert!(damage.is_empty(), "verify finds damage: {damage:?}");

@@ -20,7 +20,7 @@ type Bias = fn(&mut RunConfig);
 
 /// Each row has a guard, the bias under which a run is likely to need it, and a part of the message with which a run
 /// fails without it. `docs/testing.md` has the same table.
-const GUARDS: [(Guard, Bias, &str); 35] = [
+const GUARDS: [(Guard, Bias, &str); 36] = [
     (Guard::ReadsSlot, unbiased, "a commit that is not in the chain"),
     (Guard::WinnerChecksRetired, eager_retirement, "two records have one offset"),
     (Guard::FollowerChecksRetired, eager_retirement, "a commit that is not in the chain"),
@@ -50,6 +50,7 @@ const GUARDS: [(Guard, Bias, &str); 35] = [
     (Guard::RechecksSchemas, unbiased, "a version is incompatible with the one before it"),
     (Guard::MirrorsAboveFloor, slow_mirrors, "a mirror has committed a segment that may be collected"),
     (Guard::MirrorChecksEpoch, with_mirror, "a copy has a record that its source does not"),
+    (Guard::ErasesDeadBytes, with_erasures, "a live segment still has erased records"),
     (Guard::RetentionWaitsForTables, with_tables, "a table lacks a record of a limited topic"),
     (Guard::CompactionWaitsForTables, with_tables, "a table lacks a record of a compacted topic"),
     (Guard::TableReadsVersion, with_tables, "a table reports a version that was never committed"),
@@ -100,6 +101,19 @@ fn backups_with_corrupt_reads(config: &mut RunConfig) {
 
 fn first_format_level(config: &mut RunConfig) {
     config.starts_at_first_level = true;
+}
+
+/// An operator erases keys, on a store that allows it from the start. There are no backups, since a killed one's
+/// pin could outlast the run, and keep an erasure from being collected.
+fn with_erasures(config: &mut RunConfig) {
+    (config.has_erasures, config.starts_at_first_level, config.has_backups) = (true, false, false);
+}
+
+/// Several compactors are often paused just before a write, and their uploads outlast the pause.
+fn erasures_beside_slow_compactors(config: &mut RunConfig) {
+    with_erasures(config);
+    many_compactors(config);
+    (config.gc_grace, config.pause_at_write_rate) = (Duration::from_secs(4), 0.03);
 }
 
 /// Processes that keep tables are often paused just as they commit, and little else goes wrong.
@@ -182,6 +196,17 @@ fn with_every_seed_a_mirror_copies_exactly_what_its_source_has() {
         let seed = seeds[index as usize];
         let bias = if seed % 3 == 0 { slow_mirrors } else { with_mirror };
         failure_message(seed, bias, None).map(|text| format!("`tests/simulate {seed}` fails with a mirror: {text}"))
+    });
+}
+
+#[test]
+fn with_every_seed_an_erasure_removes_its_records_and_no_others() {
+    // Only a fifth of the seeds have such a run.
+    let seeds = Vec::from_iter(seeds(0..30).filter(|seed| seed % 5 == 1));
+    in_parallel(0..seeds.len() as u64, |index| {
+        let seed = seeds[index as usize];
+        let bias = if seed % 3 == 0 { erasures_beside_slow_compactors } else { with_erasures };
+        failure_message(seed, bias, None).map(|text| format!("`tests/simulate {seed}` fails with erasures: {text}"))
     });
 }
 

@@ -25,6 +25,9 @@ pub const TRANSACTIONAL_COMPACTED: Partition = Partition::new(6, 0);
 /// The partitions whose records the `TransactionChecker` checks.
 pub const TRANSACTIONAL: [Partition; 3] = [Partition::new(5, 0), Partition::new(5, 1), TRANSACTIONAL_COMPACTED];
 
+/// Only a run with erasures has this topic. The operator erases its keys, and trims it.
+pub const ERASABLE: Partition = Partition::new(9, 0);
+
 /// Only a run with tables has this topic. It has a small `retention.bytes`, and the operator trims and grows it.
 pub const EVENTS: Partition = Partition::new(7, 0);
 /// Only a run with tables has this topic. It is compacted by key, and its tombstones soon expire.

@@ -91,6 +91,8 @@ pub struct RunConfig {
     pub refuses_checkpoints: bool,
     /// The store is backed up during the run, unless that has tables.
     pub has_backups: bool,
+    /// The run has the topic `ERASABLE` and its clients.
+    pub has_erasures: bool,
     /// The run is of the kind that `tables/` describes.
     pub has_tables: bool,
     /// The run is of the kind that `mirror.rs` describes.
@@ -132,6 +134,7 @@ impl RunConfig {
             starts_at_first_level: rng.random_bool(0.3),
             refuses_checkpoints: rng.random_bool(0.05),
             has_backups: rng.random_bool(0.25),
+            has_erasures: false,
             has_tables: false,
             has_mirror: false,
             pause_at_version_rate: 0.0,

@@ -9,11 +9,12 @@ use siltlog_manifest::chain::{StoredCommit, keys};
 use siltlog_metadata::{Fact, FormatLevel, IdempotencyKeyId, Slot, State};
 
 use super::collection::CollectionChecker;
+use super::erasure::ErasureChecker;
 use super::groups::GroupChecker;
 use super::schemas::SchemaChecker;
 use super::transactions::TransactionChecker;
 use crate::tables::TableChecker;
-use crate::topics::{COMPACTED, PLAIN};
+use crate::topics::{COMPACTED, ERASABLE, PLAIN};
 
 /// Applies and checks each commit as it reaches the bucket, and passes its facts to the checkers of groups,
 /// transactions and schemas.
@@ -29,6 +30,7 @@ pub struct TrueChain {
     /// The greatest time of any commit.
     pub latest_ms: i64,
     collection: CollectionChecker,
+    pub erasures: ErasureChecker,
     pub groups: GroupChecker,
     pub transactions: TransactionChecker,
     pub schemas: SchemaChecker,
@@ -43,6 +45,9 @@ impl TrueChain {
     pub fn on_put(&mut self, key: &str, bytes: &Bytes) {
         self.puts += 1;
         Object::parse(key).into_iter().for_each(|object| self.collection.on_put(object, bytes, &self.head));
+        if self.head.any_topic(ERASABLE.topic()).is_some() {
+            self.erasures.on_put(key, bytes, &self.head);
+        }
         let Some(slot) = keys::parse_commit(key).filter(|slot| *slot == self.head.next_slot()) else { return };
         let stored = StoredCommit::decode(slot, bytes).unwrap();
         assert_eq!(stored.commit.parent, self.head.last_commit(), "the chain has forked at {key}");
@@ -101,6 +106,8 @@ impl TrueChain {
         stored.commit.known_facts().for_each(|fact| self.groups.on_fact(fact));
         stored.commit.known_facts().for_each(|fact| self.transactions.on_fact(fact));
         stored.commit.known_facts().for_each(|fact| self.schemas.on_fact(fact));
+        stored.commit.known_facts().for_each(|fact| self.erasures.on_fact(fact));
+        self.erasures.assert_rewritten(&self.head, || self.collection.referenced_objects(&self.head));
         for fact in stored.commit.known_facts() {
             if let Fact::IdempotencyKeyUsed(record) = fact {
                 *self.idempotency_key_uses.entry(record.key.id).or_default() += 1;
@@ -120,6 +127,7 @@ impl TrueChain {
     /// Asserts that no extent at the head or in its pages, and no table, refers to an object that is being deleted.
     pub fn on_delete(&mut self, key: &str) {
         self.tables.iter_mut().for_each(|tables| tables.on_delete(key));
+        self.erasures.on_delete(key);
         let Some(object) = Object::parse(key) else { return };
         self.collection.on_delete(object, &self.head);
     }

@@ -4,6 +4,7 @@
 
 pub mod chain;
 pub mod collection;
+pub mod erasure;
 pub mod groups;
 pub mod history;
 pub mod schemas;

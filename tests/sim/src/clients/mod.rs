@@ -2,6 +2,7 @@
 
 pub mod backup;
 pub mod consumer;
+pub mod erasure;
 pub mod group_member;
 pub mod http;
 pub mod key_lookup;
