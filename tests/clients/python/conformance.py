@@ -30,10 +30,28 @@ include-path = "/v1/topics/{topic}/restore"
 checks.ensure_resource_availability.enabled = false
 """
 
+# The name of each topic that has been created, by its id.
+TOPIC_NAMES: dict[str, str] = {}
+
+
+@schemathesis.hook
+def after_call(
+    _context: schemathesis.HookContext, case: schemathesis.Case[Any], response: schemathesis.Response
+) -> None:
+    """Remembers the name of each topic that is created."""
+    if case.path == "/v1/topics" and response.status_code == 201:
+        created = response.json()
+        TOPIC_NAMES[created["id"]] = created["name"]
+
 
 @schemathesis.hook
 def before_call(_context: schemathesis.HookContext, case: schemathesis.Case[Any], _options: dict[str, object]) -> None:
-    """Gives each tail a `wait`, because without one it would stream forever."""
+    """Corrects two things that the document cannot tell Schemathesis."""
+    # It guesses that a path names a new topic by its id, and would report the 404 as a failure.
+    topic = case.path_parameters.get("topic")
+    if isinstance(topic, str) and topic in TOPIC_NAMES:
+        case.path_parameters["topic"] = TOPIC_NAMES[topic]
+    # Without a `wait`, a tail would stream forever.
     if case.path.endswith("/tail") and isinstance(case.query, dict):
         case.query.setdefault("wait", "0s")
 
