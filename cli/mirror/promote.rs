@@ -90,7 +90,7 @@ async fn check_all(manifest: &Manifest, args: &Args) -> Result<Vec<Promotion>> {
                 continue;
             }
             Err(error) => Err(error),
-            Ok(_) if args.force => Promotion::force(&state, name),
+            Ok(_) if args.force => Promotion::force(&state, name, manifest.host().now_ms()),
             Ok((_, mirror)) => {
                 let address = args.from.as_ref().unwrap_or(&mirror.source.address);
                 let source = connect(address, args.client_config.as_deref())?;

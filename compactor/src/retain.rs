@@ -17,7 +17,7 @@ impl Compactor {
     /// Applies retention to every topic whose cleanup policy deletes, in one commit.
     pub(crate) async fn retain(&self, mode: PassMode) -> Result<(), CompactError> {
         let state = self.manifest.snapshot();
-        let limited = state.all_topics().filter(|topic| topic.config.deletes);
+        let limited = state.all_topics().filter(|topic| topic.config.deletes && !state.follows_source_start(topic));
         let limited: Vec<_> = limited.map(|topic| (topic, state.holds(topic.id))).collect();
         let partitions = limited
             .iter()

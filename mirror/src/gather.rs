@@ -139,6 +139,8 @@ impl Mirror {
         };
         let (mut cursors, size_bytes) = if is_idle { absorb() } else { self.manifest.host().offload(absorb).await };
         round.gathered_bytes.fetch_add(size_bytes, Relaxed);
+        // A partition that is only waiting for its turn at a source that works is not failing.
+        cursors.iter_mut().filter(|_| size_bytes > 0).for_each(|cursor| cursor.failure = None);
         // An empty answer proves no gap, since a broker that throttles its client gives one too.
         for cursor in cursors.iter_mut().filter(|it| size_bytes == 0 && it.is_behind() && it.retry_at.is_none()) {
             cursor.retry("the source has more records, and gives none".into(), &self.options);

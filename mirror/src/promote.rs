@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use serde::Serialize;
 use siltlog_manifest::{Manifest, ManifestError, SubmitError};
+use siltlog_metadata::groups::OffsetAndMetadata;
 use siltlog_metadata::mirrors::{Mirror, MirrorOffsets, MirrorSource, PromoteMirror};
-use siltlog_metadata::{Offset, Refusal, Request, State, Topic, TopicId};
+use siltlog_metadata::{Offset, Partition, Refusal, Request, State, Topic, TopicId};
 use tokio::time::sleep;
 
 use crate::append::COMMIT_TIMEOUT;
@@ -117,21 +118,30 @@ impl Promotion {
         };
         // The ends are read last, which leaves a producer at the source the least time to go unnoticed.
         check_ends(&state, topic, &mirror.source, source).await?;
-        let mut promotion = Self::new(&state, topic, mirror);
+        let mut promotion = Self::new(&state, topic, mirror, manifest.host().now_ms());
         promotion.source_address = source.address().to_owned();
         promotion.request.end_offsets = topic.partitions().map(|(_, it)| it.end_offset().0).collect();
         promotion.request.offsets.groups = mirrored_groups(groups, &BTreeMap::from([(source_name, topic.id)]));
         for group in &promotion.request.offsets.groups {
             let is_copied = group.offsets.iter().all(|it| state.takes_mirrored_offset(&group.name, it.topic_partition));
             if is_copied { &mut promotion.groups } else { &mut promotion.kept_groups }.push(group.name.clone());
+            let is_before_start = |offset: &OffsetAndMetadata| {
+                topic.partition(offset.topic_partition.partition).is_some_and(|it| offset.offset() < it.start_offset())
+            };
+            if is_copied && group.offsets.iter().any(is_before_start) {
+                let name = &group.name;
+                promotion
+                    .warnings
+                    .push(format!("group {name:?} has an offset before the copy's start, and will reset it"));
+            }
         }
         Ok(promotion)
     }
 
     /// Plans to promote the topic as it is, without asking the source.
-    pub fn force(state: &State, name: &str) -> Result<Self, PromoteError> {
+    pub fn force(state: &State, name: &str, now_ms: i64) -> Result<Self, PromoteError> {
         let (topic, mirror) = mirrored_topic(state, name)?;
-        let mut promotion = Self { is_forced: true, ..Self::new(state, topic, mirror) };
+        let mut promotion = Self { is_forced: true, ..Self::new(state, topic, mirror, now_ms) };
         let warnings = &mut promotion.warnings;
         warnings
             .push("the source is not asked, so records and groups' offsets that have not arrived never will".into());
@@ -142,7 +152,7 @@ impl Promotion {
         Ok(promotion)
     }
 
-    fn new(state: &State, topic: &Topic, mirror: &Mirror) -> Self {
+    fn new(state: &State, topic: &Topic, mirror: &Mirror, now_ms: i64) -> Self {
         // Promotion gives each aborted transaction that still lacks a marker one of its own.
         let end_offsets = topic.partitions().map(|(_, it)| it.end_offset() + it.open_transactions().len() as i64);
         Self {
@@ -152,7 +162,11 @@ impl Promotion {
             end_offsets: end_offsets.collect(),
             groups: Vec::new(),
             kept_groups: Vec::new(),
-            warnings: state.mirror_warnings(topic.id),
+            warnings: state
+                .mirror_warnings(topic.id)
+                .into_iter()
+                .chain(retention_warning(state, topic, now_ms))
+                .collect(),
             request: PromoteMirror { topic: topic.id, end_offsets: Vec::new(), offsets: MirrorOffsets::default() },
         }
     }
@@ -173,6 +187,20 @@ impl Promotion {
             Some(_) => Err(SubmitError::OutcomeUnknown("the commits that would tell are gone".into()).into()),
         }
     }
+}
+
+/// Warns if the topic may have records that only the source's coarser retention has kept so far.
+fn retention_warning(state: &State, topic: &Topic, now_ms: i64) -> Option<String> {
+    let is_overdue = |(_, partition): (u32, &Partition)| {
+        let oldest_ms = partition.extents().next().map(|first| first.min_timestamp_ms);
+        topic.config.retention_ms.zip(oldest_ms).is_some_and(|(limit_ms, oldest_ms)| oldest_ms < now_ms - limit_ms)
+            || topic.config.retention_bytes.is_some_and(|limit_bytes| partition.totals().batch_bytes > limit_bytes)
+    };
+    (state.follows_source_start(topic) && topic.partitions().any(is_overdue)).then(|| {
+        "Kafka drops only whole segments, so the topic may have records that are past its retention, and these go soon \
+         after the promotion; if a group has yet to read them, first run `siltlog group hold`"
+            .into()
+    })
 }
 
 /// The topic of this name and its source, if it is waiting to be promoted.
@@ -226,14 +254,19 @@ async fn check_ends(
     }));
     let answers = source.fetch(&fetches, 1).await;
     assert_eq!(answers.len(), fetches.len(), "a source answers for each partition");
-    for (fetch, answer) in fetches.iter().zip(answers) {
+    // A new leader answers a fetch with a high watermark that may be behind what was acknowledged. Only a listing of
+    // offsets waits until that has caught up.
+    let listed = source.offsets(&Vec::from_iter(fetches.iter().map(|fetch| fetch.partition.clone()))).await;
+    assert_eq!(listed.len(), fetches.len(), "a source answers for each partition");
+    for ((fetch, answer), offsets) in fetches.iter().zip(answers).zip(listed) {
         let (partition, end_offset) = (fetch.partition.index, fetch.offset);
         let truncated = |source_offset| Problem::Truncated { partition, end_offset, source_offset }.into();
-        let (offsets, is_in_range) = match answer? {
-            Fetched::Records(records) => (records.offsets, true),
+        let is_in_range = match answer? {
+            Fetched::Records(_) => true,
             Fetched::Diverged { end_offset } => return Err(truncated(end_offset)),
-            Fetched::OutOfRange => (source.offsets(std::slice::from_ref(&fetch.partition)).await.remove(0)?, false),
+            Fetched::OutOfRange => false,
         };
+        let offsets = offsets?;
         if end_offset > offsets.end_offset && !is_in_range {
             return Err(truncated(Some(offsets.end_offset)));
         } else if end_offset < offsets.start_offset && state.has_mirror_begun(topic.id, partition) {

@@ -115,10 +115,13 @@ pub(crate) fn decide_append(
         // Years of history would fill the state with producers that the source has long forgotten. One that is known
         // must be kept up, though, or its next batch after promotion would seem to be out of order.
         let partition = state.any_partition(run.topic, run.position.partition).ok_or(Refusal::NoSuchPartition)?;
+        // Timestamps may be those of old events, so whoever wrote near the source's end counts as recent too.
+        let is_at_end = run.until_offset() >= run.position.source_offset();
         let is_kept = |batches: &&[ProducerBatch]| {
             let since_ms = context.removal_ms.saturating_sub(PRODUCER_EXPIRY_MS);
             let is_known = partition.producers.contains_key(&batches[0].producer_id);
-            let is_added = !is_known && room > 0 && batches.iter().any(|batch| batch.max_timestamp_ms >= since_ms);
+            let is_recent = is_at_end || batches.iter().any(|batch| batch.max_timestamp_ms >= since_ms);
+            let is_added = !is_known && room > 0 && is_recent;
             room -= u64::from(is_added);
             is_known || is_added
         };

@@ -14,7 +14,7 @@ use crate::checkpoint::CheckpointSize;
 use crate::feature::Feature;
 pub use crate::proto::mirrors::*;
 use crate::{
-    Checkpoint, Contradiction, Fact, FormatLevel, Offset, Request, Salvage, State, TopicConfig, TopicId,
+    Checkpoint, Contradiction, Fact, FormatLevel, Offset, Request, Salvage, State, Topic, TopicConfig, TopicId,
     TopicIdPartition,
 };
 
@@ -40,6 +40,12 @@ impl State {
     /// Whether the topic is mirrored and not promoted, so that it refuses producers.
     pub fn is_mirrored(&self, topic: TopicId) -> bool {
         self.mirror(topic).is_some_and(|mirror| mirror.promoted_ms.is_none())
+    }
+
+    /// Whether the topic's start is the source's to move. Kafka drops whole segments, so retention here would be ahead
+    /// of it, and would take records that a group has yet to read at the source.
+    pub fn follows_source_start(&self, topic: &Topic) -> bool {
+        self.is_mirrored(topic.id) && self.mirror(topic.id).is_some_and(|mirror| mirror.follows_start(&topic.config))
     }
 
     pub fn mirror_position(&self, topic: TopicId, partition: u32) -> Option<&MirrorPosition> {
@@ -106,10 +112,12 @@ impl Mirror {
 
     /// The names of the settings that do not follow the source, sorted. `config` is the topic's.
     pub fn local_settings_in(&self, config: &TopicConfig) -> Vec<String> {
-        let source = TopicConfig::new(self.source_config.clone());
         let names = crate::settings::SETTINGS.iter().map(|setting| setting.name);
-        let is_local =
-            |name: &&str| config.value(name) != source.value(name) || self.local_settings.iter().any(|it| it == name);
+        // The mirror never sets a default, so one that is set was set here, even if the source has the same value.
+        let is_local = |name: &&str| {
+            config.overrides().get(*name) != self.source_config.get(*name)
+                || self.local_settings.iter().any(|it| it == name)
+        };
         names.filter(is_local).map(str::to_owned).collect()
     }
 

@@ -208,6 +208,19 @@ async fn an_archive_is_told_of_the_sources_size_limit_and_is_not_compacted_when_
 }
 
 #[tokio::test(start_paused = true)]
+async fn keeping_records_for_good_here_lasts_though_the_source_did_so_too_at_the_time() {
+    let world = World::with_topic(&[("retention.ms", "-1")]).await;
+    world.write(Plain, "a=0");
+    world.copy().await;
+    world.alter("retention.ms", "-1").await;
+    world.source.lock().topic("t").settings.insert("retention.ms".into(), "1".into());
+    world.source.log("t", 0).trim(Offset(1));
+    world.copy().await;
+    world.compact(GRACE).await;
+    assert_eq!(world.read().await, "0:a=0");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_groups_offset_stops_at_the_copys_end_and_yields_to_one_from_here() {
     let world = World::with_topic(&[]).await;
     world.write(Plain, "a=0 b=1");

@@ -85,12 +85,28 @@ async fn an_idempotent_producers_resend_after_promotion_is_a_repeat() {
     let world = World::with_topic(&[]).await;
     world.source.log("t", 0).append(Idempotent(8), vec![ModelRecord { timestamp_ms: 1, ..record("old=0") }]);
     let sent = Vec::from_iter((1..8).map(|number| world.write(Idempotent(7), &format!("k={number}"))));
-    world.copy().await;
-    assert_eq!(world.state().await.producer_count(), 1);
+    world.source.log("t", 0).append(Idempotent(9), vec![ModelRecord { timestamp_ms: 1, ..record("last=8") }]);
+    // With so little memory each batch is a run, so of the two old producers only the last is near the end.
+    world.run(MirrorOptions { memory_bytes: 8, ..MirrorOptions::default() }).await;
+    assert_eq!(Vec::from_iter(world.partition().await.producers().map(|it| it.recent[0].producer_id)), [7, 9]);
     world.check().await.unwrap().commit(&world.manifest).await.unwrap();
     assert_eq!(world.produce(sent[2].clone()).await, Ok(Offset(3)));
-    assert_eq!(world.produce(world.write(Idempotent(7), "k=8")).await, Ok(Offset(8)));
-    assert_eq!(world.partition().await.end_offset(), Offset(9));
+    assert_eq!(world.produce(world.write(Idempotent(7), "k=9")).await, Ok(Offset(9)));
+    assert_eq!(world.partition().await.end_offset(), Offset(10));
+}
+
+#[tokio::test(start_paused = true)]
+async fn retention_takes_nothing_that_the_source_still_has_until_the_promotion_which_warns_of_it() {
+    let world = World::with_topic(&[("retention.ms", "60000")]).await;
+    world.source.log("t", 0).append(Plain, vec![ModelRecord { timestamp_ms: 1, ..record("old=0") }]);
+    world.copy().await;
+    world.compact(GRACE).await;
+    assert_eq!(world.read().await, "0:old=0");
+    let promotion = world.check().await.unwrap();
+    assert!(promotion.warnings[0].contains("past its retention"));
+    promotion.commit(&world.manifest).await.unwrap();
+    world.compact(GRACE).await;
+    assert_eq!(world.read().await, "");
 }
 
 #[tokio::test(start_paused = true)]
@@ -104,7 +120,7 @@ async fn a_forced_promotion_ends_aborted_transactions_and_shuts_out_a_running_mi
     let mirror = world.mirror(following()).await;
     beside(&mirror, async {
         settle().await;
-        let promotion = Promotion::force(&*world.state().await, "t").unwrap();
+        let promotion = Promotion::force(&*world.state().await, "t", START_MS).unwrap();
         promotion.commit(&world.manifest).await.unwrap();
         world.end(3, true);
         settle().await;

@@ -111,7 +111,7 @@ async fn run_mirrors(world: Arc<World>, source: Arc<ModelSource>) {
 
 async fn produce(process: &Process) -> Result<Offset, AppendError> {
     let mut builder = BatchBuilder::default();
-    builder.push(&Record { timestamp_ms: START_MS, key: Some(b"here"), ..Record::default() });
+    builder.push(&Record { timestamp_ms: process.manifest.host().now_ms(), key: Some(b"here"), ..Record::default() });
     let batch =
         IncomingBatch { topic: TopicRef::Name(PLAIN.into()), partition: 0, batch: builder.finish(Codec::None, None) };
     let pending = process.writer.stream().append(vec![batch], process.writer.budget().take(0).await).await;
