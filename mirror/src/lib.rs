@@ -3,9 +3,9 @@
 //! Invariant: records are appended only if they follow their partition's end in the state. So the mirror keeps no
 //! position of its own, and may be killed at any instant, or run twice at once.
 //!
-//! `engine.rs` runs the rounds. In each, `gather.rs` fetches into the partitions' cursors (`cursor.rs`), `run.rs` checks
-//! the batches and follows their transactions, and `append.rs` writes and commits them. Now and then `topics.rs` looks
-//! for new topics, partitions and settings, and `follow.rs` copies groups' offsets and start offsets.
+//! `engine.rs` runs the rounds. In each, `gather.rs` fetches into the partitions' cursors (`cursor.rs`), `run.rs`
+//! checks the batches and follows their transactions, and `append.rs` writes and commits them. Now and then `topics.rs`
+//! looks for new topics, partitions and settings, and `follow.rs` copies groups' offsets and start offsets.
 
 mod append;
 mod cursor;
