@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use bytes::Buf;
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::fetch_response::PartitionData;
@@ -22,6 +23,9 @@ use crate::source::{AbortedTransaction, Fetched, SourceFetch, SourceOffsets, Sou
 const FIRST_VERSION: i16 = 10;
 const LAST_VERSION_BY_NAME: i16 = 12;
 const LAST_VERSION: i16 = 13;
+/// A fetch that asks for no least number of bytes does not wait for records. But in Kafka 3.6 and 3.7 this is also the
+/// time that a read from tiered storage may take, and without it such records would never come.
+const MAX_WAIT_MS: i32 = 5000;
 
 pub(super) async fn fetch(
     brokers: &Brokers,
@@ -29,22 +33,7 @@ pub(super) async fn fetch(
     fetches: Vec<Routed<'_, SourceFetch>>,
     max_bytes: usize,
 ) -> Result<Vec<Result<Fetched, SourceError>>, SourceError> {
-    let has_ids = fetches.iter().all(|fetch| fetch.partition.topic_id.is_some());
-    let versions = FIRST_VERSION..=if has_ids { LAST_VERSION } else { LAST_VERSION_BY_NAME };
-    let response = brokers.send(&address, versions, |version| request(&fetches, max_bytes, version)).await?;
-    codes::check(response.error_code, &address, "fetch")?;
-    // A response has either a topic's name or its id, and the other is empty.
-    let answers = BTreeMap::from_iter(response.responses.iter().flat_map(|topic| {
-        let (name, id) = (topic.topic.as_str(), topic.topic_id.as_u128());
-        topic.partitions.iter().map(move |answer| ((name, id, answer.partition_index), answer))
-    }));
-    let mut results = Vec::from_iter(fetches.iter().map(|&Routed { partition, .. }| {
-        let index = partition.index as i32;
-        let by_id = partition.topic_id.and_then(|id| answers.get(&("", id, index)));
-        let answer = by_id.or_else(|| answers.get(&(&*partition.topic, 0, index)));
-        read_answer(&address, partition, answer.ok_or_else(|| codes::left_out(&address, label(partition)))?)
-    }));
-
+    let mut results = fetch_unchecked(brokers, &address, &fetches, max_bytes).await?;
     // A log is truncated only when its leader's epoch changes, and the broker has just confirmed the present one. The
     // check follows the fetch, so that no truncation can come between the two unseen.
     let (mut suspects, mut suspect_results) = (Vec::new(), Vec::new());
@@ -67,6 +56,29 @@ pub(super) async fn fetch(
     Ok(results)
 }
 
+async fn fetch_unchecked(
+    brokers: &Brokers,
+    address: &str,
+    fetches: &[Routed<'_, SourceFetch>],
+    max_bytes: usize,
+) -> Result<Vec<Result<Fetched, SourceError>>, SourceError> {
+    let has_ids = fetches.iter().all(|fetch| fetch.partition.topic_id.is_some());
+    let versions = FIRST_VERSION..=if has_ids { LAST_VERSION } else { LAST_VERSION_BY_NAME };
+    let response = brokers.send(address, versions, |version| request(fetches, max_bytes, version)).await?;
+    codes::check(response.error_code, address, "fetch")?;
+    // A response has either a topic's name or its id, and the other is empty.
+    let answers = BTreeMap::from_iter(response.responses.iter().flat_map(|topic| {
+        let (name, id) = (topic.topic.as_str(), topic.topic_id.as_u128());
+        topic.partitions.iter().map(move |answer| ((name, id, answer.partition_index), answer))
+    }));
+    Ok(Vec::from_iter(fetches.iter().map(|&Routed { partition, .. }| {
+        let index = partition.index as i32;
+        let by_id = partition.topic_id.and_then(|id| answers.get(&("", id, index)));
+        let answer = by_id.or_else(|| answers.get(&(&*partition.topic, 0, index)));
+        read_answer(address, partition, answer.ok_or_else(|| codes::left_out(address, label(partition)))?)
+    })))
+}
+
 fn request(fetches: &[Routed<SourceFetch>], max_bytes: usize, version: i16) -> FetchRequest {
     let limit = |bytes: usize| bytes.clamp(1, MAX_FETCH_BYTES) as i32;
     let topics = by_topic(fetches).map(|(first, run)| {
@@ -83,8 +95,9 @@ fn request(fetches: &[Routed<SourceFetch>], max_bytes: usize, version: i16) -> F
             None => topic.with_topic(topic_name(&first.topic)),
         }
     });
-    // The defaults are those of a consumer that opens no session and does not wait.
+    // The defaults are those of a consumer that opens no session.
     FetchRequest::default()
+        .with_max_wait_ms(MAX_WAIT_MS)
         .with_max_bytes(limit(max_bytes))
         .with_isolation_level(READ_COMMITTED)
         .with_topics(topics.collect())
@@ -139,15 +152,44 @@ async fn find_divergence(
         BTreeMap::from_iter(response.topics.iter().flat_map(|topic| {
             topic.partitions.iter().map(|answer| ((topic.topic.as_str(), answer.partition), answer))
         }));
-    let divergence = |fetch: &SourceFetch| {
-        let partition = &fetch.partition;
+    let epoch_end = |partition: &SourcePartition| {
         let answer = answers.get(&(&*partition.topic, partition.index as i32));
         let answer = answer.ok_or_else(|| codes::left_out(address, label(partition)))?;
         codes::check(answer.error_code, address, format_args!("check the leader epoch of {}", label(partition)))?;
-        let (has_epoch, end_offset) = (Some(answer.leader_epoch) == fetch.last_epoch, Offset(answer.end_offset));
-        let is_whole = has_epoch && end_offset >= fetch.offset;
-        let end_offset = end_offset.non_negative().filter(|end_offset| *end_offset < fetch.offset);
-        Ok((!is_whole).then_some(Fetched::Diverged { end_offset }))
+        Ok((answer.leader_epoch, Offset(answer.end_offset)))
     };
-    Ok(fetches.iter().map(|fetch| divergence(fetch.item)).collect())
+    let mut results = Vec::new();
+    for fetch in fetches {
+        results.push(match epoch_end(fetch.partition) {
+            Err(error) => Err(error),
+            Ok((_, end)) if end < fetch.item.offset => Ok(Some(Fetched::Diverged { end_offset: end.non_negative() })),
+            Ok((epoch, _)) if Some(epoch) == fetch.item.last_epoch => Ok(None),
+            Ok(_) => {
+                let is_cleaned = is_epoch_cleaned(brokers, address, fetch).await;
+                is_cleaned.map(|is_cleaned| (!is_cleaned).then_some(Fetched::Diverged { end_offset: None }))
+            }
+        });
+    }
+    Ok(results)
+}
+
+/// Tells why a leader does not know the epoch of the copy's last batch. A new replica learns epochs from the batches
+/// that it copies, so it lacks one whose batches have all been compacted away. Its log then has nothing at the copy's
+/// last offset, and goes on in a later epoch. A log that has diverged has a batch of another epoch there.
+async fn is_epoch_cleaned(
+    brokers: &Brokers,
+    address: &str,
+    fetch: &Routed<'_, SourceFetch>,
+) -> Result<bool, SourceError> {
+    let before = SourceFetch { offset: fetch.item.offset - 1, max_bytes: 1, ..fetch.item.clone() };
+    let routed = Routed { item: &before, partition: fetch.partition, leader_epoch: fetch.leader_epoch };
+    let Fetched::Records(records) = fetch_unchecked(brokers, address, &[routed], 1).await?.remove(0)? else {
+        // The log now starts where the copy ends, so the two have no offset in common.
+        return Ok(true);
+    };
+    let header = records.batches.first_chunk::<16>();
+    let mut header =
+        &header.ok_or_else(|| codes::left_out(address, format_args!("a batch of {}", label(fetch.partition))))?[..];
+    let (base_offset, _size, epoch) = (Offset(header.get_i64()), header.get_i32(), header.get_i32());
+    Ok(base_offset >= fetch.item.offset && Some(epoch) > fetch.item.last_epoch)
 }

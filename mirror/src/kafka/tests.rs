@@ -32,8 +32,10 @@ struct OldCluster {
     /// The leader of each partition. All are in the epoch `epoch`.
     leaders: Vec<i32>,
     epoch: i32,
-    /// Where the epoch before the present one ends.
-    last_epoch_end: i64,
+    /// The newest earlier epoch that the leaders know, and where it ends.
+    last_epoch: (i32, i64),
+    /// If it is set, every fetch gets the start of a batch with this base offset and leader epoch.
+    batch: Option<(i64, i32)>,
 }
 
 const VERSIONS: [(ApiKey, i16); 5] = [
@@ -46,7 +48,8 @@ const VERSIONS: [(ApiKey, i16); 5] = [
 
 impl OldCluster {
     async fn start() -> (Arc<Mutex<Self>>, KafkaSource) {
-        let cluster = Self { id: "old", ports: Vec::new(), leaders: vec![1, 0, 1], epoch: 4, last_epoch_end: 50 };
+        let cluster =
+            Self { id: "old", ports: Vec::new(), leaders: vec![1, 0, 1], epoch: 4, last_epoch: (3, 50), batch: None };
         let cluster = Arc::new(Mutex::new(cluster));
         for broker in 0..2 {
             let (listener, cluster) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), cluster.clone());
@@ -88,8 +91,7 @@ impl OldCluster {
             ApiKey::OffsetForLeaderEpoch => {
                 let asked =
                     &OffsetForLeaderEpochRequest::decode(&mut request, version).unwrap().topics[0].partitions[0];
-                let (epoch, end) =
-                    if asked.leader_epoch < self.epoch { (self.epoch - 1, self.last_epoch_end) } else { (-1, -1) };
+                let (epoch, end) = if asked.leader_epoch < self.epoch { self.last_epoch } else { (-1, -1) };
                 let answer = EpochEndOffset::default().with_partition(asked.partition);
                 let answer = answer.with_leader_epoch(epoch).with_end_offset(end);
                 let topic =
@@ -136,7 +138,10 @@ impl OldCluster {
             PartitionData::default()
                 .with_partition_index(asked.partition)
                 .with_error_code(if is_current { 0 } else { Code::FencedLeaderEpoch.code() })
-                .with_records(Some(format!("{} from {broker}", asked.partition).into()))
+                .with_records(Some(match self.batch {
+                    Some((offset, epoch)) => [&offset.to_be_bytes()[..], &[0; 4], &epoch.to_be_bytes()].concat().into(),
+                    None => format!("{} from {broker}", asked.partition).into(),
+                }))
         });
         let topic = FetchableTopicResponse::default().with_topic(topic_name("t")).with_partitions(partitions.collect());
         FetchResponse::default().with_responses(vec![topic])
@@ -181,6 +186,12 @@ async fn a_log_that_was_truncated_and_has_grown_again_has_diverged() {
     cluster.lock().epoch = 5;
     assert!(matches!(fetch(70, 4).await, Err(SourceError::Unavailable(_))));
     assert_eq!(fetch(70, 4).await, Ok(Fetched::Diverged { end_offset: Some(Offset(50)) }));
+    // The leader has never heard of epoch 4. That is harmless only if compaction has removed all its batches.
+    cluster.lock().last_epoch = (3, 90);
+    for (batch, is_whole) in [((60, 3), false), ((75, 3), false), ((90, 5), true)] {
+        cluster.lock().batch = Some(batch);
+        assert_eq!(matches!(fetch(70, 4).await.unwrap(), Fetched::Records(_)), is_whole, "{batch:?}");
+    }
 }
 
 #[tokio::test]
