@@ -15,7 +15,7 @@ const PARTITIONS: u32 = 10;
 const HISTORY_MIB: u32 = 1000;
 
 pub fn run(options: &Options, section: &Section) {
-    let stores: [(&str, fn() -> Store); 2] = [("Directory", Store::directory), ("MinIO", Store::minio)];
+    let stores = [("Directory", Store::directory as fn() -> Store), ("MinIO", Store::minio)];
     let rows = stores.into_iter().flat_map(|(name, store)| measure(name, &Deployment::new(options, store()), section));
     let headings =
         ["Store and backup", "Run", "MiB written", "% of the store", "Seconds", "CPU-seconds", "Peak RSS, MiB"];

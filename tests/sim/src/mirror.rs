@@ -68,26 +68,29 @@ fn options(follows: bool, memory_bytes: usize) -> MirrorOptions {
 
 async fn change_source(world: Arc<World>, source: Arc<ModelSource>) {
     while world.faults_enabled() {
-        let (mut cluster, choice) = (source.lock(), world.draw(0..100));
-        match choice {
-            0..5 => cluster.topic(COMPACTED).partitions[0].clean(false),
-            5..7 => {
-                let log = &mut cluster.topic(TRIMMED).partitions[0];
-                log.trim(Offset(world.draw(0..=log.offsets().stable_offset.0)));
-            }
-            7 => cluster.topic(PLAIN).partitions.push(Default::default()),
-            8..20 => {
-                // The topic at once grows past where it was, so that only the leader epoch shows the truncation.
-                let (log, dropped) = (&mut cluster.topic(TRUNCATED).partitions[0], if choice == 8 { 3 } else { 0 });
-                log.truncate(dropped);
-                for value in (0..=dropped).map(|_| Some(world.draw(0..u64::MAX).to_string())) {
-                    log.append(Producer::Plain, vec![ModelRecord { key: "k".into(), value, timestamp_ms: START_MS }]);
-                }
-            }
-            _ => cluster.step(world.pick([PLAIN, TRIMMED, COMPACTED]).unwrap(), START_MS),
-        }
-        drop(cluster);
+        change_once(&world, &source);
         world.sleep_ms(0..200).await;
+    }
+}
+
+fn change_once(world: &World, source: &ModelSource) {
+    let (mut cluster, choice) = (source.lock(), world.draw(0..100));
+    match choice {
+        0..5 => cluster.topic(COMPACTED).partitions[0].clean(false),
+        5..7 => {
+            let log = &mut cluster.topic(TRIMMED).partitions[0];
+            log.trim(Offset(world.draw(0..=log.offsets().stable_offset.0)));
+        }
+        7 => cluster.topic(PLAIN).partitions.push(Default::default()),
+        8..20 => {
+            // The topic at once grows past where it was, so that only the leader epoch shows the truncation.
+            let (log, dropped) = (&mut cluster.topic(TRUNCATED).partitions[0], if choice == 8 { 3 } else { 0 });
+            log.truncate(dropped);
+            for value in (0..=dropped).map(|_| Some(world.draw(0..u64::MAX).to_string())) {
+                log.append(Producer::Plain, vec![ModelRecord { key: "k".into(), value, timestamp_ms: START_MS }]);
+            }
+        }
+        _ => cluster.step(world.pick([PLAIN, TRIMMED, COMPACTED]).unwrap(), START_MS),
     }
 }
 
