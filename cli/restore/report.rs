@@ -65,32 +65,36 @@ pub fn print_restore(store: &Location, point: &Point, report: &RestoreReport, as
             "restored point {number} of {}, with {records}, to {store} as cluster {cluster}",
             time(point)
         ));
-        if !report.tables.is_empty() {
-            note(format_args!(
-                "a compactor or `siltlog table sync` builds {} again",
-                count(report.tables.len(), "table")
-            ));
+        let inside = report.tables.iter().filter(|(table, _)| table.definition.location.is_none()).count();
+        if inside > 0 {
+            note(format_args!("a compactor or `siltlog table sync` builds {} again", count(inside, "table")));
         }
+        note(
+            "repeat any `siltlog topic erase` that came after the backup's last run; no later one reaches that backup",
+        );
     } else {
         note(format_args!("copied {copied} ({}) of point {number}", size(report.copied_bytes)));
         note(format_args!("{store} is no store until `siltlog restore` has run without --prepare"));
     }
     if report.cluster.is_some() {
-        incomplete.into_iter().for_each(|table| warn_of_lost_rows(store, table));
+        report.tables.iter().for_each(|(table, lacks_rows)| warn_of_table(store, table, *lacks_rows));
     }
     Ok(())
 }
 
-fn warn_of_lost_rows(store: &Location, table: &Table) {
-    let name = &table.definition.name;
-    let remedy = match &table.definition.location {
-        None => format!("copy {TABLES_FOLDER}/{name} from the old store into {store} before any compactor runs there"),
-        Some(location) => format!(
-            "leave its files at {location}, and see `siltlog table describe {name}` after a sync for how to adopt them"
-        ),
-    };
-    let rows = count(table.progress.rows, "row");
-    note(format_args!(
-        "warning: the table {name:?} had {rows}, and the log may no longer have all their records; to keep them, {remedy}"
-    ));
+/// Says what the operator must do about a table, if it cannot simply be built again.
+fn warn_of_table(store: &Location, table: &Table, lacks_rows: bool) {
+    let (name, rows) = (&table.definition.name, count(table.progress.rows, "row"));
+    match &table.definition.location {
+        Some(location) => note(format_args!(
+            "warning: the table {name:?} at {location} still belongs to the old store, and its topic keeps every record \
+             until you run `siltlog table delete {name} --keep-files`. Once the old store is out of use, `siltlog table \
+             create` with the same --to adopts the files"
+        )),
+        None if lacks_rows => note(format_args!(
+            "warning: the table {name:?} had {rows}, and the log may no longer have all their records; to keep them, \
+             copy {TABLES_FOLDER}/{name} from the old store into {store} before any compactor runs there"
+        )),
+        None => {}
+    }
 }
