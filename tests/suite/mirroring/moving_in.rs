@@ -8,7 +8,6 @@ use siltlog_rig::{
     Client, ClientLibrary, Kafka, KafkaListener, Position, Process, Record, Siltlog, Store, Switch, Tool, Transcript,
     heavy_test_lock, python, skipped_without, unused_address, wait_until,
 };
-use siltlog_store::Host;
 
 use super::{KAFKA_SETTINGS, offsets, on_kafka, report, trim};
 use crate::BINARY;
@@ -91,10 +90,7 @@ fn a_live_kafka_moves_in_with_its_offsets_its_groups_and_a_running_producer() {
     // Kafka stores some last records, and the producer never hears of it. It will send them again after the switch.
     let (acknowledged, source_ends) = (orders.acknowledged(), on_kafka(&kafka, "get-offsets --topic orders"));
     switch.lose_responses();
-    // A producer is remembered only if it has written a timestamp of the last day.
-    let (mut in_doubt, now_ms) = (Record::series("in doubt", 100), Host::system().now_ms());
-    in_doubt.iter_mut().for_each(|record| record.timestamp_ms = now_ms);
-    orders.send(&in_doubt);
+    orders.send(&Record::series("in doubt", 100));
     wait_until("Kafka stores records in doubt", || on_kafka(&kafka, "get-offsets --topic orders") != source_ends);
     switch.move_to(None);
     assert_eq!(orders.acknowledged(), acknowledged);
