@@ -150,7 +150,8 @@ fn show(name: &str, preview: &Preview, impact: &ErasureImpact, origins: &KeyOrig
         listed.extend((unmatched.len() > MAX_LISTED).then(|| "and more, which --json lists".into()));
         note(format_args!(
             "{} of {} matched no record in the log: {}\nsuch a key is erased too, since a table, an export or a backup \
-             may have it",
+             may have it\nif the keys have a schema that is not in the built-in registry, they match only with \
+             --registry, or as bytes with --hex",
             unmatched.len(),
             count(impact.keys, "key"),
             listed.join(", ")

@@ -89,7 +89,7 @@ impl Admin {
             AdminOperation::DeleteTopic { topic, purge } => {
                 self.delete_topic(&TopicRef::Id(*topic), *purge).await.map(drop)
             }
-            AdminOperation::EraseKeys(plan) => self.erase(plan, ExecutionMode::Commit).await,
+            AdminOperation::EraseKeys(plan) => self.erase(reader, plan, ExecutionMode::Commit).await,
             AdminOperation::ChangeGroup { group, change } => self.change_group(group, change).await,
             AdminOperation::AbortTransaction(transaction) => self.abort_transaction(transaction).await,
         }

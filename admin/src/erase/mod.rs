@@ -1,6 +1,6 @@
 //! Erases all the records of some keys from a topic, and reports where their bytes remain.
 //!
-//! Invariant: no plan, preview, report or error holds a key. A key is named only by its position in the input.
+//! Invariant: no request, preview, report or error holds a key. A key is named by its position in the input.
 
 mod keys;
 mod plan;

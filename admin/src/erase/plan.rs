@@ -20,11 +20,20 @@ use super::KeysToErase;
 use super::ranges::coarsen;
 use crate::{Admin, AdminError, ExecutionMode, PartitionImpact, Preview, PreviewError, RemovedRecords};
 
-/// An erasure whose search has been made. It has only hashes of its keys.
-#[derive(Debug, Clone)]
+/// An erasure whose search has been made.
+#[derive(Clone)]
 pub struct ErasurePlan {
     request: EraseKeys,
+    keys: Arc<KeySet>,
+    catalog: SchemaCatalog,
     pub(crate) preview: Preview,
+}
+
+/// The keys are left out, so that no log can show them.
+impl std::fmt::Debug for ErasurePlan {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.debug_struct("ErasurePlan").field("preview", &self.preview).finish_non_exhaustive()
+    }
 }
 
 /// What an erasure does besides removing the records that its preview counts, and what it leaves.
@@ -100,7 +109,8 @@ impl Admin {
         let lookup = key_set.lookup().expect("there is at least one key");
         on_progress(Progress::Began { job: "searching", total_bytes: Some(topic.retained_bytes()) });
         let searches = topic.partitions().map(|(index, partition)| {
-            search(reader, (topic.id, index), partition, key_set.clone(), &lookup, on_progress)
+            let all = Offset::ZERO..partition.end_offset();
+            search(reader, (topic.id, index), partition, all, key_set.clone(), &lookup, on_progress)
         });
         let mut searches = futures_util::stream::iter(Vec::from_iter(searches)).buffered(PARALLEL_PARTITIONS);
         let (mut preview, mut impact) = (Preview::default(), ErasureImpact::new(&state, topic));
@@ -145,12 +155,62 @@ impl Admin {
         coarsen(&mut request, MAX_RANGES_PER_ERASURE);
         impact.keys = request.keys;
         impact.unmatched_keys = (0..keys.len()).filter(|at| !matched.contains(at)).map(|at| at as u64 + 1).collect();
-        Ok(ErasurePlan { request, preview: Preview { needs_confirmation: true, erasure: Some(impact), ..preview } })
+        let preview = Preview { needs_confirmation: true, erasure: Some(impact), ..preview };
+        Ok(ErasurePlan { request, keys: key_set.clone(), catalog, preview })
     }
 
     /// Commits the erasure. It also covers the records that the keys have had since the search.
-    pub(crate) async fn erase(&self, plan: &ErasurePlan, mode: ExecutionMode) -> Result<(), AdminError> {
-        self.submit_erasure(&*self.manifest.sync().await?, &plan.request, mode).await
+    pub(crate) async fn erase(
+        &self,
+        reader: &Reader,
+        plan: &ErasurePlan,
+        mode: ExecutionMode,
+    ) -> Result<(), AdminError> {
+        self.submit_erasure(&*self.manifest.sync().await?, &plan.request, mode).await?;
+        if mode == ExecutionMode::DryRun {
+            return Ok(());
+        }
+        self.erase_late_forms(reader, plan).await.map_err(|error| {
+            AdminError::OutcomeUnknown(format!(
+                "the newest records may not be erased, so erase the keys again: {error}"
+            ))
+        })
+    }
+
+    /// Searches the records that came between the search and the commit. A key that has a schema may be stored there in
+    /// a form that the search did not meet, and readers compare only stored forms. A further erasure takes those.
+    async fn erase_late_forms(&self, reader: &Reader, plan: &ErasurePlan) -> Result<(), PreviewError> {
+        let (state, id) = (self.manifest.sync().await.map_err(AdminError::from)?, plan.request.topic);
+        let Some((topic, erasures)) = state.any_topic(id).zip(state.erasures(id)) else { return Ok(()) };
+        let (lookup, erasure) = (plan.keys.lookup().expect("there is at least one key"), erasures.last());
+        let mut request =
+            EraseKeys { topic: id, searched_offsets: erasure.end_offsets.clone(), ..EraseKeys::default() };
+        let mut late = Matches::default();
+        for (index, partition) in topic.partitions() {
+            let searched = plan.request.searched_offsets.get(index as usize).copied().unwrap_or(0);
+            let offsets = Offset(searched)..erasure.end_offset(index);
+            if offsets.is_empty() {
+                continue;
+            }
+            let (found, unsearched) =
+                search(reader, (id, index), partition, offsets.clone(), plan.keys.clone(), &lookup, &|_| {}).await?;
+            if let Some((_, damage)) = unsearched.into_iter().next() {
+                return Err(damage.into());
+            }
+            if !found.ranges.is_empty() {
+                request.searched_offsets[index as usize] = offsets.start.0;
+            }
+            late.add(found);
+        }
+        if let Some(failure) = plan.catalog.failure() {
+            return Err(ReadError::Unavailable(failure.to_string()).into());
+        }
+        if late.hashes.is_empty() {
+            return Ok(());
+        }
+        (request.keys, request.records) = (late.keys.len() as u64, late.removed.records);
+        request.key_hashes = ErasedKeyHash::pack(late.hashes);
+        Ok(self.submit_erasure(&state, &request, ExecutionMode::Commit).await?)
     }
 
     async fn submit_erasure(&self, head: &State, request: &EraseKeys, mode: ExecutionMode) -> Result<(), AdminError> {
@@ -163,6 +223,7 @@ async fn search(
     reader: &Reader,
     (topic, index): (TopicId, u32),
     partition: &Partition,
+    offsets: Range<Offset>,
     keys: Arc<KeySet>,
     lookup: &KeyLookup,
     on_progress: &(dyn Fn(Progress) + Sync),
@@ -171,7 +232,7 @@ async fn search(
     let examine =
         move |batches: &[PlacedBatch], offsets| Matches::in_leaf(topic, &keys, batches, offsets, start_offset);
     let (search, mut all) = (KeySearch { lookup, examine: Arc::new(examine), on_progress }, Matches::default());
-    let unsearched = reader.search_keys((topic, index), partition, &search, |found| all.add(found)).await?;
+    let unsearched = reader.search_keys((topic, index), partition, offsets, &search, |found| all.add(found)).await?;
     Ok((all, unsearched))
 }
 

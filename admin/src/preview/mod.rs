@@ -97,7 +97,7 @@ impl Admin {
                 Ok(Preview { needs_confirmation: preview.offsets > 0, ..preview })
             }
             AdminOperation::EraseKeys(plan) => {
-                self.erase(plan, ExecutionMode::DryRun).await?;
+                self.erase(reader, plan, ExecutionMode::DryRun).await?;
                 Ok(plan.preview.clone())
             }
             AdminOperation::ChangeGroup { group, change } => {

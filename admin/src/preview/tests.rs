@@ -416,6 +416,27 @@ async fn the_preview_of_an_erasure_says_that_a_mirror_has_a_source() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_erasure_takes_a_form_of_its_key_that_is_first_stored_after_the_search() {
+    let fixture = Fixture::new(0).await;
+    let Fixture { admin, manifest, reader, topic, .. } = &fixture;
+    let (keys, state) = (KeysToErase::new(["ann"], false, |_| String::new()).unwrap(), manifest.snapshot());
+    let catalog = SchemaCatalog::of_state(move || state.clone());
+    let plan = admin.plan_erasure(reader, *topic, &keys, catalog, &|_| {}).await.unwrap();
+    let mut builder = BatchBuilder::default();
+    for name in ["ann", "bob"] {
+        let key = format!(r#"{{"schema":{{"type":"string","optional":false}},"payload":"{name}"}}"#);
+        builder.push(&Record { timestamp_ms: START_MS, key: Some(key.as_bytes()), ..Record::default() });
+    }
+    let batch = builder.finish(Codec::None, None);
+    fixture.append(None, vec![IncomingBatch { topic: TopicRef::Id(*topic), partition: 1, batch }]).await;
+
+    admin.perform(reader, &AdminOperation::EraseKeys(Box::new(plan))).await.unwrap();
+    fixture.compact().await;
+
+    assert_eq!(Vec::from_iter(fixture.records().await.into_keys()), [(1, 1)]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_groups_report_names_the_table_that_alone_keeps_its_unread_records() {
     let mut fixture = Fixture::new(0).await;
     fixture.create_table().await;

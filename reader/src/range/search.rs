@@ -32,16 +32,16 @@ const LOAD_BYTES: usize = 4 << 20;
 const PARALLEL_LOADS: usize = 3;
 
 impl Reader {
-    /// Gives `take` the result for each leaf that the key indexes do not rule out, in no particular order.
+    /// Gives `take` the result for each leaf of `offsets` that the key indexes do not rule out, in any order.
     pub async fn search_keys<T: Send + 'static>(
         &self,
         (topic, index): (TopicId, u32),
         partition: &Partition,
+        offsets: Range<Offset>,
         search: &KeySearch<'_, T>,
         mut take: impl FnMut(T),
     ) -> Result<Vec<UnsearchedRange>, ReadError> {
-        let all = Offset::ZERO..partition.end_offset();
-        let mut unsearched = self.search_offsets(partition, all, search, &mut take).await?;
+        let mut unsearched = self.search_offsets(partition, offsets, search, &mut take).await?;
         // The compactor may have replaced an object since the search began, so damage counts only if it is met again.
         let mut earlier = Vec::new();
         while !unsearched.is_empty() && unsearched != earlier {
