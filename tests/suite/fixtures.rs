@@ -78,7 +78,8 @@ fn includes(output: &Value, recorded: &Value) -> bool {
 
 /// Reads a fixture's recorded outputs. With `SILTLOG_NEW_FIXTURE` set, it first records them if there are none.
 fn recorded_outputs(fixture: &Path, siltlog: &Siltlog) -> Map<String, Value> {
-    let path = fixture.with_extension("json");
+    static RECORDING: std::sync::Mutex<()> = std::sync::Mutex::new(());
+    let (path, _alone) = (fixture.with_extension("json"), RECORDING.lock());
     if !path.exists() && std::env::var_os("SILTLOG_NEW_FIXTURE").is_some() {
         let entries = COMMANDS.map(|command| {
             let output = without_uncommitted_lag(run_json(siltlog, command));
@@ -120,11 +121,13 @@ fn every_fixture_verifies_and_gives_its_recorded_outputs() {
 fn every_fixture_is_restored_from_its_backup_at_its_own_format_level() {
     for fixture in stores() {
         let (store, original) = copy(&fixture);
+        // They are read first, because a backup is listed in the store, and would be recorded with them.
+        let outputs = recorded_outputs(&fixture, &original);
         original.run_script("siltlog backup --to backup; siltlog restore --from backup --store restored").success();
         let restored = original.clone().with_env("SILTLOG_STORE", store.sibling("restored").url());
         let level = |siltlog| run_json(siltlog, "inspect")[0]["format_level"].as_u64().unwrap();
         assert_eq!(level(&restored), level(&original));
-        for (command, mut recorded) in recorded_outputs(&fixture, &original) {
+        for (command, mut recorded) in outputs {
             let mut output = without_uncommitted_lag(run_json(&restored, &command));
             // A restored group has no members, and so only its offsets are compared.
             for group in [&mut output, &mut recorded].into_iter().filter(|_| command.starts_with("group ")) {

@@ -6,7 +6,7 @@ use siltlog_rig::Store;
 use crate::connection::Connection;
 use crate::deployment::Deployment;
 use crate::options::Options;
-use crate::records::fill_topic;
+use crate::records::add_records;
 use crate::report::{Bound, MIB, Section, cell};
 use crate::rounds::sync_disk;
 
@@ -28,7 +28,7 @@ fn measure(name: &str, deployment: &Deployment<'_>, section: &Section) -> [[Stri
     siltlog.create_topic(TOPIC, PARTITIONS);
     let produce = |mebibytes| {
         let node = deployment.serve();
-        fill_topic(&mut Connection::connect(node.address()), TOPIC, PARTITIONS, mebibytes);
+        add_records(&mut Connection::connect(node.address()), TOPIC, PARTITIONS, mebibytes);
         drop(node);
         deployment.compact_all();
     };

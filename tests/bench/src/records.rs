@@ -40,10 +40,15 @@ pub fn keyless_batch(records: usize, value_bytes: usize, rng: &mut impl RngCore)
 /// Creates a topic and fills its partitions evenly with records like those of the bulk workload. Returns how many it
 /// stored.
 pub fn fill_topic(connection: &mut Connection, topic: &str, partitions: u32, mebibytes: u32) -> u64 {
+    connection.create_topics(&[topic], partitions, &[]);
+    add_records(connection, topic, partitions, mebibytes)
+}
+
+/// Like [`fill_topic`], for a topic that exists.
+pub fn add_records(connection: &mut Connection, topic: &str, partitions: u32, mebibytes: u32) -> u64 {
     let requests = ((mebibytes as usize) << 20).div_ceil(partitions as usize * BULK_RECORDS * BULK_VALUE_BYTES);
     let mut rng = StdRng::seed_from_u64(1);
     let mut batches = || (0..partitions).map(|_| keyless_batch(BULK_RECORDS, BULK_VALUE_BYTES, &mut rng)).collect();
-    connection.create_topics(&[topic], partitions, &[]);
     connection.produce((0..requests).map(|_| vec![TopicBatches { topic, batches: batches() }]));
     (requests * BULK_RECORDS) as u64 * u64::from(partitions)
 }
