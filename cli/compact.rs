@@ -27,8 +27,8 @@ Examples:
   siltlog compact --gc-grace 0s"
 )]
 pub struct Args {
-    /// How long dead objects stay before a later run deletes them. With 0s, no byte of an expired, superseded, erased or
-    /// purged record is left, however much has to be rewritten for that
+    /// How long dead objects stay before a later run deletes them. With 0s, no byte of an expired, superseded, erased
+    /// or purged record is left, however much has to be rewritten for that
     #[arg(long, env = "SILTLOG_GC_GRACE", default_value = "10m", value_name = "DURATION", value_parser = values::grace)]
     gc_grace: Duration,
     /// Memory for records and keys. With more keys than fit, compaction makes several passes

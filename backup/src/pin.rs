@@ -48,7 +48,8 @@ impl Pin {
         match outcome.refusal() {
             None => Ok(()),
             Some(Refusal::BackupsFull) => Err(format!(
-                "the store already lists {MAX_BACKUP_DESTINATIONS} backups; `siltlog backup --forget --to URL` drops one"
+                "the store already lists {MAX_BACKUP_DESTINATIONS} backups; `siltlog backup --forget --to URL` drops \
+                 one"
             )),
             Some(Refusal::Invalid) => Err("the backup's URL is too long".into()),
             Some(_) => Err("the outcome is unknown".into()),

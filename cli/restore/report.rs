@@ -87,9 +87,9 @@ fn warn_of_table(store: &Location, table: &Table, lacks_rows: bool) {
     let (name, rows) = (&table.definition.name, count(table.progress.rows, "row"));
     match &table.definition.location {
         Some(location) => note(format_args!(
-            "warning: the table {name:?} at {location} still belongs to the old store, and its topic keeps every record \
-             until you run `siltlog table delete {name} --keep-files`. Once the old store is out of use, `siltlog table \
-             create` with the same --to adopts the files"
+            "warning: the table {name:?} at {location} still belongs to the old store, and its topic keeps every \
+             record until you run `siltlog table delete {name} --keep-files`. Once the old store is out of use, \
+             `siltlog table create` with the same --to adopts the files"
         )),
         None if lacks_rows => note(format_args!(
             "warning: the table {name:?} had {rows}, and the log may no longer have all their records; to keep them, \

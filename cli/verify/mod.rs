@@ -159,7 +159,8 @@ async fn resolve_lost_records(compactor: &Compactor, findings: &VerifyReport, fo
     if !args.drop_damaged {
         bail!(
             "{found}; consumers stop at the {offsets} above, and all others can be read. You can:{repair}\n  \
-             - restore the objects from a backup (`siltlog restore --damaged`) or an earlier version; no restart is needed\n  \
+             - restore the objects from a backup (`siltlog restore --damaged`) or an earlier version; no restart \
+               is needed\n  \
              - read on past the damage: siltlog consume {topic} -p {partition} --from {end_offset}\n  \
              - give those offsets up, so that every consumer passes over them: siltlog verify --drop-damaged"
         );

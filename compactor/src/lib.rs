@@ -15,7 +15,8 @@
 //!    has changed since the last sweep (`baseline.rs`), and `liveness.rs` has their proofs.
 //!
 //! Sealing, erasing, merging, reclaiming and repacking share one copy loop (`rewrite.rs`). It reads through
-//! `prefetch.rs`, writes through `segment_writer.rs`, and commits through `swap.rs`. `verify/` finds and repairs damage.
+//! `prefetch.rs`, writes through `segment_writer.rs`, and commits through `swap.rs`. `verify/` finds and repairs
+//! damage.
 //!
 //! Compactors that share a store divide each plan's jobs through `job_queue.rs`, by the claims of `claims.rs`.
 

@@ -1,8 +1,8 @@
 //! Keeps collection away from the objects that a running backup may still copy.
 //!
 //! A cycle does not end while a pin from before its checkpoint is live. A later pin only makes the sweep spare what a
-//! state after that checkpoint can refer to. So backups that follow each other without a pause delay each dead object by
-//! one cycle, and never stop collection.
+//! state after that checkpoint can refer to. So backups that follow each other without a pause delay each dead object
+//! by one cycle, and never stop collection.
 
 use siltlog_guards::Guard;
 use siltlog_manifest::chain::keys::Object;

@@ -177,8 +177,8 @@ impl CommitRef {
     }
 }
 
-/// Finds the last records below each partition's end in `ends`. It looks further back in each round, until it finds a record
-/// or reaches the partition's start.
+/// Finds the last records below each partition's end in `ends`. It looks further back in each round, until it finds a
+/// record or reaches the partition's start.
 async fn last_records(
     scanner: &TopicScanner<'_>,
     ends: impl Iterator<Item = (u32, Offset)>,

@@ -31,8 +31,8 @@ impl KeySet {
         for (index, key) in keys.iter().enumerate() {
             set.stored.entry(key.clone()).or_default().push(index);
             for spelling in str::from_utf8(key).map_or(Vec::new(), json_spellings) {
-                // A copy knows a row's decoded key only in this spelling. For other text, such as "New York", that would
-                // be another key.
+                // A copy knows a row's decoded key only in this spelling. For other text, such as "New York", that
+                // would be another key.
                 if spelling.starts_with(['{', '[']) && serde_json::from_slice::<IgnoredAny>(key).is_ok() {
                     set.stored.entry(spelling.clone().into_bytes()).or_default().push(index);
                 }

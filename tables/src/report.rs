@@ -89,7 +89,8 @@ async fn newest_of(store: &TableStore, table: &Table) -> Result<Option<StoredMet
     match stored.as_ref().map(TableIdentity::of).transpose()?.map(|identity| identity.ownership(&table.definition)) {
         Some(Ownership::Own | Ownership::Predecessor) => Ok(stored),
         Some(Ownership::Foreign) => Err(foreign_table(store, &table.definition)),
-        // A preview would otherwise say that a rebuild loses nothing, on a host where the table's volume is not mounted.
+        // A preview would otherwise say that a rebuild loses nothing, on a host where the table's volume is not
+        // mounted.
         Some(Ownership::Dropped) | None if table.progress.version > 0 => Err(lost_files(store, &table.definition)),
         Some(Ownership::Dropped) | None => Ok(None),
     }

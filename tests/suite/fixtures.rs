@@ -134,6 +134,11 @@ fn every_fixture_is_restored_from_its_backup_at_its_own_format_level() {
                 let offsets = group[0]["partitions"].as_array().unwrap().iter().map(|entry| entry["committed"].clone());
                 *group = offsets.filter(|offset| !offset.is_null()).collect();
             }
+            // A restored store lists no backups, and so has fewer places with erased bytes.
+            for topic in recorded[0].as_array_mut().into_iter().flatten().filter(|_| command.starts_with("topic list"))
+            {
+                topic.get_mut("erasures").and_then(Value::as_object_mut).map(|erasures| erasures.remove("places"));
+            }
             assert!(includes(&output, &recorded), "{fixture:?}: {command}\n{output}\nwas\n{recorded}");
         }
         restored.run_script("siltlog verify --deep; siltlog compact --gc-grace 0s; siltlog verify --deep").success();

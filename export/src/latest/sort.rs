@@ -154,7 +154,8 @@ impl KeySorter {
 }
 
 impl MergedKeys {
-    /// Appends the next key's latest entry in each partition to `entries`. Returns false if no key is left. This blocks.
+    /// Appends the next key's latest entry in each partition to `entries`. Returns false if no key is left. This
+    /// blocks.
     pub fn next_key(&mut self, entries: &mut Vec<KeyEntry>) -> Result<bool, ExportError> {
         let Some(&Reverse((first, _))) = self.heap.peek() else { return Ok(false) };
         while let Some(&Reverse((entry, at))) = self.heap.peek().filter(|Reverse((next, _))| next.hash == first.hash) {

@@ -99,8 +99,8 @@ impl State {
             // An offset that can expire is written again in good time, or it would expire while its consumer is alive.
             let is_recent =
                 |old: &Position| retention_ms.is_none_or(|retention_ms| now_ms - old.committed_ms < retention_ms / 2);
-            let old = group.and_then(|group| group.position(offset.topic_partition));
-            old.is_some_and(|old| old.committed == *offset && !old.is_mirrored && old.retention_ms == retention_ms && is_recent(old))
+            let old = group.and_then(|group| group.position(offset.topic_partition)).filter(|old| !old.is_mirrored);
+            old.is_some_and(|old| old.committed == *offset && old.retention_ms == retention_ms && is_recent(old))
                 // Even an unchanged offset must be written if it has to supersede one that a transaction has staged.
                 && !self.is_unstable(name, offset.topic_partition)
         };

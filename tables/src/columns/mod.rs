@@ -121,8 +121,8 @@ impl TableColumns {
         stale
     }
 
-    /// Drops the columns that are not among `chosen`, if they are many or if they leave no room for those that are. That
-    /// is done at most once each time the rows double, since it takes a rewrite.
+    /// Drops the columns that are not among `chosen`, if they are many or if they leave no room for those that are.
+    /// That is done at most once each time the rows double, since it takes a rewrite.
     fn drop_rare_columns(&mut self, chosen: &[Field]) -> bool {
         let kept = merge::only_chosen(&self.fields, chosen);
         let rare_count = count_columns(&self.fields) - count_columns(&kept);

@@ -24,8 +24,8 @@ use crate::upsert::{UpsertChanges, UpsertStep};
 pub(super) const HISTORY_DIGESTS: usize = 256;
 
 impl Turn<'_> {
-    /// Commits the next records, if `reads_records`, and any rebuild or change of pins. Returns whether records are left
-    /// that were too many for one commit.
+    /// Commits the next records, if `reads_records`, and any rebuild or change of pins. Returns whether records are
+    /// left that were too many for one commit.
     pub(super) async fn ingest(&mut self, reads_records: bool) -> Result<bool, TableError> {
         loop {
             match self.ingest_step(reads_records).await {
@@ -154,8 +154,8 @@ impl Turn<'_> {
         Ok(outdated.into_iter().collect())
     }
 
-    /// Gives the table the columns that it needs for the records of `scope`. Returns how many rows each period gets, and
-    /// which of the earlier files do not fit the columns.
+    /// Gives the table the columns that it needs for the records of `scope`. Returns how many rows each period gets,
+    /// and which of the earlier files do not fit the columns.
     async fn choose_columns(
         &self,
         scanner: &TopicScanner<'_>,

@@ -117,8 +117,8 @@ impl<'a> DeletedKeysWriter<'a> {
         Ok(())
     }
 
-    /// Returns all the table's files of deleted keys. The last file takes in those before it that are not much larger, so
-    /// there are few small ones.
+    /// Returns all the table's files of deleted keys. The last file takes in those before it that are not much larger,
+    /// so there are few small ones.
     pub async fn finish(mut self) -> Result<Vec<DeletedKeysFile>, TableError> {
         let (mut records, order) = (std::mem::take(&mut self.pending), self.order);
         self.files.retain(|file| file.written_ms >= self.cutoff_ms);

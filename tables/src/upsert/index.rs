@@ -1,7 +1,7 @@
 //! Finds the rows and the remembered deletes that a table has for some keys.
 //!
-//! The index has a part for each file, which is made by reading the file's keys, and is kept on the local disk. A look-up
-//! scans four bytes of each key's hash, and reads a key's full entry only where those match.
+//! The index has a part for each file, which is made by reading the file's keys, and is kept on the local disk. A
+//! look-up scans four bytes of each key's hash, and reads a key's full entry only where those match.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -80,8 +80,8 @@ const FINGERPRINT_BYTES: usize = 4;
 const CHUNK_ENTRIES: usize = 1024;
 const RUN_ENTRIES: usize = 16 * CHUNK_ENTRIES;
 const BITS_PER_WANTED_KEY: usize = 16;
-/// A temporary file is freed only when all its parts have gone, so the index is made afresh once it has written this many
-/// times as many entries as it needs.
+/// A temporary file is freed only when all its parts have gone, so the index is made afresh once it has written this
+/// many times as many entries as it needs.
 const MAX_WRITTEN_RATIO: u64 = 4;
 /// A small index is allowed this many entries of files that have gone.
 const SPARE_ENTRIES: u64 = 1 << 20;

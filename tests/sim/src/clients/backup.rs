@@ -60,7 +60,8 @@ async fn add_point(world: &Arc<World>, process: &Process, access: Access) -> Res
     Ok(())
 }
 
-/// Restores the points that the fault phase has left. A last run must then succeed, which also removes a dead run's pin.
+/// Restores the points that the fault phase has left. A last run must then succeed, which also removes a dead run's
+/// pin.
 pub async fn audit(world: &Arc<World>, process: &Process) {
     let backup = Backup::new(world.backup.client_on(process.manifest.host().clone()).store);
     for point in backup.catalog().await.unwrap().points {
