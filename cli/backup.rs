@@ -70,10 +70,21 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
     }
     source.finish_background_writes().await;
     match outcome.context("the backup was interrupted; its points are whole, and the next run goes on from here")? {
-        Ok(report) => print(&args, &report),
+        Ok(report) => {
+            print(&args, &report)?;
+            ensure!(
+                report.unerased_points.is_empty(),
+                "{}\nthe new point is whole; each run will say this until the --keep flags drop the damaged ones",
+                report.unerased_points.join("\n")
+            );
+            Ok(())
+        }
         Err(BackupError::Damaged { url, key, why }) if url == source.store().url() => bail!(
             "{key} is damaged: {why}; no point was added. See `siltlog verify --deep`, and `siltlog restore --damaged`"
         ),
+        Err(BackupError::Damaged { url, key, why }) if key.starts_with("objects/") => {
+            bail!("{key} in {url} is damaged: {why}; no point was added. Delete that copy, and run the command again")
+        }
         Err(error) => Err(error.into()),
     }
 }

@@ -83,6 +83,7 @@ async fn erase(
 ) -> Result<()> {
     let (admin, reader) = (admin(manifest), Reader::new(manifest.clone(), MEMORY_BYTES, None));
     let (name, topic) = (&args.name, find_topic(&*manifest.sync().await?, &args.name)?.id);
+    let has_other_registry = other_registry.is_some();
     let catalog = other_registry.unwrap_or_else(|| {
         let manifest = manifest.clone();
         SchemaCatalog::of_state(move || manifest.snapshot())
@@ -94,6 +95,12 @@ async fn erase(
     let preview = admin.preview(&reader, &operation, &Authorizer::UNLIMITED).await?;
     let impact = preview.erasure.as_ref().expect("it is the preview of an erasure");
     show(name, &preview, impact, origins);
+    if has_other_registry {
+        note(
+            "warning: a backup cannot ask this registry, so it keeps a key's records if the log no longer has any that \
+             are stored in the same bytes; erase such a key with --hex too",
+        );
+    }
     if args.dry_run {
         note("nothing was changed, because of --dry-run");
     } else {
@@ -162,8 +169,8 @@ fn show(name: &str, preview: &Preview, impact: &ErasureImpact, origins: &KeyOrig
     }
     for id in &impact.deleted_topics {
         note(format_args!(
-            "warning: nothing is erased from a deleted topic of this name; to remove it, run `siltlog topic delete \
-             {name} --purge --id {id}`"
+            "warning: nothing is erased from a deleted topic of this name; to erase the keys there and in its \
+             backups, first run `siltlog topic restore {name} --id {id} --as NAME`"
         ));
     }
     for table in &impact.earlier_tables {

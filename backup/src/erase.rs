@@ -23,25 +23,27 @@ impl Backup {
     ) -> Result<Vec<Point>, BackupError> {
         let erasures = latest.state.erasure_count();
         let mut eraser = FrozenEraser::new(Arc::new(latest.state.clone()), latest.copies.keys().copied());
-        let (mut clean, mut rewritten_points, mut warnings) = (Vec::new(), 0, Vec::new());
+        let (mut kept, mut rewritten_points, mut problems) = (Vec::new(), 0, Vec::new());
         for point in points {
             if point.erasures == erasures {
-                clean.push(point);
+                kept.push(point);
                 continue;
             }
             match self.erase_point(&mut eraser, (base, &point), options).await {
                 Ok(replacement) => {
                     rewritten_points += u64::from(replacement.is_some());
-                    clean.push(Point { erasures, ..replacement.unwrap_or(point) });
+                    kept.push(Point { erasures, ..replacement.unwrap_or(point) });
                 }
-                // The point could not be restored anyway, and keeping it would keep erased records for ever.
-                Err(error @ BackupError::Damaged { .. }) if point.number < base.next_generation() => warnings
-                    .push(format!("point {} is dropped, since it may have erased records and {error}", point.number)),
+                // The point may have the only copy of other records, and new points must not wait for its repair.
+                Err(error @ BackupError::Damaged { .. }) if point.number < base.next_generation() => {
+                    problems.push(format!("point {} may still have erased records, since {error}", point.number));
+                    kept.push(point);
+                }
                 Err(error) => return Err(error),
             }
         }
-        (report.rewritten_points, report.warnings) = (rewritten_points, warnings);
-        Ok(clean)
+        (report.rewritten_points, report.unerased_points) = (rewritten_points, problems);
+        Ok(kept)
     }
 
     /// Writes the replacement of a point, unless it needs none.

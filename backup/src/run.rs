@@ -40,6 +40,8 @@ pub struct BackupReport {
     pub dropped_points: u64,
     /// How many points have been written again, without erased records.
     pub rewritten_points: u64,
+    /// Names each older point from which damage has kept erased records from being removed.
+    pub unerased_points: Vec<String>,
     pub deleted_bytes: u64,
     /// What has gone wrong without making the new point less whole.
     pub warnings: Vec<String>,
@@ -67,7 +69,9 @@ impl BackupRun {
             outcome = self.add_point(&mut report) => outcome,
             never = pin.renew_forever() => match never {},
         };
-        if let Err(why) = pin.end(outcome.as_ref().ok().copied()).await {
+        // The store takes a recorded backup to be free of erased records.
+        let finished = outcome.as_ref().ok().copied().filter(|_| report.unerased_points.is_empty());
+        if let Err(why) = pin.end(finished).await {
             report.warnings.push(format!("the store has not recorded this backup: {why}"));
         }
         outcome.map(|_| report)

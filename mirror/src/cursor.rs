@@ -2,6 +2,7 @@
 //! again from the state.
 
 use siltlog_guards::Guard;
+use siltlog_metadata::erasures::TopicErasures;
 use siltlog_metadata::mirrors::{MirrorPosition, MirroredRun};
 use siltlog_metadata::{Offset, OpenTransaction, State, TopicIdPartition};
 use siltlog_segment::{BatchError, Batches};
@@ -21,6 +22,7 @@ pub(crate) struct Cursor {
     end_offset: Option<Offset>,
     open: Vec<OpenTransaction>,
     position: MirrorPosition,
+    erasures: Option<TopicErasures>,
     /// What has been fetched, and has not been taken to be written.
     run: Option<Run>,
     /// The source's start offset, if the next fetch is to begin there and not at the end.
@@ -52,6 +54,7 @@ impl Cursor {
             end_offset: None,
             open: Vec::new(),
             position: MirrorPosition::default(),
+            erasures: None,
             run: None,
             skips_to: None,
             offsets: None,
@@ -89,7 +92,7 @@ impl Cursor {
         let position = state.mirror_position(topic, partition).copied();
         self.position = position.unwrap_or(MirrorPosition { partition, ..MirrorPosition::default() });
         self.open = state.any_partition(topic, partition).map_or(Vec::new(), |it| it.open_transactions().to_vec());
-        self.end_offset = stored_end(state, self.id);
+        (self.end_offset, self.erasures) = (stored_end(state, self.id), state.erasures(topic).cloned());
         (self.run, self.skips_to, self.is_confirmed) = (None, None, false);
         // The problem was one of a position that the copy does not have.
         (self.problem, self.retry_at) = (None, None);
@@ -218,7 +221,7 @@ impl Cursor {
 
     fn begin_run(&self, first_offset: Offset, now_ms: i64) -> Run {
         let caught_up_ms = if self.end_offset.is_none() { now_ms } else { self.position.caught_up_ms };
-        Run::new(MirroredRun {
+        let stored = MirroredRun {
             topic: self.id.topic,
             position: MirrorPosition { caught_up_ms, ..self.position },
             from_offset: self.end_offset.unwrap_or_default().0,
@@ -228,7 +231,8 @@ impl Cursor {
             open_before: self.open.clone(),
             open: self.open.clone(),
             ..MirroredRun::default()
-        })
+        };
+        Run::new(stored, self.erasures.clone())
     }
 
     /// A tombstone stays at the source for `delete.retention.ms` after the values that it deletes have gone. A copy

@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use siltlog_compactor::ImportedBatch;
+use siltlog_metadata::erasures::TopicErasures;
 use siltlog_metadata::mirrors::MirroredRun;
 use siltlog_metadata::{Abort, Offset, OpenTransaction, ProducerBatch, ProducerEpoch, REMEMBERED_BATCHES};
 use siltlog_segment::{Batch, BatchError, PlacedBatch};
@@ -20,6 +21,7 @@ pub(crate) struct Run {
     pub stored: MirroredRun,
     pub batches: Vec<ImportedBatch>,
     producers: BTreeMap<i64, Vec<ProducerBatch>>,
+    erasures: Option<TopicErasures>,
 }
 
 /// Follows the aborted transactions through the batches of one fetch, as a consumer does.
@@ -35,8 +37,8 @@ struct AbortedList {
 
 impl Run {
     /// `stored` describes a run that is empty so far.
-    pub fn new(stored: MirroredRun) -> Self {
-        Self { stored, batches: Vec::new(), producers: BTreeMap::new() }
+    pub fn new(stored: MirroredRun, erasures: Option<TopicErasures>) -> Self {
+        Self { stored, batches: Vec::new(), producers: BTreeMap::new(), erasures }
     }
 
     pub fn end_offset(&self) -> Offset {
@@ -89,10 +91,14 @@ impl Run {
         } else {
             vec![batch.clone()]
         };
-        let parts = parts.into_iter().map(Batch::adopt).collect::<Result<Vec<_>, _>>()?;
+        let mut adopted = Vec::new();
+        for part in parts {
+            let (placed, min_timestamp_ms) = part.adopt()?;
+            adopted.extend(self.without_erased(placed)?.map(|placed| (placed, min_timestamp_ms)));
+        }
         // The epoch is that of the batch which ends the run, and an error may now leave a gap at the end.
         self.stored.position.leader_epoch = None;
-        for (placed, min_timestamp_ms) in parts {
+        for (placed, min_timestamp_ms) in adopted {
             aborted.sort_unlisted(batches);
             self.leave_gap(self.end_offset()..placed.base_offset, &mut aborted.unlisted, min_timestamp_ms);
             let abort = self.follow_transaction(&placed, commits, aborted)?;
@@ -103,6 +109,15 @@ impl Run {
         self.stored.position.leader_epoch = batch.leader_epoch();
         self.remember_producer(batch);
         Ok(())
+    }
+
+    /// A copy that has been restored from a backup fetches again offsets whose records may have been erased since.
+    fn without_erased(&self, placed: PlacedBatch) -> Result<Option<PlacedBatch>, BatchError> {
+        let partition = self.stored.position.partition;
+        match self.erasures.as_ref().filter(|erasures| placed.base_offset < erasures.last().end_offset(partition)) {
+            Some(erasures) => placed.without_erased(|offset, key| erasures.covers(partition, offset, key)),
+            None => Ok(Some(placed)),
+        }
     }
 
     /// Moves the end over offsets that have no record. An aborted transaction needs a marker to end it, so the first of

@@ -73,7 +73,7 @@ impl Mirror {
         let settings = if names.is_empty() { Vec::new() } else { self.source.settings(&names).await };
         let mut updates = Vec::new();
         for (topic, settings) in copied.iter().copied().zip(settings) {
-            let local = state.topic_named(&topic.name).map(|topic| topic.id);
+            let local = state.topic_named(&topic.name).map(|topic| topic.id).filter(|id| state.is_mirrored(*id));
             let stop = |problem| TopicPlan::Stop { problem, topic: local };
             let plan = match settings.map(|settings| SourceSettings::new(settings, &self.options.config)) {
                 _ if topic.partitions == 0 => self.retry_topic(work, &topic.name, local, "the topic has no partitions"),
@@ -191,13 +191,22 @@ impl Mirror {
 
 /// The plan for a topic of the source, unless that is to create its copy or go on with it.
 fn plan_without_copying(state: &State, source: &MirrorSource, partitions: u32) -> Option<TopicPlan> {
-    let topic = state.topic_named(&source.topic_name)?;
+    let Some(topic) = state.topic_named(&source.topic_name) else {
+        // A promoted topic has left the source behind, so deleting it must not bring the source's records back.
+        let mut deleted = state.deleted_topics().filter_map(|topic| state.mirror(topic.id));
+        let was_promoted = deleted.any(|mirror| mirror.promoted_ms.is_some() && mirror.source.is_same_topic(source));
+        return was_promoted.then_some(TopicPlan::Promoted);
+    };
+    if state.is_unused(topic) && topic.partition_count() <= partitions {
+        return None;
+    }
     let stop = |problem, topic| Some(TopicPlan::Stop { problem, topic });
     let Some(mirror) = state.mirror(topic.id) else { return stop(Problem::NotAMirror, None) };
     if (&mirror.source.cluster_id, &mirror.source.topic_name) != (&source.cluster_id, &source.topic_name) {
         stop(Problem::OtherSource { ours: mirror.source.clone(), cluster_id: source.cluster_id.clone() }, None)
     } else if mirror.promoted_ms.is_some() {
-        Some(TopicPlan::Promoted)
+        // The source may have a new topic of that name, and it must not seem to be taken care of.
+        if mirror.source.is_same_topic(source) { Some(TopicPlan::Promoted) } else { stop(Problem::NotAMirror, None) }
     } else if mirror.has_diverged() {
         Some(TopicPlan::Diverged(topic.id))
     } else if !mirror.source.is_same_topic(source) {

@@ -101,6 +101,7 @@ impl Admin {
             key_hashes: ErasedKeyHash::pack(hashes.iter().copied()),
             keys: keys.len() as u64,
             searched_offsets: topic.partitions().map(|(_, partition)| partition.end_offset().0).collect(),
+            has_other_registry: !catalog.is_built_in(),
             ..EraseKeys::default()
         };
         // A store that would refuse the erasure says so before the search, which may be long.

@@ -2,6 +2,7 @@
 //! product's interface.
 
 use serde::Serialize;
+use siltlog_metadata::backups::BackupDestination;
 use siltlog_metadata::erasures::{Erasure, ErasureStage, TopicErasures};
 use siltlog_metadata::{State, TopicId};
 use utoipa::ToSchema;
@@ -59,6 +60,8 @@ pub enum BytesStatus {
     Unknown,
 }
 
+const NEXT_BACKUP: &str = "a `siltlog backup` to it, once the segments have been rewritten";
+const KEYS_IN_HEX: &str = "an erasure with --hex, if the log had dropped records whose keys another registry decodes";
 const EXPIRY_RULE: &str = "a lifecycle rule that expires noncurrent versions";
 
 impl ErasureReport {
@@ -89,15 +92,7 @@ impl ErasureReport {
             places.push(known(Place::Table, Some(name.clone()), table.progress.erased_through, &removed_by));
         }
         for destination in state.backup_destinations() {
-            // A run erases from every point that it keeps all that the state which it copies has erased.
-            let is_applied = |erasure: &&Erasure| destination.last.is_some_and(|last| erasure.slot < last.next_slot);
-            let through = erasures.iter().take_while(is_applied).count() as u64;
-            places.push(known(
-                Place::Backup,
-                Some(destination.url.clone()),
-                through,
-                "the next `siltlog backup` to it",
-            ));
+            places.push(PlaceReport::of_backup(erasures, destination));
         }
         places.push(PlaceReport::unknown(Place::Exports, "the next `siltlog export` to each destination"));
         places.push(PlaceReport::unknown(Place::OldVersions, &format!("{EXPIRY_RULE}, if the bucket has versioning")));
@@ -141,6 +136,21 @@ impl PlaceReport {
         let pending_since = erasures.get(through + 1).map(|erasure| erasure.time_ms);
         let status = if pending_since.is_some() { BytesStatus::Remain } else { BytesStatus::Gone };
         Self { place, name, status, pending_since, removed_by: pending_since.map(|_| removed_by.into()) }
+    }
+
+    /// A run erases from every point that it keeps. But until the segments have been rewritten each run copies the
+    /// records again first, and one that is killed leaves them there.
+    fn of_backup(erasures: &TopicErasures, destination: &BackupDestination) -> Self {
+        let is_applied = |erasure: &&Erasure| {
+            erasure.stage() > ErasureStage::Hidden
+                && destination.last.is_some_and(|last| erasure.fence.unwrap_or(erasure.slot) < last.next_slot)
+        };
+        let (name, through) = (Some(destination.url.clone()), erasures.iter().take_while(is_applied).count() as u64);
+        let report = Self::known(erasures, Place::Backup, name, through, NEXT_BACKUP);
+        if report.status == BytesStatus::Gone && erasures.iter().any(|erasure| erasure.has_other_registry) {
+            return Self { name: report.name, ..Self::unknown(Place::Backup, KEYS_IN_HEX) };
+        }
+        report
     }
 
     fn unknown(place: Place, removed_by: &str) -> Self {

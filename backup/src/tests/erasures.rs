@@ -137,7 +137,7 @@ async fn points_share_what_an_erasure_has_rewritten_and_the_next_run_rewrites_no
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_damaged_point_that_may_have_erased_records_is_dropped_with_a_warning() {
+async fn a_damaged_point_that_may_have_erased_records_is_kept_and_named_and_the_run_is_not_recorded() {
     let (world, process) = World::start(0).await;
     process.write_keys(&["ada".into(), "bob".into()], None).await;
     let old = world.back_up(KEEP_ALL).await.unwrap().point;
@@ -147,8 +147,14 @@ async fn a_damaged_point_that_may_have_erased_records_is_dropped_with_a_warning(
     process.compact().await;
 
     let report = world.back_up(KEEP_ALL).await.unwrap();
-    assert!(report.warnings[0].starts_with("point 1 is dropped"), "{:?}", report.warnings);
-    assert_eq!((report.kept_points, found_in_backup(&world, &[0, 1].into()).await), (1, [1].into()));
+    assert!(report.unerased_points[0].starts_with("point 1 may still have"), "{:?}", report.unerased_points);
+    let state = process.manifest.sync().await.unwrap();
+    let last = state.backup_destination(URL).unwrap().last.unwrap();
+    assert_eq!((report.kept_points, last.time_ms), (2, old.time_ms));
+    assert!(last.next_slot <= state.erasures(topic()).unwrap().last().slot);
+
+    assert_eq!(world.back_up(KEEP_ONE).await.unwrap().unerased_points, [""; 0]);
+    assert_eq!(found_in_backup(&world, &[0, 1].into()).await, [1].into());
 }
 
 #[tokio::test(start_paused = true)]

@@ -40,7 +40,8 @@ const PARALLEL_PARTITIONS: usize = 16;
 impl Compactor {
     pub(crate) async fn dirty_partitions(&self, mode: PassMode) -> Result<Vec<PartitionToClean>, CompactError> {
         let state = self.manifest.snapshot();
-        let topics = state.all_topics().filter(|topic| topic.config.compacts);
+        // A group that moves in must find every record that its source still has, so such a copy is not compacted.
+        let topics = state.all_topics().filter(|topic| topic.config.compacts && !state.follows_source_start(topic));
         let partitions = topics.flat_map(|topic| {
             let affinity =
                 SegmentAffinity::new(topic, topic.stored_bytes() >= self.options.size_targets.exclusive_bytes);

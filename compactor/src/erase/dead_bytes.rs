@@ -36,9 +36,9 @@ impl Compactor {
         let mut segments = Vec::from_iter(segments);
         segments.retain(|(_, (sealed, usage))| usage.has_dead(sealed) && Guard::ErasesDeadBytes.is_on());
         for group in segments.chunks(8 * PARALLEL_SEARCHES) {
-            let searches = group
-                .iter()
-                .map(|(object, (sealed, _))| self.search_segment(Some(&state), &state, *object, sealed, targets));
+            let searches = group.iter().map(|(object, (sealed, _))| {
+                self.search_segment(Some(&state), std::slice::from_ref(&state), *object, sealed, targets)
+            });
             let searches = futures_util::stream::iter(Vec::from_iter(searches)).buffered(PARALLEL_SEARCHES);
             for ((object, (sealed, usage)), outcome) in group.iter().zip(searches.collect::<Vec<_>>().await) {
                 let topics = match outcome {
@@ -58,7 +58,7 @@ impl Compactor {
     pub(super) async fn search_segment(
         &self,
         searched: Option<&State>,
-        schemas: &Arc<State>,
+        schemas: &[Arc<State>],
         object: Object,
         sealed: &Arc<Sealed>,
         targets: &Targets,
@@ -83,9 +83,13 @@ impl Compactor {
             }
             let mut leaves = leaves(&self.reader, [(&extent, Offset::ZERO)]).await?.concat();
             leaves.retain(|leaf| leaf.offsets.start < end_offset);
-            let erased = Mutex::new(ErasedRecords::new(schemas.clone(), erasures, index));
+            let erased = Mutex::new(ErasedRecords::new(schemas, erasures, index));
+            // A copy leaves dead bytes behind whatever they are, so a key that cannot be decoded is reason enough.
+            let has_dead_only = searched.is_some();
             let examine = move |placed: &PlacedBatch| {
-                Ok(if erased.lock().offsets_in(placed)?.is_empty() { Held::Nothing } else { Held::Erased })
+                let mut erased = erased.lock();
+                let may_have = !erased.offsets_in(placed)?.is_empty() || (has_dead_only && erased.has_met_undecoded());
+                Ok(if may_have { Held::Erased } else { Held::Nothing })
             };
             if self.search_leaves(leaves, examine).await? == Held::Erased {
                 topics.insert(topic);

@@ -130,12 +130,17 @@ impl FrozenEraser {
             if let BlockLocation::Sealed(sealed) = &extents[0].extent.block.location
                 && !self.searched.contains_key(object)
             {
-                let topics = compactor.search_segment(None, &self.latest, *object, sealed, targets).await?;
+                let topics = compactor.search_segment(None, &self.schemas(compactor), *object, sealed, targets).await?;
                 self.searched.insert(*object, !topics.is_empty());
             }
         }
         by_object.retain(|object, _| self.searched.get(object) != Some(&false));
         Ok(by_object)
+    }
+
+    /// The latest state and the frozen one, which may have schemas that have been deleted since.
+    fn schemas(&self, compactor: &Compactor) -> [Arc<State>; 2] {
+        [self.latest.clone(), compactor.manifest.snapshot()]
     }
 
     fn rewritten_copy(&self, input: &PartitionExtent<'_>) -> Option<&RewrittenExtent> {
@@ -164,8 +169,8 @@ impl FrozenEraser {
             let thinned = thinned.push_mut(Vec::new());
             for _ in leaves {
                 let (leaf, batches) = leaf_reader.next().await?.expect("the leaves were counted");
-                let (latest, id) = (self.latest.clone(), partition_id(input));
-                let filtered = compactor.manifest.host().offload(move || without_erased(&latest, id, batches)).await;
+                let (states, id) = (self.schemas(compactor), partition_id(input));
+                let filtered = compactor.manifest.host().offload(move || without_erased(&states, id, batches)).await;
                 let (kept, more_thinned) = filtered.map_err(|error| ReadError::damaged(&leaf.block, error))?;
                 thinned.extend(more_thinned);
                 output.push(kept, &leaf, Offset::ZERO).await?;
@@ -205,12 +210,12 @@ fn groups<'a, 'b: 'a>(
 
 /// Returns what is left of some batches, and the transactional ones among them that have lost records.
 fn without_erased(
-    latest: &Arc<State>,
+    states @ [latest, _]: &[Arc<State>; 2],
     (topic, index): PartitionId,
     batches: Vec<PlacedBatch>,
 ) -> Result<(Vec<PlacedBatch>, Vec<ThinnedBatch>), BatchError> {
     let Some(erasures) = latest.erasures(topic) else { return Ok((batches, Vec::new())) };
-    let mut erased = ErasedRecords::new(latest.clone(), erasures.clone(), index);
+    let mut erased = ErasedRecords::new(states, erasures.clone(), index);
     let (mut kept, mut thinned) = (Vec::new(), Vec::new());
     for placed in batches {
         let offsets = erased.offsets_in(&placed)?;

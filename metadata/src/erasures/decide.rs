@@ -31,6 +31,10 @@ pub(crate) fn decide_erase(state: &State, request: &EraseKeys, now_ms: i64) -> R
         (from_offset < until_offset).then_some(PartitionRange { partition, from_offset, until_offset })
     });
     let ranges = request.ranges.iter().copied().chain(unsearched).collect();
+    // An erasure in a restored mirror can reach past the partitions' ends, and a later one must not cover less.
+    let earlier = state.erasures(topic.id).map(|erasures| erasures.last());
+    let covered = |(end_offset, index): (&i64, u32)| earlier.map_or(0, |it| it.end_offset(index).0).max(*end_offset);
+    let end_offsets = end_offsets.iter().zip(0..).map(covered).collect();
     Ok(vec![Fact::ErasureBegun(Box::new(Erasure {
         topic: topic.id,
         number: state.erasures(topic.id).map_or(0, |erasures| erasures.last().number) + 1,
@@ -39,6 +43,7 @@ pub(crate) fn decide_erase(state: &State, request: &EraseKeys, now_ms: i64) -> R
         key_hashes: request.key_hashes.clone(),
         keys: request.keys,
         records: request.records,
+        has_other_registry: request.has_other_registry,
         end_offsets,
         ranges,
         stage: ErasureStage::Hidden.into(),

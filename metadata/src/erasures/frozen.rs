@@ -20,15 +20,13 @@ impl State {
         for mut erasures in later.all_erasures().cloned() {
             let topic = erasures.topic;
             for erasure in erasures.list.iter_mut().map(Arc::make_mut) {
-                // A store that is restored from this state gives the later offsets to other records.
-                for (end_offset, index) in erasure.end_offsets.iter_mut().zip(0..) {
-                    *end_offset = (*end_offset).min(self.any_partition(topic, index).map_or(0, |it| it.end_offset().0));
-                }
                 (erasure.stage, erasure.ranges) = (ErasureStage::Collected.into(), Vec::new());
                 (erasure.fence, erasure.stage_epoch) = (None, erasure.stage_epoch.min(self.epoch().0));
             }
             state.erasures.by_topic.insert(topic, erasures);
-            filter::install(&mut state, topic).expect("it only removes the filters of partitions that exist");
+            // A mirror fetches the same records at the later offsets again, and must leave the erased ones out.
+            let ends = if self.is_mirrored(topic) { filter::install } else { end_at_partition_ends };
+            ends(&mut state, topic).expect("it only removes the filters of partitions that exist");
         }
         state
     }
@@ -47,4 +45,16 @@ impl State {
         });
         edited.expect("the records came from that partition");
     }
+}
+
+/// Makes the topic's erasures cover no offset that is still to be given out, since a new record will get that.
+pub(crate) fn end_at_partition_ends(state: &mut State, topic: TopicId) -> Result<(), Contradiction> {
+    let Some(mut erasures) = state.erasures(topic).cloned() else { return Ok(()) };
+    for erasure in erasures.list.iter_mut().map(Arc::make_mut) {
+        for (end_offset, index) in erasure.end_offsets.iter_mut().zip(0..) {
+            *end_offset = (*end_offset).min(state.any_partition(topic, index).map_or(0, |it| it.end_offset().0));
+        }
+    }
+    state.erasures.by_topic.insert(topic, erasures);
+    filter::install(state, topic)
 }

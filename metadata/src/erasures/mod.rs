@@ -17,6 +17,7 @@ use siphasher::sip128::{Hasher128, SipHasher13};
 
 pub(crate) use self::decide::decide_erase;
 pub use self::filter::ErasureFilter;
+pub(crate) use self::frozen::end_at_partition_ends;
 pub(crate) use self::salvage::restart_after_loss;
 pub(crate) use self::stages::{apply_advanced, apply_fenced, decide_advance, decide_fence, restart_all};
 use crate::apply::{CommitInfo, require, require_known};

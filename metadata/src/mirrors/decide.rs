@@ -37,6 +37,15 @@ impl State {
         }) && !self.is_unstable(group, topic_partition)
     }
 
+    /// Whether a topic that is no mirror may become one, because nothing has been done with it. A client that asks for
+    /// a new topic of the source before the mirror has found it creates such a topic.
+    pub fn is_unused(&self, topic: &Topic) -> bool {
+        self.mirror(topic.id).is_none()
+            && topic.config.overrides().is_empty()
+            && topic.partitions().all(|(_, partition)| partition.end_offset() == Offset::ZERO)
+            && self.open_transactions().flat_map(|open| open.partitions()).all(|added| added.topic != topic.id)
+    }
+
     fn mirrored_topic(&self, id: TopicId) -> Result<(&Topic, &Mirror), Refusal> {
         let topic = self.topic(id).ok_or(Refusal::NoSuchTopic)?;
         Ok((topic, self.mirror(id).filter(|mirror| mirror.promoted_ms.is_none()).ok_or(Refusal::NotMirrored)?))
@@ -46,9 +55,19 @@ impl State {
 pub(crate) fn decide_update(state: &State, update: &UpdateMirror) -> Result<Vec<Fact>, Refusal> {
     let UpdateMirror { topic: id, source, partitions, source_config, given_config, unkept_settings } = update.clone();
     check_name(&source.topic_name).map_err(|_| Refusal::Invalid)?;
-    let Some(topic) = state.topic(id) else {
+    let unused = state.topic(id).filter(|topic| state.is_unused(topic) && topic.partition_count() <= partitions);
+    let Some(topic) = state.topic(id).filter(|_| unused.is_none()) else {
         let config = source_config.clone().into_iter().chain(given_config.clone()).collect();
-        let create = CreateTopic { topic: id, name: source.topic_name.clone(), partitions, config };
+        let facts = match unused {
+            Some(topic) => {
+                let partitions = Some(partitions).filter(|count| *count > topic.partition_count());
+                topics::alteration(state, &AlterTopic::new(id, partitions, Some([BTreeMap::new(), config])))?
+            }
+            None => {
+                let name = source.topic_name.clone();
+                topics::decide_create(state, &CreateTopic { topic: id, name, partitions, config })?
+            }
+        };
         let local_settings = given_config.keys().cloned().collect();
         let mirror = Mirror {
             topic: id,
@@ -59,8 +78,7 @@ pub(crate) fn decide_update(state: &State, update: &UpdateMirror) -> Result<Vec<
             unkept_settings,
             ..Mirror::default()
         };
-        let created = topics::decide_create(state, &create)?;
-        return Ok(created.into_iter().chain([Fact::MirrorChanged(Box::new(mirror))]).collect());
+        return Ok(facts.into_iter().chain([Fact::MirrorChanged(Box::new(mirror))]).collect());
     };
     let (_, old) = state.mirrored_topic(id)?;
     if !old.source.is_same_topic(&source) || old.has_diverged() {

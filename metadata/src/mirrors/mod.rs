@@ -165,7 +165,7 @@ pub(crate) fn apply_promoted(state: &mut State, topic: TopicId, commit: CommitIn
             Ok(())
         })?;
     }
-    Ok(())
+    crate::erasures::end_at_partition_ends(state, topic)
 }
 
 pub(crate) struct Hooks;

@@ -11,6 +11,7 @@ fn erase(key: &[u8], found_at: i64, searched_until: i64) -> Request {
         records: 1,
         searched_offsets: vec![searched_until],
         ranges: vec![PartitionRange { partition: 0, from_offset: found_at, until_offset: found_at + 1 }],
+        has_other_registry: false,
     })
 }
 

@@ -62,10 +62,19 @@ async fn an_abort_whose_marker_the_source_has_cleaned_takes_no_later_transaction
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_copy_with_the_sources_retention_keeps_what_the_source_has_not_compacted() {
+    let world = World::with_topic(&[COMPACT, ("delete.retention.ms", "0")]).await;
+    world.write(Plain, "a=0 a=1 a");
+    world.copy().await;
+    world.compact(Duration::ZERO).await;
+    assert_eq!(world.read().await, "0:a=0 1:a=1 2:a");
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_sources_delete_horizon_brings_no_key_back() {
     let world = World::with_topic(&[COMPACT, ("min.cleanable.dirty.ratio", "1")]).await;
     world.write(Plain, "a=0 b=1");
-    world.copy().await;
+    world.run(with_config("retention.ms", "-1")).await;
     world.write(Plain, "a");
     world.source.log("t", 0).clean(false);
     world.copy().await;

@@ -23,7 +23,11 @@ async fn run(seed: u64) {
     world.source.lock().create("compacted", 2, &[COMPACT, tombstones, ("min.cleanable.dirty.ratio", "0.1")]);
     world.source.lock().fault_rate = 0.1;
     // Without key compaction here, an aborted record that has lost its marker at the source stays to be seen.
-    let base = if seed.is_multiple_of(2) { MirrorOptions::default() } else { with_config("cleanup.policy", "delete") };
+    let base = match seed % 3 {
+        0 => MirrorOptions::default(),
+        1 => with_config("cleanup.policy", "delete"),
+        _ => with_config("retention.bytes", "-1"),
+    };
     let options = MirrorOptions { accepts_loss: true, refresh_interval: Duration::from_secs(2), ..base };
     let busy = async {
         let mirrors = [1, 2].map(|number| kill_mirrors(&world, seed * 3 + number, &options));

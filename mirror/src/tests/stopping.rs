@@ -103,10 +103,21 @@ async fn a_topic_that_is_gone_recreated_or_of_another_cluster_is_left_as_it_is()
 async fn an_ordinary_topic_is_never_mirrored_into() {
     let world = World::with_topic(&[]).await;
     world.write(Plain, "a=0");
-    let create = CreateTopic { topic: 1.into(), name: "t".into(), partitions: 1, config: BTreeMap::new() };
+    let config = BTreeMap::from([("retention.ms".into(), "5".into())]);
+    let create = CreateTopic { topic: 1.into(), name: "t".into(), partitions: 1, config };
     assert_eq!(world.submit(Request::CreateTopic(create)).await, None);
     assert!(world.stop_reason().await.contains("is not a mirror"));
     assert_eq!(world.partition().await.end_offset(), Offset::ZERO);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_topic_that_a_client_has_created_just_by_asking_for_it_becomes_the_copy() {
+    let world = World::with_topic(&[]).await;
+    world.write(Plain, "a=0");
+    let create = CreateTopic { topic: 1.into(), name: "t".into(), partitions: 1, config: BTreeMap::new() };
+    assert_eq!(world.submit(Request::CreateTopic(create)).await, None);
+    world.copy().await;
+    assert_eq!(world.read().await, "0:a=0");
 }
 
 #[tokio::test(start_paused = true)]

@@ -98,6 +98,10 @@ impl SchemaCatalog {
         self.0.newest_state.as_ref().map(|newest| newest())
     }
 
+    pub fn is_built_in(&self) -> bool {
+        self.0.newest_state.is_some()
+    }
+
     /// Why the registry could not be asked, if that has happened. Records that were read since then may have been left
     /// undecoded although their schemas exist.
     pub fn failure(&self) -> Option<Arc<str>> {

@@ -128,7 +128,7 @@ fn the_preview_warns_of_what_the_erasure_cannot_reach() {
     for expected in [
         "\n1 record will go",
         "table t will lose the rows",
-        &format!("--purge --id {}", earlier.as_str().unwrap()),
+        &format!("--id {} --as NAME", earlier.as_str().unwrap()),
         &format!("cannot search offsets 0 to 1 of partition 0: {segment} is damaged"),
     ] {
         assert!(erased.status.success() && erased.stderr.contains(expected), "{expected}: {erased:?}");
@@ -142,7 +142,7 @@ fn the_preview_warns_of_what_the_erasure_cannot_reach() {
 }
 
 #[test]
-fn a_backup_is_said_to_have_erased_bytes_until_its_next_run() {
+fn a_backup_is_said_to_have_erased_bytes_until_a_run_after_the_rewrite() {
     let log = Log::on(Store::directory(), 1);
     let backup = format!("backup --to {}", log.store.scratch().join("backup").display());
     log.produce_keys(&["ann", "bob"]);
@@ -150,6 +150,9 @@ fn a_backup_is_said_to_have_erased_bytes_until_its_next_run() {
     for key in ["ann", "bob"] {
         log.run(&format!("topic erase t --key {key} --yes"));
         assert_eq!(log.places()[3], "backup=remain");
+        log.run(&backup);
+        assert_eq!(log.places()[3], "backup=remain");
+        log.siltlog.run(COMPACT_WITHOUT_GRACE).success();
         log.run(&backup);
         assert_eq!(log.places()[3], "backup=gone");
     }

@@ -59,7 +59,7 @@ fn script(name: &str, page: &str, host: &str) -> Option<String> {
     let mut setup = Vec::from_iter(SETUP.iter().filter(|(page, ..)| *page == name));
     let (mut script, mut fence, mut has_commands) = (String::new(), None, false);
     for line in page.lines().chain([END]) {
-        match (fence, line.strip_prefix("```")) {
+        match (fence, line.trim_start().strip_prefix("```")) {
             (None, Some(language)) => fence = Some(language),
             (Some(_), Some(_)) => fence = None,
             (Some("sh"), None) => {

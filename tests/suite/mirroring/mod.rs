@@ -97,3 +97,24 @@ fn a_store_is_copied_once_then_followed_by_a_node_and_promoted() {
     assert_eq!(records(&siltlog, "orders"), records(&source, "orders"));
     siltlog.run_with_input(&["produce", "orders"], "here\n").success();
 }
+
+#[test]
+fn erased_records_do_not_return_when_a_restored_mirror_fetches_their_offsets_again() {
+    let (source_store, store) = (Store::directory(), Store::directory());
+    let (source, archive) = (Siltlog::new(BINARY, &source_store), Siltlog::new(BINARY, &store));
+    source.run_with_input(&["produce", "t", "-K", ":"], "ann:1\nbob:2\n").success();
+    let node = source.serve(&[]);
+    let mirror = format!("siltlog mirror --from {}", node.address());
+    archive.run_script(&format!("{mirror}; siltlog backup --to backup")).success();
+    source.run_with_input(&["produce", "t", "-K", ":"], "ann:3\nbob:4\n").success();
+    archive
+        .run_script(&format!("{mirror}; siltlog topic erase t --key ann --yes; siltlog backup --to backup"))
+        .success();
+    source.run_with_input(&["produce", "t", "-K", ":"], "ann:5\n").success();
+
+    let restored = format!(
+        "export SILTLOG_STORE=restored; siltlog restore --from backup --point 1; {mirror} >&2; \
+         siltlog verify --deep >&2; siltlog consume t"
+    );
+    assert_eq!(archive.run_script(&restored).success().trim(), "2\n4\n5");
+}
