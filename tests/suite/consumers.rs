@@ -32,6 +32,7 @@ fn librdkafka_and_the_python_clients_read_the_flights_while_members_and_the_coor
 }
 
 #[test]
+#[ignore = "slow: tests/run --full"]
 fn kafkajs_franz_go_and_sarama_read_the_flights_while_members_and_the_coordinator_die() {
     read_flights_through_kills(
         &[(ClientLibrary::Kafkajs, "eager"), (ClientLibrary::FranzGo, "cooperative"), (ClientLibrary::Sarama, "eager")],

@@ -27,8 +27,8 @@ const COMMANDS: [&str; 16] = [
     "schema get orders-value --json",
     "schema get imported --json",
 ];
-/// These fields depend on the current time, so they are not compared.
-const TIME_DEPENDENT_FIELDS: [&str; 4] = ["lag_seconds", "margin_seconds", "commit_rate", "open_seconds"];
+/// These fields are not compared. Most depend on the current time, and `places` has advice that may be reworded.
+const UNSTABLE_FIELDS: [&str; 5] = ["lag_seconds", "margin_seconds", "commit_rate", "open_seconds", "places"];
 
 fn stores() -> Vec<PathBuf> {
     let folders =
@@ -67,7 +67,7 @@ fn without_uncommitted_lag(mut output: Value) -> Value {
 fn includes(output: &Value, recorded: &Value) -> bool {
     match (output, recorded) {
         (Value::Object(output), Value::Object(recorded)) => recorded.iter().all(|(name, value)| {
-            TIME_DEPENDENT_FIELDS.contains(&&**name) || output.get(name).is_some_and(|output| includes(output, value))
+            UNSTABLE_FIELDS.contains(&&**name) || output.get(name).is_some_and(|output| includes(output, value))
         }),
         (Value::Array(output), Value::Array(recorded)) => {
             output.len() == recorded.len() && output.iter().zip(recorded).all(|(item, other)| includes(item, other))
@@ -133,11 +133,6 @@ fn every_fixture_is_restored_from_its_backup_at_its_own_format_level() {
             for group in [&mut output, &mut recorded].into_iter().filter(|_| command.starts_with("group ")) {
                 let offsets = group[0]["partitions"].as_array().unwrap().iter().map(|entry| entry["committed"].clone());
                 *group = offsets.filter(|offset| !offset.is_null()).collect();
-            }
-            // A restored store lists no backups, and so has fewer places with erased bytes.
-            for topic in recorded[0].as_array_mut().into_iter().flatten().filter(|_| command.starts_with("topic list"))
-            {
-                topic.get_mut("erasures").and_then(Value::as_object_mut).map(|erasures| erasures.remove("places"));
             }
             assert!(includes(&output, &recorded), "{fixture:?}: {command}\n{output}\nwas\n{recorded}");
         }

@@ -222,6 +222,7 @@ fn a_seed_replays_exactly() {
 /// The test searches for a failing seed and does not name one, because any change to the code changes what each seed
 /// does.
 #[test]
+#[ignore = "slow: tests/run --full"]
 fn without_any_one_guard_a_seed_fails() {
     let manual = include_str!("../../../docs/testing.md");
     in_parallel(0..GUARDS.len() as u64, |row| {
