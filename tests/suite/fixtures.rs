@@ -134,6 +134,11 @@ fn every_fixture_is_restored_from_its_backup_at_its_own_format_level() {
                 let offsets = group[0]["partitions"].as_array().unwrap().iter().map(|entry| entry["committed"].clone());
                 *group = offsets.filter(|offset| !offset.is_null()).collect();
             }
+            // The backup has finished the pending erasures, which changes their topics' sizes and counts.
+            let topics = recorded[0].as_array_mut().into_iter().flatten().filter_map(Value::as_object_mut);
+            for topic in topics.filter(|topic| topic.contains_key("erasures")) {
+                topic.retain(|name, _| !["stored_bytes", "partitions"].contains(&name.as_str()));
+            }
             assert!(includes(&output, &recorded), "{fixture:?}: {command}\n{output}\nwas\n{recorded}");
         }
         restored.run_script("siltlog verify --deep; siltlog compact --gc-grace 0s; siltlog verify --deep").success();
