@@ -19,7 +19,7 @@ impl FormatLevel {
     /// The level of a store that has never been raised.
     pub const FIRST: Self = Self(1);
     /// This level adds the clamping of future times, the schema registry with its ACLs, topics that validate
-    /// schemas, tables, and repacked segments.
+    /// schemas, tables, repacked segments, erasures, mirrors, and the list of backups.
     pub const SECOND: Self = Self(2);
     /// The highest level that this binary reads, and the level of a new store.
     pub const NEWEST: Self = Self::SECOND;
