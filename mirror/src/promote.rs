@@ -145,6 +145,7 @@ impl Promotion {
         let warnings = &mut promotion.warnings;
         warnings
             .push("the source is not asked, so records and groups' offsets that have not arrived never will".into());
+        warnings.extend(mirror.problem.as_ref().map(|problem| format!("the mirror had stopped: {}", problem.reason)));
         let lag = state.mirror_lag(topic.id);
         warnings.extend((lag > 0).then(|| format!("the source had {lag} more offsets when the mirror last wrote")));
         let unbegun = topic.partitions().filter(|(index, _)| !state.has_mirror_begun(topic.id, *index)).count();

@@ -191,12 +191,16 @@ impl Mirror {
 
 /// The plan for a topic of the source, unless that is to create its copy or go on with it.
 fn plan_without_copying(state: &State, source: &MirrorSource, partitions: u32) -> Option<TopicPlan> {
-    let Some(topic) = state.topic_named(&source.topic_name) else {
-        // A promoted topic has left the source behind, so deleting it must not bring the source's records back.
-        let mut deleted = state.deleted_topics().filter_map(|topic| state.mirror(topic.id));
-        let was_promoted = deleted.any(|mirror| mirror.promoted_ms.is_some() && mirror.source.is_same_topic(source));
-        return was_promoted.then_some(TopicPlan::Promoted);
-    };
+    let topic = state.topic_named(&source.topic_name);
+    // A promoted topic has left the source behind. Deleting it, or creating it afresh, must not bring the source's
+    // records back.
+    let mut deleted = state.deleted_topics().filter_map(|topic| state.mirror(topic.id));
+    if topic.is_none_or(|topic| state.mirror(topic.id).is_none())
+        && deleted.any(|mirror| mirror.promoted_ms.is_some() && mirror.source.is_same_topic(source))
+    {
+        return Some(TopicPlan::Promoted);
+    }
+    let topic = topic?;
     if state.is_unused(topic) && topic.partition_count() <= partitions {
         return None;
     }

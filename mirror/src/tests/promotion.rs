@@ -1,7 +1,7 @@
 //! What a mirrored topic refuses, and when it may be promoted.
 
-use siltlog_metadata::TopicIdPartition;
 use siltlog_metadata::transactions::TxnAction;
+use siltlog_metadata::{CreateTopic, DeleteTopic, TopicIdPartition};
 use siltlog_segment::{BatchBuilder, Codec, Record};
 use siltlog_writer::{AtomicAppend, TransactionError, TxnOperation};
 
@@ -130,4 +130,30 @@ async fn a_forced_promotion_ends_aborted_transactions_and_shuts_out_a_running_mi
     assert_eq!(mirror.report().topics["t"].status, TopicStatus::Promoted);
     world.compact(Duration::ZERO).await;
     assert_eq!(world.read().await, "0:a=committed 3:here");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_promoted_topic_that_is_deleted_or_created_afresh_is_not_copied_again() {
+    let world = World::with_topic(&[]).await;
+    world.write(Plain, "a=0");
+    world.copy().await;
+    world.check().await.unwrap().commit(&world.manifest).await.unwrap();
+    assert_eq!(world.submit(Request::DeleteTopic(DeleteTopic { topic: world.id().await, purge: false })).await, None);
+    world.copy().await;
+    assert!(world.state().await.topic_named("t").is_none());
+
+    let create = CreateTopic { topic: 1.into(), name: "t".into(), partitions: 1, config: BTreeMap::new() };
+    assert_eq!(world.submit(Request::CreateTopic(create)).await, None);
+    world.copy().await;
+    assert_eq!((world.partition().await.end_offset(), world.state().await.mirror(1.into())), (Offset::ZERO, None));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_topic_of_the_source_under_a_promoted_name_is_reported() {
+    let world = World::with_topic(&[]).await;
+    world.write(Plain, "a=0");
+    world.copy().await;
+    world.check().await.unwrap().commit(&world.manifest).await.unwrap();
+    world.source.lock().create("t", 1, &[]);
+    assert!(world.stop_reason().await.contains("is not a mirror"));
 }
